@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use jiff::Timestamp;
 use tidepool::{
-    backend::{Backend, BackendError, ByteStream, Hint, Phase, Progress, RunnerInfo, Traits},
+    backend::{Backend, BackendError, ByteStream, Capabilities, Hint, Phase, Progress, RunnerInfo},
     config::{DataDir, Settings},
     events::Events,
     model::{Ending, Environment, EnvironmentId, EnvironmentSpec, Purpose, Record, RunnerId},
@@ -158,8 +158,8 @@ impl Fake {
 
 #[async_trait]
 impl Backend for Fake {
-    fn traits(&self) -> Traits {
-        Traits {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             name: "fake",
             keeps_idle_runners: true,
             creates_at_once: 16,

@@ -23,7 +23,7 @@ use super::{
 use crate::wire::{self, Command, Exit, ExitReason, Frame, Stream, TerminalSize, ToServer};
 
 /// A process that is stuck in the kernel holds up the exit message no longer than this.
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Execution {
     channel: u32,
@@ -191,7 +191,7 @@ impl Running {
 
     fn next_check(&self) -> Instant {
         match self.doomed {
-            Some(since) => since + KILL_PATIENCE,
+            Some(since) => since + KILL_TIMEOUT,
             None => self.deadline().map_or(self.meter.due, |deadline| deadline.min(self.meter.due)),
         }
     }

@@ -128,7 +128,7 @@ impl Session {
                 }
                 Frame::Message(_, ToAgent::Hold(held)) => state.held = held,
                 // If this fails, so will the request itself, which is then told why.
-                Frame::Message(_, ToAgent::Foresee(command)) => {
+                Frame::Message(_, ToAgent::Prefork(command)) => {
                     self.poised = self.poised.take().or_else(|| Poised::new(command, state).ok());
                 }
                 Frame::Message(id, ToAgent::Open(request)) if !self.channels.contains_key(&id) => {

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     link::{Command, TerminalSize},
     model::InvalidField,
-    pool::Errand,
+    pool::AccessKind,
 };
 
 /// Linux takes no longer argument or variable.
@@ -121,10 +121,10 @@ async fn execute(target: Target, request: HttpRequest, body: Body) -> Result<Htt
     let command = target.unless_gone(body.parse().await.and_then(ExecutionRequest::into_command)).await?;
     target.caller.require_privilege(command.privileged)?;
     target.state.executions.require_open()?;
-    let visit = target.enter(Errand::Execution).await?;
+    let visit = target.enter(AccessKind::Execution).await?;
     // The agent makes the terminal and the processes while the client opens the socket.
     if let Some(link) = visit.present_link() {
-        link.foresee(&command);
+        link.prefork(&command);
     }
     let (runner, execution_id) = (target.path.id()?, Uuid::new_v4());
     let subject = Subject {
@@ -150,7 +150,7 @@ async fn execute(target: Target, request: HttpRequest, body: Body) -> Result<Htt
 )]
 #[delete("/runners/{id}/executions/{executionId}")]
 async fn stop_execution(target: Target, request: HttpRequest) -> Result<HttpResponse, ApiError> {
-    let _visit = target.enter(Errand::Files).await?;
+    let _visit = target.enter(AccessKind::Files).await?;
     let runner = target.path.id()?;
     match request.match_info().query("executionId").parse() {
         Ok(id) if target.state.executions.stop(runner, id) => Ok(HttpResponse::NoContent().finish()),

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     config::Limit,
     link::{FileEntry, FileError, Link, Upload},
-    pool::{Errand, Fate, PoolError, Visit},
+    pool::{AccessKind, EndReason, PoolError, RunnerGuard},
 };
 
 pub fn configure(config: &mut ServiceConfig) {
@@ -34,7 +34,7 @@ pub fn configure(config: &mut ServiceConfig) {
 /// Every file operation can be repeated, so one whose link broke is tried once more on the next link.
 async fn on_link<T>(
     target: &Target,
-    visit: &Visit,
+    visit: &RunnerGuard,
     operation: impl AsyncFn(&Link) -> Result<T, FileError>,
 ) -> Result<T, ApiError> {
     let mut repeated = false;
@@ -48,13 +48,13 @@ async fn on_link<T>(
             Err(FileError::TooManyEntries) => {
                 ApiError::too_large("the listing has more entries", target.state.settings.limits.listing_entries)
             }
-            Err(FileError::Link(error)) => match visit.fate(&link).await {
-                Fate::LinkBroke if !repeated => {
+            Err(FileError::Link(error)) => match visit.end_reason(&link).await {
+                EndReason::LinkBroke if !repeated => {
                     repeated = true;
                     continue;
                 }
-                Fate::LinkBroke => PoolError::Unreachable(error.to_string()).into(),
-                Fate::Deleted | Fate::TimedOut | Fate::Ended(_) => PoolError::RunnerGone.into(),
+                EndReason::LinkBroke => PoolError::Unreachable(error.to_string()).into(),
+                EndReason::Deleted | EndReason::TimedOut | EndReason::Ended(_) => PoolError::RunnerGone.into(),
             },
         });
     }
@@ -118,7 +118,7 @@ impl<'de> Deserialize<'de> for Base64 {
 /// times more memory than its JSON.
 struct Capped<T>(Vec<T>);
 
-const MOST_ENTRIES: usize = 1_000_000;
+const MAX_ENTRIES: usize = 1_000_000;
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Capped<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -133,7 +133,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Capped<T> {
             fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Capped<T>, A::Error> {
                 let mut kept = Vec::new();
                 while let Some(item) = items.next_element()? {
-                    if kept.len() <= MOST_ENTRIES {
+                    if kept.len() <= MAX_ENTRIES {
                         kept.push(item);
                     }
                 }
@@ -177,7 +177,7 @@ async fn update_files(target: Target, body: Body) -> Result<HttpResponse, ApiErr
     let body = body.read(limits.upload_size).await?;
     let parsed = body.parse::<FileUpdate>().await.and_then(|update| update.check(limits.upload_entries));
     let (delete, copy) = target.unless_gone(parsed).await?;
-    let errand = if delete.iter().any(|path| path == "./*") { Errand::Reset } else { Errand::Files };
+    let errand = if delete.iter().any(|path| path == "./*") { AccessKind::Reset } else { AccessKind::Files };
     let visit = target.enter(errand).await?;
     let span = tracing::info_span!("upload", files = copy.len(), deletes = delete.len(), bytes = body.bytes.len());
     on_link(&target, &visit, async |link| link.update_files(delete.clone(), copy.clone()).await)
@@ -245,7 +245,7 @@ fn reading<'a>(target: &Target, query: &'a Query, default: &'a str) -> Result<(&
 )]
 #[get("/runners/{id}/files")]
 async fn list_files(target: Target, query: Query) -> Result<HttpResponse, ApiError> {
-    let visit = target.enter(Errand::Files).await?;
+    let visit = target.enter(AccessKind::Files).await?;
     let ((path, privileged), recursive) = (reading(&target, &query, "./")?, query.flag("recursive", true)?);
     let most = target.state.settings.limits.listing_entries.as_usize();
     let entries =
@@ -268,7 +268,7 @@ async fn list_files(target: Target, query: Query) -> Result<HttpResponse, ApiErr
 )]
 #[get("/runners/{id}/files/raw")]
 async fn download_file(target: Target, query: Query) -> Result<HttpResponse, ApiError> {
-    let visit = target.enter(Errand::Files).await?;
+    let visit = target.enter(AccessKind::Files).await?;
     let (path, privileged) = reading(&target, &query, "")?;
     let download = on_link(&target, &visit, async |link| link.download(path, privileged).await).await?;
     // A draining runner stays until the last byte has left.

@@ -10,7 +10,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::{Admin, ApiError, Body, Caller, Query, State, audit, shared};
 use crate::{
     model::{EnvironmentId, IdleBehavior, MappedPort, Purpose, RunnerId},
-    pool::{Access, Claim, Errand, PoolError, RunnerView, Visit},
+    pool::{Access, AccessKind, Claim, PoolError, RunnerGuard, RunnerView},
 };
 
 pub fn configure(config: &mut ServiceConfig) {
@@ -86,14 +86,14 @@ impl Target {
         action(id, Access::Admin).await
     }
 
-    pub async fn enter(&self, errand: Errand) -> Result<Visit, PoolError> {
+    pub async fn enter(&self, errand: AccessKind) -> Result<RunnerGuard, PoolError> {
         self.act(async |id, access| self.state.pool.enter(id, access, errand).await).await
     }
 
     /// Passes on `parsed`, unless it is an error and the runner is gone: 410 comes before 400.
     pub async fn unless_gone<T>(&self, parsed: Result<T, ApiError>) -> Result<T, ApiError> {
         if parsed.is_err() {
-            self.enter(Errand::Files).await?;
+            self.enter(AccessKind::Files).await?;
         }
         parsed
     }

@@ -3,11 +3,12 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::{Arc, PoisonError, RwLock, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
+use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
     crypto::aws_lc_rs,
@@ -41,7 +42,7 @@ struct Current(RwLock<Arc<CertifiedKey>>);
 
 impl ResolvesServerCert for Current {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.read().unwrap_or_else(PoisonError::into_inner).clone())
+        Some(self.0.read().clone())
     }
 }
 
@@ -87,7 +88,7 @@ impl Files {
             }
             match unreadable.map_or_else(|| self.parse(&pem), Err) {
                 Ok(certified) => {
-                    *current.0.write().unwrap_or_else(PoisonError::into_inner) = certified;
+                    *current.0.write() = certified;
                     tracing::info!("the TLS certificate was read again");
                 }
                 Err(error) => tracing::warn!("the earlier TLS certificate stays: {error:#}"),

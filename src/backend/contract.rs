@@ -37,7 +37,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> ByteStream for T {}
 
 /// How backends differ, for the layers above.
 #[derive(Clone, Debug)]
-pub struct Traits {
+pub struct Capabilities {
     pub name: &'static str,
     /// Idle runners stay for the next start when the server stops.
     pub keeps_idle_runners: bool,
@@ -106,9 +106,9 @@ pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 /// Every call but `lead` has a deadline of its own, and may be dropped midway.
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
-    fn traits(&self) -> Traits;
+    fn capabilities(&self) -> Capabilities;
 
-    /// Waits until this server holds the engine's lock; no other method but `traits` is called
+    /// Waits until this server holds the engine's lock; no other method but `capabilities` is called
     /// before. The future that it returns keeps the lock while it is polled, and ends once another
     /// server is seen to hold it. An unreachable engine does not end it.
     async fn lead(&self) -> Result<BoxFuture<'static, ()>>;

@@ -10,7 +10,9 @@ pub mod slurm;
 
 use std::sync::Arc;
 
-pub use contract::{Backend, BackendError, ByteStream, Finding, Hint, Phase, Progress, RunnerInfo, Severity, Traits};
+pub use contract::{
+    Backend, BackendError, ByteStream, Capabilities, Finding, Hint, Phase, Progress, RunnerInfo, Severity,
+};
 
 use crate::config::{BackendKind, DataDir, Settings};
 

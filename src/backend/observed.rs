@@ -7,7 +7,7 @@ use futures_util::{future::BoxFuture, stream::BoxStream};
 use opentelemetry::{KeyValue, metrics::Histogram};
 use tracing::Instrument;
 
-use super::{Backend, BackendError, ByteStream, Hint, Progress, RunnerInfo, Traits};
+use super::{Backend, BackendError, ByteStream, Capabilities, Hint, Progress, RunnerInfo};
 use crate::{
     model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId},
     telemetry,
@@ -47,8 +47,8 @@ impl Observed {
 
 #[async_trait]
 impl Backend for Observed {
-    fn traits(&self) -> Traits {
-        self.inner.traits()
+    fn capabilities(&self) -> Capabilities {
+        self.inner.capabilities()
     }
 
     async fn lead(&self) -> Result<BoxFuture<'static, ()>> {

@@ -18,8 +18,8 @@ use crate::{
 };
 
 const COMMAND: &str = "echo $((6 * 7))";
-const LEAD_PATIENCE: Duration = Duration::from_secs(20);
-const TRIAL_PATIENCE: Duration = Duration::from_secs(180);
+const LEAD_TIMEOUT: Duration = Duration::from_secs(20);
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(180);
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -108,7 +108,7 @@ async fn try_through_server(settings: &Settings, data: &DataDir) -> anyhow::Resu
 /// Makes one trial runner and touches nothing else, so it is safe beside Poseidon or stored leases.
 async fn try_alone(settings: &Settings, data: &DataDir, image: Option<String>) -> anyhow::Result<Tried> {
     let backend = backend::open(settings, data).await?;
-    let Ok(lead) = timeout(LEAD_PATIENCE, backend.lead()).await else {
+    let Ok(lead) = timeout(LEAD_TIMEOUT, backend.lead()).await else {
         return Ok(Tried::Not("another server is active; run `tidepool doctor` beside it"));
     };
     let (lead, id) = (lead?, RunnerId::trial(uuid::Uuid::new_v4()));
@@ -130,7 +130,7 @@ async fn try_alone(settings: &Settings, data: &DataDir, image: Option<String>) -
             .map(|()| Tried::Works(format!("a runner of {image} ran a command")))
     };
     let outcome = tokio::select! {
-        outcome = timeout(TRIAL_PATIENCE, trial) => outcome.context("the runner did not answer in time").flatten(),
+        outcome = timeout(TRIAL_TIMEOUT, trial) => outcome.context("the runner did not answer in time").flatten(),
         () = lead => Ok(Tried::Not("another server became active")),
     };
     let destroyed = backend.destroy(&id).await;
@@ -154,7 +154,7 @@ async fn try_runner(backend: &dyn Backend, id: &RunnerId, spec: EnvironmentSpec)
         sleep(Duration::from_millis(250)).await;
         phase = backend.inspect(id).await?.phase;
     };
-    let link = Link::open(stream, LinkOptions { filler: backend.traits().needs_filler }).await?;
+    let link = Link::open(stream, LinkOptions { filler: backend.capabilities().needs_filler }).await?;
     let mut execution = link.execute(Command { line: COMMAND.into(), ..Command::default() }).await?;
     let mut printed = Vec::new();
     loop {

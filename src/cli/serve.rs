@@ -72,7 +72,7 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
         if !standby {
             write_url()?;
         }
-        tracing::info!(%address, sockets = sockets.map(tracing::field::display), backend = pool.traits().name, "listening");
+        tracing::info!(%address, sockets = sockets.map(tracing::field::display), backend = pool.capabilities().name, "listening");
         systemd::ready();
         if standby {
             data.lock().await?;

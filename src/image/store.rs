@@ -9,10 +9,11 @@ use std::{
     io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Weak},
     time::SystemTime,
 };
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
@@ -117,7 +118,7 @@ impl Shared {
     /// Waits until no other pull of this process is making `path`.
     pub async fn turn(&self, path: &Path) -> OwnedMutexGuard<()> {
         let turn = {
-            let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut turns = self.turns.lock();
             turns.retain(|_, turn| turn.strong_count() > 0);
             let turn = turns.get(path).and_then(Weak::upgrade).unwrap_or_default();
             turns.insert(path.into(), Arc::downgrade(&turn));

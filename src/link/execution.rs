@@ -46,10 +46,10 @@ fn size_of(command: &Command) -> usize {
 
 impl Link {
     /// Lets the agent get ready for an `execute` that may follow. Nothing runs before that.
-    pub fn foresee(&self, command: &Command) {
+    pub fn prefork(&self, command: &Command) {
         // A stream that needs filler would hold the request back behind this, which has no answer.
         if !self.0.options.filler && size_of(command) <= MAX_FORESEEN {
-            self.shared().send_if_quiet(|out| wire::put_message(out, 0, &ToAgent::Foresee(command.clone())));
+            self.shared().send_if_quiet(|out| wire::put_message(out, 0, &ToAgent::Prefork(command.clone())));
         }
     }
 

@@ -102,7 +102,7 @@ impl InvalidField {
     }
 }
 
-const MOST_RUNNERS: u32 = 100_000;
+const MAX_RUNNERS: u32 = 100_000;
 const YEAR: u32 = 366 * 24 * 3600;
 
 impl EnvironmentSpec {
@@ -120,11 +120,11 @@ impl EnvironmentSpec {
             }
         }
         for (field, value, bounds) in [
-            ("prewarmingPoolSize", Some(self.prewarming_pool_size), 0..=MOST_RUNNERS),
+            ("prewarmingPoolSize", Some(self.prewarming_pool_size), 0..=MAX_RUNNERS),
             ("cpuLimit", Some(self.cpu_limit.0), 1..=1_000_000),
             ("memoryLimit", Some(self.memory_limit.0), 4..=4 << 20),
-            ("maxPoolSize", self.max_pool_size, 0..=MOST_RUNNERS),
-            ("maxRunners", self.max_runners, 1..=MOST_RUNNERS),
+            ("maxPoolSize", self.max_pool_size, 0..=MAX_RUNNERS),
+            ("maxRunners", self.max_runners, 1..=MAX_RUNNERS),
             ("claimTimeout", self.claim_timeout, 1..=24 * 3600),
             ("maxLeaseTime", self.max_lease_time, 1..=YEAR),
             ("pidsLimit", self.pids_limit, 8..=1 << 20),
@@ -140,7 +140,7 @@ impl EnvironmentSpec {
             return Err(InvalidField::new("warmUp", "takes at most 100 entries"));
         }
         for (index, window) in windows.iter().enumerate() {
-            range(&format!("warmUp[{index}].poolSize"), Some(window.pool_size), 0..=MOST_RUNNERS)?;
+            range(&format!("warmUp[{index}].poolSize"), Some(window.pool_size), 0..=MAX_RUNNERS)?;
             if window.until <= window.from {
                 return Err(InvalidField::new(format!("warmUp[{index}].until"), "must be later than from"));
             }

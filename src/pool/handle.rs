@@ -15,14 +15,14 @@ use tokio::{
 use tracing::Span;
 
 use super::{
-    Access, Channel, Claim, Claimed, Errand, PoolError, PoolStatus, RunnerView, Visit,
+    Access, AccessKind, Channel, Claim, Claimed, PoolError, PoolStatus, RunnerGuard, RunnerView,
     machine::{Event, Machine, Request, Rules, Ticket},
     report::Reporter,
     task::{Asker, Mailbox, Message, Mode, Reply, Task, not_leading},
     update::Turns,
 };
 use crate::{
-    backend::{Backend, Traits},
+    backend::{Backend, Capabilities},
     config::{DataDir, Settings},
     events::Events,
     link::Link,
@@ -44,7 +44,7 @@ pub(super) struct Shared {
     pub rules: Rules,
     pub reporter: Arc<Reporter>,
     pub turns: Turns,
-    traits: Traits,
+    capabilities: Capabilities,
     mode: watch::Receiver<Mode>,
     /// Keeps the order of requests that wait for recovery, since `mode` wakes its waiters at random.
     line: Mutex<()>,
@@ -54,7 +54,7 @@ pub(super) struct Shared {
 impl Pool {
     /// Returns at once. The pool takes the data directory's lock, then the engine's, then recovers.
     pub fn start(backend: Arc<dyn Backend>, settings: &Settings, data: &DataDir, events: Events) -> Self {
-        let rules = Rules::new(settings, &backend.traits());
+        let rules = Rules::new(settings, &backend.capabilities());
         let (pool, task) = Self::new(backend, rules, uuid::Uuid::new_v4().as_u64_pair().1, events);
         let task = tokio::spawn(task.run(Some(data.clone())));
         tokio::spawn(async {
@@ -74,7 +74,7 @@ impl<L: Channel> Pool<L> {
         let (mailbox, reporter) = (Mailbox(sender), Arc::new(Reporter::new(events)));
         let mode = watch::Sender::new(Mode::Starting("the server is starting".into()));
         let shared = Shared {
-            traits: backend.traits(),
+            capabilities: backend.capabilities(),
             backend: backend.clone(),
             turns: Turns::new(rules.creates_at_once),
             rules: rules.clone(),
@@ -87,8 +87,8 @@ impl<L: Channel> Pool<L> {
         (Self { shared: Arc::new(shared), mailbox }, task)
     }
 
-    pub fn traits(&self) -> &Traits {
-        &self.shared.traits
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.shared.capabilities
     }
 
     /// Why this server should get no new work, if it should not.
@@ -197,7 +197,7 @@ impl<L: Channel> Pool<L> {
     }
 
     /// Resets the lease's inactivity timer.
-    pub async fn enter(&self, id: &RunnerId, access: Access, errand: Errand) -> Result<Visit<L>, PoolError> {
+    pub async fn enter(&self, id: &RunnerId, access: Access, errand: AccessKind) -> Result<RunnerGuard<L>, PoolError> {
         let Reply::Entered(visit) = self.ask(Request::Enter(id.clone(), access, errand)).await? else {
             unreachable!("entering is answered with a visit")
         };

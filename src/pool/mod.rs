@@ -4,6 +4,7 @@
 //! out. `handle` is what the rest of the server holds, and `update` the steps of changing an environment.
 
 mod channel;
+mod guard;
 mod handle;
 mod machine;
 mod report;
@@ -12,9 +13,8 @@ mod simulation;
 mod task;
 mod types;
 mod update;
-mod visit;
 
 pub use channel::Channel;
+pub use guard::RunnerGuard;
 pub use handle::Pool;
-pub use types::{Access, Claim, Claimed, Errand, Fate, PoolError, PoolStatus, Put, RunnerView, StateCounts};
-pub use visit::Visit;
+pub use types::{Access, AccessKind, Claim, Claimed, EndReason, PoolError, PoolStatus, Put, RunnerView, StateCounts};

@@ -1,15 +1,12 @@
 //! Tells the log, the metrics and the event stream what the pool does.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use opentelemetry::{
     KeyValue,
     metrics::{AsyncInstrument, Counter, Histogram},
 };
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{PoolStatus, machine::Notice};
@@ -58,11 +55,7 @@ impl Reporter {
         for (name, description, observe) in gauges {
             let statuses = statuses.clone();
             let callback = move |gauge: &dyn AsyncInstrument<u64>| {
-                statuses
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .values()
-                    .for_each(|status| observe(status, gauge));
+                statuses.lock().values().for_each(|status| observe(status, gauge));
             };
             meter.u64_observable_gauge(name).with_description(description).with_callback(callback).build();
         }
@@ -105,7 +98,7 @@ impl Reporter {
                 self.claim_wait.record(waited.as_secs_f64(), &[label(environment), KeyValue::new("outcome", outcome)]);
             }
             Notice::Status(id, status) => {
-                let mut statuses = self.statuses.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut statuses = self.statuses.lock();
                 match status {
                     Some(status) => {
                         // A series that starts at its first failure shows no increase, and so no alert.
@@ -126,7 +119,7 @@ impl Reporter {
 
     /// This server no longer leads, so it has no pools.
     pub fn clear(&self) {
-        self.statuses.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.statuses.lock().clear();
     }
 
     /// `change` is `created`, `updated`, `deleted` or `failed`.

@@ -15,10 +15,10 @@ use tokio::{
 use tracing::{Instrument, Span};
 
 use super::{
-    Channel, Claimed, PoolError, Visit,
+    Channel, Claimed, PoolError, RunnerGuard,
+    guard::LinkWatch,
     machine::{Action, Answer, Event, Listing, Machine, Now, Request, Rules, Ticket},
     report::Reporter,
-    visit::Door,
 };
 use crate::{
     backend::{Backend, BackendError},
@@ -64,7 +64,7 @@ pub struct Asker<L> {
 pub enum Reply<L> {
     Done,
     Claimed(Claimed, OnDrop<L>),
-    Entered(Visit<L>),
+    Entered(RunnerGuard<L>),
     Proved(Option<String>),
 }
 
@@ -207,7 +207,7 @@ struct Term<'a, L: Channel> {
     jobs: JoinSet<Done<L>>,
     // Ordered, so that dropping them wakes their waiters in the same order for the same seed.
     askers: BTreeMap<Ticket, Asker<L>>,
-    doors: BTreeMap<RunnerId, watch::Sender<Door<L>>>,
+    doors: BTreeMap<RunnerId, watch::Sender<LinkWatch<L>>>,
     connects: Arc<Semaphore>,
     looks: Arc<Semaphore>,
     updates: Arc<Semaphore>,
@@ -308,8 +308,8 @@ impl<'a, L: Channel> Term<'a, L> {
         }
     }
 
-    fn door(&mut self, id: &RunnerId) -> &watch::Sender<Door<L>> {
-        self.doors.entry(id.clone()).or_insert_with(|| watch::Sender::new(Door { link: None, fate: None }))
+    fn door(&mut self, id: &RunnerId) -> &watch::Sender<LinkWatch<L>> {
+        self.doors.entry(id.clone()).or_insert_with(|| watch::Sender::new(LinkWatch { link: None, fate: None }))
     }
 
     fn call(
@@ -377,7 +377,7 @@ impl<'a, L: Channel> Term<'a, L> {
             }),
             Action::Evict(id, fate) => {
                 let closed =
-                    self.doors.remove(&id).map(|door| door.send_replace(Door { link: None, fate: Some(fate) }));
+                    self.doors.remove(&id).map(|door| door.send_replace(LinkWatch { link: None, fate: Some(fate) }));
                 closed.and_then(|door| door.link).inspect(L::close);
             }
             Action::SetHeld(id, held) => {
@@ -400,7 +400,7 @@ impl<'a, L: Channel> Term<'a, L> {
                 Reply::Claimed(claimed, unread)
             }
             Answer::Entered(id, environment, errand) => {
-                Reply::Entered(Visit { door: self.door(&id).subscribe(), id, environment, errand, mailbox })
+                Reply::Entered(RunnerGuard { door: self.door(&id).subscribe(), id, environment, errand, mailbox })
             }
         });
         if let Some(asker) = self.askers.remove(&ticket) {
@@ -438,7 +438,7 @@ async fn connect<L: Channel>(backend: &dyn Backend, id: &RunnerId) -> Result<L, 
         LinkError::Broken(cause) => BackendError::Unreachable(cause),
         LinkError::Fault(cause) => BackendError::Rejected(cause),
     };
-    let options = LinkOptions { filler: backend.traits().needs_filler };
+    let options = LinkOptions { filler: backend.capabilities().needs_filler };
     let link = L::open(backend.connect(id).await?, options).await.map_err(classify)?;
     if id.is_trial()
         && let Some(cause) = link.try_command().await.map_err(classify)?

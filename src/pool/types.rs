@@ -86,7 +86,7 @@ pub enum Access {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
+pub enum AccessKind {
     Files,
     /// An upload that first empties the workspace, so that a draining lease can end without loss.
     Reset,
@@ -95,7 +95,7 @@ pub enum Errand {
 
 /// Why a visit was cut short.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum EndReason {
     /// Only the link broke: the lease and its files stay.
     LinkBroke,
     Deleted,

@@ -2,10 +2,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedMutexGuard, Semaphore, oneshot},
     time::{Instant, sleep, timeout},
@@ -23,13 +24,13 @@ use crate::{
 };
 
 /// How long the caller of a delete waits; the delete itself goes on.
-const DELETE_PATIENCE: Duration = Duration::from_secs(120);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long an update waits for its turn, behind others' pulls.
-const TURN_PATIENCE: Duration = Duration::from_secs(1800);
+const TURN_TIMEOUT: Duration = Duration::from_secs(1800);
 /// How long an update that has taken effect waits for the runners that it outdates to be gone.
-const ADOPT_PATIENCE: Duration = Duration::from_secs(45);
+const ADOPT_TIMEOUT: Duration = Duration::from_secs(45);
 /// How long the trial of a mere resize may be queued. A full engine must not keep a pool from shrinking.
-const RESIZE_PATIENCE: Duration = Duration::from_secs(5);
+const RESIZE_TIMEOUT: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 /// One change at a time for each environment, and a few in all.
@@ -49,7 +50,7 @@ impl Turns {
     }
 
     fn place(&self, id: EnvironmentId, machine: &Machine, limit: usize) -> Option<Place> {
-        let mut coming = self.coming.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut coming = self.coming.lock();
         coming.retain(|id, place| place.strong_count() > 0 && machine.environment(*id).is_none());
         let place = (machine.environments().count() + coming.len() < limit).then(Place::default)?;
         coming.insert(id, Arc::downgrade(&place));
@@ -58,7 +59,7 @@ impl Turns {
 
     async fn take(&self, id: EnvironmentId) -> OwnedMutexGuard<()> {
         let lock = {
-            let mut each = self.each.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut each = self.each.lock();
             each.retain(|_, lock| lock.strong_count() > 0);
             let lock = each.get(&id).and_then(Weak::upgrade).unwrap_or_default();
             each.insert(id, Arc::downgrade(&lock));
@@ -108,7 +109,7 @@ impl<L: Channel> Pool<L> {
         let deleted = self.in_turn(id, work).instrument(info_span!("environment.delete", environment = id.0));
         let late =
             |_| PoolError::Unreachable("the backend has not removed everything yet; the server keeps trying".into());
-        timeout(DELETE_PATIENCE, deleted).await.map_err(late)?
+        timeout(DELETE_TIMEOUT, deleted).await.map_err(late)?
     }
 
     async fn in_turn<T: Send + 'static>(
@@ -120,7 +121,7 @@ impl<L: Channel> Pool<L> {
         let (pool, (reply, answer)) = (self.clone(), oneshot::channel());
         let job = async move {
             let turns = &pool.shared.turns;
-            let turn = timeout(TURN_PATIENCE, async { (turns.take(id).await, turns.all.acquire().await) }).await;
+            let turn = timeout(TURN_TIMEOUT, async { (turns.take(id).await, turns.all.acquire().await) }).await;
             let outcome = match turn {
                 Err(_) => Err(PoolError::Overloaded("other updates are taking too long".into())),
                 Ok(_turn) => {
@@ -157,7 +158,7 @@ impl<L: Channel> Pool<L> {
         self.shared.backend.store_environment(&environment).await.map_err(PoolError::of_input)?;
         self.shared.reporter.progress(id, "renewing the pool", 0, 0);
         if let Ok(adopted) =
-            timeout(ADOPT_PATIENCE, self.ask(Request::Adopt(environment)).instrument(info_span!("environment.renew")))
+            timeout(ADOPT_TIMEOUT, self.ask(Request::Adopt(environment)).instrument(info_span!("environment.renew")))
                 .await
         {
             adopted?;
@@ -201,7 +202,7 @@ impl<L: Channel> Pool<L> {
         let claim_timeout = spec
             .claim_timeout
             .map_or(self.shared.rules.pool.claim_timeout, |seconds| Duration::from_secs(seconds.into()));
-        let patience = if resized.is_some() { RESIZE_PATIENCE } else { claim_timeout };
+        let patience = if resized.is_some() { RESIZE_TIMEOUT } else { claim_timeout };
         let environment = Arc::new(Environment { spec: spec.clone(), pin: pin.clone() });
         self.shared.reporter.progress(spec.id, "starting a trial runner", 0, 0);
         match (
@@ -222,7 +223,7 @@ impl<L: Channel> Pool<L> {
     fn progress(&self, id: EnvironmentId) -> Progress {
         let (reporter, last) = (self.shared.reporter.clone(), Mutex::new(None::<Instant>));
         Arc::new(move |step, done, total| {
-            let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut last = last.lock();
             if last.is_none_or(|at| at.elapsed() >= PROGRESS_INTERVAL) {
                 *last = Some(Instant::now());
                 reporter.progress(id, step, done, total);

@@ -215,7 +215,7 @@ impl Runs {
     }
 
     fn at_once(&self) -> usize {
-        self.settings().at_once.unwrap_or(self.0.pool.traits().runs_at_once)
+        self.settings().at_once.unwrap_or(self.0.pool.capabilities().runs_at_once)
     }
 
     async fn ledger(&self) -> Result<Arc<Ledger>, RunError> {

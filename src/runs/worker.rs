@@ -27,7 +27,7 @@ use crate::{
     config::{RunSettings, Settings},
     link::{Exit, ExitReason, FileError, Link, LinkError, Upload},
     model::{Ending, EnvironmentId, Megabytes},
-    pool::{Errand, Fate, Pool, Visit},
+    pool::{AccessKind, EndReason, Pool, RunnerGuard},
     telemetry,
 };
 
@@ -62,7 +62,7 @@ pub struct Worker {
 
 struct Runner {
     link: Link,
-    visit: Visit,
+    visit: RunnerGuard,
     lease: Lease,
     room: Room,
     /// The engine has killed it for its use of memory.
@@ -72,15 +72,15 @@ struct Runner {
 impl Runner {
     /// `Ok` if the link broke because the runner ran out of memory, which is the learner's doing.
     async fn broke(&mut self, error: LinkError) -> Result<(), Fault> {
-        Err(Fault::Failed(match self.visit.fate(&self.link).await {
-            Fate::Ended(Ending::OutOfMemory) => {
+        Err(Fault::Failed(match self.visit.end_reason(&self.link).await {
+            EndReason::Ended(Ending::OutOfMemory) => {
                 self.out_of_memory = true;
                 return Ok(());
             }
-            Fate::Ended(ending) => format!("its runner was lost: {ending}"),
-            Fate::Deleted => "its runner was deleted".into(),
-            Fate::TimedOut => "its runner's lease ran out (the environment's maxLeaseTime)".into(),
-            Fate::LinkBroke => error.to_string(),
+            EndReason::Ended(ending) => format!("its runner was lost: {ending}"),
+            EndReason::Deleted => "its runner was deleted".into(),
+            EndReason::TimedOut => "its runner's lease ran out (the environment's maxLeaseTime)".into(),
+            EndReason::LinkBroke => error.to_string(),
         }))
     }
 
@@ -198,7 +198,7 @@ impl Worker {
     async fn enter(&self, lease: Lease) -> Option<Runner> {
         // Like a client that starts afresh, so that a runner which an update has outdated is refused.
         let enter = |errand| self.pool.enter(&lease.claimed.id, Lease::access(), errand);
-        let (_, visit) = tokio::try_join!(enter(Errand::Reset), enter(Errand::Execution)).ok()?;
+        let (_, visit) = tokio::try_join!(enter(AccessKind::Reset), enter(AccessKind::Execution)).ok()?;
         let (link, room) = (visit.link().await.ok()?, Room::of(&lease.claimed.environment.spec, &self.settings));
         Some(Runner { link, visit, lease, room, out_of_memory: false })
     }

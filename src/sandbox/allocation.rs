@@ -31,8 +31,8 @@ const DRIVER_LIBRARIES: [&str; 5] =
     ["libcuda.so", "libcudadebugger.so", "libnvidia-", "libnvcuvid.so", "libnvoptix.so"];
 /// Outside `/usr`, which is read-only in the image `host`.
 const DRIVER_HOME: &str = "/run/nvidia";
-const MOST_GPUS: u32 = 64;
-const START_PATIENCE: Duration = Duration::from_secs(45);
+const MAX_GPUS: u32 = 64;
+const START_TIMEOUT: Duration = Duration::from_secs(45);
 
 const NO_SUBORDINATE_IDS: &str = "the cluster account has no subordinate ids on this node (65536 in /etc/subuid and \
     /etc/subgid, and the program newuidmap), so root and learner would be one user, and a learner could change \
@@ -95,8 +95,8 @@ impl Order {
 /// Slurm counts GPUs in the order of `gres.conf` or of the PCI bus, which need not be that of their
 /// devices. Where a device cgroup denies the other jobs' GPUs, it tells which are ours.
 fn device_numbers(indices: &str, may_open: impl Fn(u32) -> rustix::io::Result<()>) -> String {
-    let constrained = (0..MOST_GPUS).any(|number| may_open(number) == Err(Errno::PERM));
-    let open: Vec<_> = (0..MOST_GPUS).filter(|&number| may_open(number).is_ok()).map(|n| n.to_string()).collect();
+    let constrained = (0..MAX_GPUS).any(|number| may_open(number) == Err(Errno::PERM));
+    let open: Vec<_> = (0..MAX_GPUS).filter(|&number| may_open(number).is_ok()).map(|n| n.to_string()).collect();
     if constrained && open.len() == indices.split(',').count() { open.join(",") } else { indices.into() }
 }
 
@@ -130,7 +130,7 @@ pub(super) fn attach(log: &Path, socket: &Path) -> Result<()> {
         if text.lines().any(|line| line == READY) {
             println!("{}", text.lines().find(|line| line.starts_with(FACTS)).unwrap_or(FACTS));
             return standalone::connect(socket);
-        } else if started.elapsed() > START_PATIENCE {
+        } else if started.elapsed() > START_TIMEOUT {
             return Err(format!("the sandbox has not started: {text}"));
         }
         std::thread::sleep(Duration::from_millis(10));

@@ -31,7 +31,7 @@ pub enum ToAgent {
     Commit,
 
     /// This command is likely to be executed in a moment. The agent may get ready, but runs nothing.
-    Foresee(Command),
+    Prefork(Command),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -204,17 +204,17 @@ async fn a_command_that_cannot_start_says_why_and_the_link_goes_on() {
 async fn a_foreseen_command_runs_only_when_it_is_asked_for() {
     let runner = Runner::start().await;
     let command = on_terminal("echo ran >>log; cat log");
-    runner.link.foresee(&command);
+    runner.link.prefork(&command);
     assert_eq!(runner.sh("ls").await, "");
     assert_eq!(runner.run(command.clone()).await.stdout, "ran\r\n");
 
     // The workspace that counts is the one at the start.
-    runner.link.foresee(&command);
+    runner.link.prefork(&command);
     runner.sudo("cd /; rm -r /workspace").await;
     assert_eq!(runner.run(command.clone()).await.stdout, "ran\r\n");
 
     // A snapshot kills all that the agent has started.
-    runner.link.foresee(&command);
+    runner.link.prefork(&command);
     runner.link.snapshot().await.unwrap();
     assert_eq!(runner.run(command).await.stdout, "ran\r\nran\r\n");
 }
@@ -225,7 +225,7 @@ async fn a_foreseen_command_that_never_comes_leaves_nothing() {
     let terminals = async || runner.sh("ls /dev/pts").await;
     soon(async {
         while terminals().await == "ptmx\n" {
-            runner.link.foresee(&on_terminal("touch ran"));
+            runner.link.prefork(&on_terminal("touch ran"));
         }
         while terminals().await != "ptmx\n" {}
     })

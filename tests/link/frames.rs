@@ -185,7 +185,7 @@ async fn whatever_the_server_asks_the_agent_finishes_each_channel_once() {
         let random = &mut Rng::with_seed(seed);
         let requests: Vec<_> = (1..=4).map(|index| (seed as u32 * 4 + index, request(random))).collect();
         if let (_, Request::Execute(command)) = pick(random, &requests) {
-            agent.send(&message(0, &ToAgent::Foresee(command))).await;
+            agent.send(&message(0, &ToAgent::Prefork(command))).await;
         }
         for (channel, request) in &requests {
             agent.send(&message(*channel, &ToAgent::Open(request.clone()))).await;

@@ -40,7 +40,7 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 /// machine, and with it their time limit and the link.
 const NICENESS: i32 = 19;
 /// How long the command's start waits for room among the runner's processes.
-const CROWDED_PATIENCE: Duration = Duration::from_secs(3);
+const CROWDED_TIMEOUT: Duration = Duration::from_secs(3);
 /// Background processes with no more threads than this are not suspected of filling the runner.
 const HARMLESS_TASKS: usize = 8;
 /// They are looked at more rarely as they age.
@@ -169,7 +169,7 @@ impl Keeper {
                         self.report(&Report::Crowded);
                         Instant::now()
                     });
-                    if since.elapsed() > CROWDED_PATIENCE {
+                    if since.elapsed() > CROWDED_TIMEOUT {
                         return Err(error);
                     }
                     sleep(SWEEP_INTERVAL);

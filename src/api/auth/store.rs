@@ -5,7 +5,7 @@ use std::{
     num::NonZeroU32,
     path::PathBuf,
     sync::{
-        Arc, Mutex, PoisonError, RwLock,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::{Duration, Instant},
@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -137,7 +138,7 @@ impl Tokens {
             tracing::warn!("{error:#}");
         }
         let wanted = hash(secret);
-        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        let entries = self.entries.read();
         let same = |entry: &Entry| bool::from(entry.sha256.as_bytes().ct_eq(wanted.as_bytes()));
         entries.iter().fold(None, |found, entry| if same(entry) { Some(entry) } else { found }).cloned()
     }
@@ -147,7 +148,7 @@ impl Tokens {
         if self.current.load(Ordering::Acquire) {
             return Ok(());
         }
-        let path = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let path = self.file.lock();
         let ours = self.data.try_lock().context("cannot lock the data directory")?;
         let file = match fs::read_to_string(&*path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(TokenFile::default()),
@@ -160,7 +161,7 @@ impl Tokens {
 
     /// Makes these the stored tokens. Those that stay keep their request counts.
     fn adopt(&self, mut tokens: Vec<Hashed>) {
-        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = self.entries.write();
         entries.retain(|entry| {
             let known = tokens.iter().position(|hashed| hashed.sha256 == entry.sha256);
             let stays = known.map(|index| tokens.remove(index)).is_some() || is_built_in(&entry.token.name);
@@ -173,7 +174,7 @@ impl Tokens {
     }
 
     fn stored(&self) -> Vec<Hashed> {
-        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        let entries = self.entries.read();
         let stored = entries.iter().filter(|entry| !is_built_in(&entry.token.name));
         stored.map(|entry| Hashed { sha256: entry.sha256.clone(), token: entry.token.clone() }).collect()
     }
@@ -184,7 +185,7 @@ impl Tokens {
         if !self.current.load(Ordering::Acquire) {
             return Err(ApiError::unavailable("this server is the standby: change tokens on the active one"));
         }
-        let path = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let path = self.file.lock();
         let mut file = TokenFile { tokens: self.stored() };
         edit(&mut file.tokens)?;
         write_atomically(&path, stored::encode(&file).as_bytes())
@@ -223,7 +224,7 @@ impl Tokens {
                 "the token admin comes from TIDEPOOL_TOKEN or the file token: change it there, and restart",
             )),
             CONSOLE => {
-                let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
+                let mut entries = self.entries.write();
                 let index = entries.iter().position(|entry| entry.token.name == CONSOLE).ok_or_else(unknown)?;
                 entries.remove(index).revoked.cancel();
                 Ok(())
@@ -238,19 +239,19 @@ impl Tokens {
     /// A code that `sign_in` takes once, within an hour.
     pub fn new_sign_in_code(&self) -> Secret {
         let code = Uuid::new_v4().simple().to_string();
-        *self.code.lock().unwrap_or_else(PoisonError::into_inner) = Some((hash(code.as_bytes()), Instant::now()));
+        *self.code.lock() = Some((hash(code.as_bytes()), Instant::now()));
         Secret::new(code)
     }
 
     /// Exchanges the code for an admin token that lasts until the server stops.
     pub fn sign_in(&self, code: &str) -> Option<(Token, Secret)> {
         let given = hash(code.as_bytes());
-        self.code.lock().unwrap_or_else(PoisonError::into_inner).take_if(|(sha256, made)| {
+        self.code.lock().take_if(|(sha256, made)| {
             bool::from(sha256.as_bytes().ct_eq(given.as_bytes())) && made.elapsed() < CODE_TIME
         })?;
         let (token, secret) = (Token::built_in(CONSOLE), new_secret());
         let entry = Entry::new(token.clone(), hash(secret.as_bytes()));
-        self.entries.write().unwrap_or_else(PoisonError::into_inner).push(entry);
+        self.entries.write().push(entry);
         Some((token, Secret::new(secret)))
     }
 }

@@ -15,13 +15,13 @@ use super::{
 };
 use crate::{
     link::{Control, Execution, ExitReason, Link, Output},
-    pool::{Fate, PoolError, Visit},
+    pool::{EndReason, PoolError, RunnerGuard},
 };
 
 /// After its time limit and this much more, a program is dead and its output finite.
 const TIME_LIMIT_SLACK: Duration = Duration::from_secs(1);
 /// Far more than a dead program leaves in its pipes and on the link.
-const MOST_LAST_WORDS: usize = 4 << 20;
+const MAX_LAST_WORDS: usize = 4 << 20;
 
 /// The numbers are `tidepool.v1`'s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +40,8 @@ pub struct Program {
     execution: Execution,
     link: Link,
     /// Given up at the end, so that the runner need not wait for a slow reader.
-    visit: Option<Visit>,
-    inquiry: Option<BoxFuture<'static, Fate>>,
+    visit: Option<RunnerGuard>,
+    inquiry: Option<BoxFuture<'static, EndReason>>,
     started: Instant,
     dead_by: Option<Instant>,
     /// Once the program is dead, the bytes taken from it that the reader had no room for.
@@ -75,7 +75,7 @@ impl Program {
             let link = visit.link().await?;
             match link.execute(command).await {
                 Ok(execution) => Ok((link, execution)),
-                Err(error) if visit.fate(&link).await == Fate::LinkBroke => {
+                Err(error) if visit.end_reason(&link).await == EndReason::LinkBroke => {
                     Err(PoolError::Unreachable(error.to_string()))
                 }
                 Err(_) => Err(PoolError::RunnerGone),
@@ -147,15 +147,15 @@ impl Program {
                     _ => break End::Exit(exit),
                 },
                 Output::End(Err(_)) => {
-                    let Some(visit) = self.visit.take() else { break End::Cut(Fate::LinkBroke) };
+                    let Some(visit) = self.visit.take() else { break End::Cut(EndReason::LinkBroke) };
                     let link = self.link.clone();
-                    self.inquiry = Some(Box::pin(async move { visit.fate(&link).await }));
+                    self.inquiry = Some(Box::pin(async move { visit.end_reason(&link).await }));
                     continue;
                 }
             };
             if let Some(taken) = &mut self.last_words {
                 *taken += if room { 0 } else { bytes.len() };
-                if *taken > MOST_LAST_WORDS {
+                if *taken > MAX_LAST_WORDS {
                     self.execution.control().kill();
                     continue;
                 }

@@ -1,12 +1,9 @@
 //! The executions that wait for their socket or run, by ticket and by id.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use opentelemetry::trace::{SpanContext, TraceContextExt};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep, timeout},
@@ -23,7 +20,7 @@ use crate::{
     events::Events,
     link::Command,
     model::RunnerId,
-    pool::Visit,
+    pool::RunnerGuard,
 };
 
 /// How long killed executions get to tell their clients.
@@ -33,7 +30,7 @@ const LAST_MESSAGE_TIME: Duration = Duration::from_secs(2);
 pub struct Prepared {
     pub(super) subject: Subject,
     pub(super) command: Command,
-    pub(super) visit: Visit,
+    pub(super) visit: RunnerGuard,
     /// Of the `execute` request, so that the execution joins the platform's trace, whoever opens the socket.
     pub(super) trace: SpanContext,
     expires: Instant,
@@ -93,7 +90,7 @@ impl Executions {
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.lock()
     }
 
     pub fn require_open(&self) -> Result<(), ApiError> {
@@ -101,7 +98,7 @@ impl Executions {
     }
 
     /// Returns the ticket.
-    pub fn prepare(&self, subject: Subject, command: Command, visit: Visit) -> Uuid {
+    pub fn prepare(&self, subject: Subject, command: Command, visit: RunnerGuard) -> Uuid {
         let (ticket, expires) = (Uuid::new_v4(), Instant::now() + self.ticket_time);
         let trace = Span::current().context().span().span_context().clone();
         self.table().by_ticket.insert(ticket, Prepared { subject, command, visit, trace, expires });

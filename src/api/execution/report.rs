@@ -14,7 +14,7 @@ use crate::{
     events::{Audience, Events},
     link::{Exit, ExitReason, signal_name},
     model::{Ending, EnvironmentId, RunnerId},
-    pool::Fate,
+    pool::EndReason,
     telemetry,
 };
 
@@ -31,7 +31,7 @@ pub struct Subject {
 pub enum End {
     Exit(Exit),
     /// The runner or its link went first.
-    Cut(Fate),
+    Cut(EndReason),
     Failed(String),
 }
 
@@ -69,11 +69,11 @@ impl Report {
     pub fn of(end: &End, elapsed: Duration) -> Self {
         let (reason, message) = match end {
             End::Exit(exit) => return Self::of_exit(exit),
-            End::Cut(Fate::Ended(ending @ Ending::OutOfMemory)) => ("memory_limit", ending.to_string()),
-            End::Cut(Fate::Ended(ending)) => ("runner_gone", ending.to_string()),
-            End::Cut(Fate::Deleted) => ("runner_gone", "the runner was deleted".into()),
-            End::Cut(Fate::TimedOut) => ("runner_gone", "the runner's lease timed out".into()),
-            End::Cut(Fate::LinkBroke) => ("error", "the link to the runner broke".into()),
+            End::Cut(EndReason::Ended(ending @ Ending::OutOfMemory)) => ("memory_limit", ending.to_string()),
+            End::Cut(EndReason::Ended(ending)) => ("runner_gone", ending.to_string()),
+            End::Cut(EndReason::Deleted) => ("runner_gone", "the runner was deleted".into()),
+            End::Cut(EndReason::TimedOut) => ("runner_gone", "the runner's lease timed out".into()),
+            End::Cut(EndReason::LinkBroke) => ("error", "the link to the runner broke".into()),
             End::Failed(cause) => ("error", cause.clone()),
         };
         Self { reason, message: Some(message), wall_time_ms: elapsed.as_millis(), ..Self::default() }

@@ -8,7 +8,7 @@ use crate::{
     api::execution::{End, Stream},
     link::ExitReason,
     model::Ending,
-    pool::Fate,
+    pool::EndReason,
 };
 
 #[derive(Serialize)]
@@ -36,10 +36,12 @@ pub fn last(end: &End) -> String {
     let message = match end {
         End::Exit(exit) if matches!(exit.reason, ExitReason::TimeLimit | ExitReason::CpuTimeLimit) => Message::Timeout,
         End::Exit(exit) => Message::Exit(exit.code),
-        End::Cut(Fate::TimedOut) => Message::Timeout,
-        End::Cut(Fate::Ended(Ending::OutOfMemory)) => Message::Error("the allocation was OOM Killed"),
-        End::Cut(Fate::Deleted) => Message::Error("the allocation stopped as expected"),
-        End::Cut(Fate::Ended(_) | Fate::LinkBroke) | End::Failed(_) => Message::Error("Error executing the request"),
+        End::Cut(EndReason::TimedOut) => Message::Timeout,
+        End::Cut(EndReason::Ended(Ending::OutOfMemory)) => Message::Error("the allocation was OOM Killed"),
+        End::Cut(EndReason::Deleted) => Message::Error("the allocation stopped as expected"),
+        End::Cut(EndReason::Ended(_) | EndReason::LinkBroke) | End::Failed(_) => {
+            Message::Error("Error executing the request")
+        }
     };
     message.json()
 }

@@ -1,15 +1,16 @@
 //! Environments as ConfigMaps.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::collections::HashMap;
 
 use http::Method;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::{
     Result,
     client::Api,
-    locked, manifest,
+    manifest,
     objects::{ConfigMap, ROLE},
 };
 use crate::model::{Environment, EnvironmentId, EnvironmentSpec, Pin, stored};
@@ -38,7 +39,7 @@ impl Environments {
     pub async fn load(&self, api: &Api) -> Result<Vec<Environment>> {
         let selector = format!("{ROLE}=environment");
         let maps = api.list::<ConfigMap>(&api.path("configmaps"), &[("labelSelector", &selector)]).await?;
-        let mut last_good = locked(&self.last_good);
+        let mut last_good = self.last_good.lock();
         let mut found = HashMap::new();
         for map in maps.items {
             let name = &map.metadata.name;
@@ -70,13 +71,13 @@ impl Environments {
             Err(error) if error.not_found() => api.send(Method::POST, &api.path("configmaps"), &map).await?,
             other => other?,
         };
-        locked(&self.last_good).insert(id, environment.clone());
+        self.last_good.lock().insert(id, environment.clone());
         Ok(())
     }
 
     pub async fn delete(&self, api: &Api, id: EnvironmentId) -> Result<()> {
         api.delete(&path(api, id), &json!({})).await?;
-        locked(&self.last_good).remove(&id);
+        self.last_good.lock().remove(&id);
         Ok(())
     }
 }

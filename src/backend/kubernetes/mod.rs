@@ -17,15 +17,12 @@ mod tracker;
 mod upkeep;
 mod watch;
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 pub use doctor::diagnose;
 use futures_util::{future::BoxFuture, stream::BoxStream};
+use parking_lot::Mutex;
 use tokio::sync::watch::Sender;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -33,17 +30,13 @@ use self::{
     client::Api, environments::Environments, etcd::Etcd, exec::Exec, gates::Proof, lock::Lock, manifest::Template,
     probe::Probe, survey::Survey, tracker::Tracker,
 };
-use super::{Backend, BackendError, ByteStream, Hint, Phase, Progress, RunnerInfo, Traits, bootstrap};
+use super::{Backend, BackendError, ByteStream, Capabilities, Hint, Phase, Progress, RunnerInfo, bootstrap};
 use crate::{
     config::{DataDir, KubernetesSettings, Settings},
     model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId},
 };
 
 type Result<T, E = BackendError> = std::result::Result<T, E>;
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 struct Cluster {
     api: Api,
@@ -97,11 +90,11 @@ impl Cluster {
     }
 
     fn tracker(&self) -> MutexGuard<'_, Tracker> {
-        locked(&self.tracker)
+        self.tracker.lock()
     }
 
     fn creating(&self) -> MutexGuard<'_, HashSet<RunnerId>> {
-        locked(&self.creating)
+        self.creating.lock()
     }
 }
 
@@ -118,8 +111,8 @@ struct Kubernetes(Arc<Cluster>);
 
 #[async_trait]
 impl Backend for Kubernetes {
-    fn traits(&self) -> Traits {
-        Traits {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             name: "kubernetes",
             keeps_idle_runners: true,
             creates_at_once: 16,

@@ -1,16 +1,11 @@
 //! What the nodes offer and what runners request and use, as metrics.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use opentelemetry::KeyValue;
+use parking_lot::Mutex;
 
-use super::{
-    locked,
-    objects::{ENVIRONMENT, Meta, Node, Pod, PodMetrics, Texts},
-};
+use super::objects::{ENVIRONMENT, Meta, Node, Pod, PodMetrics, Texts};
 use crate::telemetry;
 
 /// Sums by their label values.
@@ -70,7 +65,7 @@ impl Survey {
             let gauge = meter.f64_observable_gauge(name).with_description(description);
             let gauge = gauge.with_callback(move |observer| {
                 let Some(latest) = latest.upgrade() else { return };
-                for (values, sum) in sums(&locked(&latest)) {
+                for (values, sum) in sums(&latest.lock()) {
                     let pairs: Vec<_> =
                         labels.iter().zip(values).map(|(label, value)| KeyValue::new(*label, value.clone())).collect();
                     observer.observe(*sum, &pairs);

@@ -58,7 +58,7 @@ pub struct Tracker {
     pub listed_version: String,
 }
 
-const MOST_AVOIDED: usize = 50;
+const MAX_AVOIDED: usize = 50;
 
 impl Tracker {
     pub fn new(settings: &KubernetesSettings) -> Self {
@@ -191,7 +191,7 @@ impl Tracker {
 
     pub fn avoided_nodes(&mut self) -> Vec<String> {
         self.avoided.retain(|_, since| since.elapsed() < self.settings.avoid_node_time);
-        self.avoided.keys().take(MOST_AVOIDED).cloned().collect()
+        self.avoided.keys().take(MAX_AVOIDED).cloned().collect()
     }
 
     /// The pods, with their UIDs, that have been terminating for too long. Their time starts anew.

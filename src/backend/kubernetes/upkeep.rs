@@ -11,7 +11,6 @@ use super::{
     Cluster, Result,
     checks::{explain, pulls},
     client::ApiError,
-    locked,
     objects::{Event, List, Node, Pod, PodMetrics, ROLE, RUNNERS, Service},
     probe,
     survey::Survey,
@@ -110,7 +109,7 @@ impl Cluster {
                     tracing::warn!(%error, "could not clean up");
                 }
             }
-            *locked(&self.survey) = survey;
+            *self.survey.lock() = survey;
             sleep(self.settings.survey_interval).await;
         }
     }

@@ -8,10 +8,11 @@ use std::{
     io,
     os::fd::AsRawFd,
     path::PathBuf,
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use anyhow::Context;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sha2::{Digest, Sha256};
 use tokio::{net::UnixStream, sync::broadcast};
@@ -94,12 +95,13 @@ impl Fleet {
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.lock()
     }
 
     fn turn<'a>(&'a self, id: &'a RunnerId) -> Turn<'a> {
-        let table = self.turn_ended.wait_while(self.table(), |table| table.busy.contains(id));
-        table.unwrap_or_else(PoisonError::into_inner).busy.insert(id.clone());
+        let mut table = self.table();
+        self.turn_ended.wait_while(&mut table, |table| table.busy.contains(id));
+        table.busy.insert(id.clone());
         Turn(self, id)
     }
 
@@ -113,7 +115,7 @@ impl Fleet {
 
     /// The launcher, started again if it has ended.
     fn launcher(&self) -> anyhow::Result<Arc<Launcher>> {
-        let mut slot = self.launcher.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.launcher.lock();
         if let Some(running) = slot.as_ref().filter(|launcher| !launcher.has_ended()) {
             return Ok(running.clone());
         }
@@ -271,7 +273,7 @@ impl Fleet {
         let launcher = self.launcher().map_err(fault)?;
         let cgroup = cgroups.create(id, &Limits { memory, pids, cpu: wanted.cpu_limit }).map_err(|error| {
             // Someone may have removed the server's cgroups, and a new launcher makes them again.
-            self.launcher.lock().unwrap_or_else(PoisonError::into_inner).take();
+            self.launcher.lock().take();
             fault(error)
         })?;
         let spec = Spec {
@@ -367,7 +369,8 @@ impl Fleet {
         if !std::mem::take(&mut table.leading) {
             return;
         }
-        drop(self.turn_ended.wait_while(table, |table| !table.busy.is_empty()));
+        self.turn_ended.wait_while(&mut table, |table| !table.busy.is_empty());
+        drop(table);
         // The pool does not know of a runner that it stopped waiting for.
         let idle =
             |record: &Record| !record.used && record.lease.is_none() && record.idle_behavior != IdleBehavior::Hold;
@@ -376,7 +379,7 @@ impl Fleet {
                 tracing::warn!(runner = %runner.id, "cannot remove an idle runner: {error:#}");
             }
         }
-        self.launcher.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.launcher.lock().take();
         self.host.cgroups.release();
     }
 }

@@ -3,9 +3,10 @@
 //! Most runners are idle most of the time, so their limits may add up to more than there is. A
 //! runner is admitted while its whole limit still fits beside what the others hold or have set aside.
 
-use std::{fs, sync::Mutex};
+use std::fs;
 
 use anyhow::Context;
+use parking_lot::Mutex;
 
 use super::cgroups::{Cgroups, field};
 use crate::config::LocalSettings;
@@ -40,7 +41,7 @@ impl Memory {
     }
 
     fn reserved(&self) -> std::sync::MutexGuard<'_, u64> {
-        self.reserved.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        self.reserved.lock()
     }
 
     /// Sets memory aside for a new runner with this limit, or says why not.

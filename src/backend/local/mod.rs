@@ -21,7 +21,7 @@ use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use tokio::sync::broadcast::error::RecvError;
 
 use self::{environments::Environments, fleet::Fleet, host::Host};
-use super::{Backend, BackendError, ByteStream, Finding, Hint, Phase, Progress, RunnerInfo, Severity, Traits};
+use super::{Backend, BackendError, ByteStream, Capabilities, Finding, Hint, Phase, Progress, RunnerInfo, Severity};
 use crate::{
     config::{DataDir, Settings},
     model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId},
@@ -70,9 +70,9 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
 
 #[async_trait]
 impl Backend for Local {
-    fn traits(&self) -> Traits {
+    fn capabilities(&self) -> Capabilities {
         let cores = self.cores;
-        Traits {
+        Capabilities {
             name: "local",
             keeps_idle_runners: false,
             creates_at_once: 2 * cores,

@@ -30,7 +30,7 @@ const NEVER: &str = "10.0.2.0/24 127.0.0.0/8 0.0.0.0/8 fd00::/64 ::/96 ::ffff:0:
 const PRIVATE: &str = "10.0.0.0/8 100.64.0.0/10 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 224.0.0.0/3 \
     168.63.129.16/32 fc00::/7 fe80::/9 ff00::/8 64:ff9b::/96 64:ff9b:1::/48 2002::/16 2001::/32";
 
-const MOST_RANGES: usize = 200;
+const MAX_RANGES: usize = 200;
 
 pub struct Networking {
     allowed: Vec<IpNet>,
@@ -42,10 +42,8 @@ pub struct Networking {
 impl Networking {
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
         let (allowed, denied) = (settings.local.allow_ranges.clone(), settings.local.deny_ranges.clone());
-        if allowed.len() + denied.len() > MOST_RANGES {
-            bail!(
-                "TIDEPOOL_LOCAL_ALLOW_RANGES and TIDEPOOL_LOCAL_DENY_RANGES take at most {MOST_RANGES} ranges in all"
-            );
+        if allowed.len() + denied.len() > MAX_RANGES {
+            bail!("TIDEPOOL_LOCAL_ALLOW_RANGES and TIDEPOOL_LOCAL_DENY_RANGES take at most {MAX_RANGES} ranges in all");
         }
         let expose_on = settings.local.expose_address.or(match settings.server.listen.ip().to_canonical() {
             IpAddr::V4(address) => Some(address),

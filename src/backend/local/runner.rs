@@ -9,12 +9,13 @@ use std::{
     io::Write,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, atomic::AtomicU64},
+    sync::{LazyLock, OnceLock, atomic::AtomicU64},
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
 
@@ -119,7 +120,7 @@ impl Runner {
     }
 
     fn record(&self) -> MutexGuard<'_, Record> {
-        self.record.lock().unwrap_or_else(PoisonError::into_inner)
+        self.record.lock()
     }
 
     pub fn is_running(&self) -> bool {

@@ -19,7 +19,7 @@ use super::{
     exec::{self, Channels, Route, Target},
     job::Template,
     layout::{self, GROUP},
-    lock, locked, phase,
+    lock, phase,
 };
 use crate::{
     backend::{Finding, Severity},
@@ -183,6 +183,6 @@ async fn exec(cluster: &Cluster, channels: &Channels) -> Verdict {
     let (mut stream, said) = channels.exec(&target, &command).await.map_err(|error| error.to_string())?;
     match tokio::time::timeout(3 * PATIENCE, stream.read_u8()).await {
         Ok(Ok(b'\n')) => Ok("a command runs in a template job".into()),
-        _ => Err(format!("no command runs in a template job; the token needs alloc-exec. {}", locked(&said))),
+        _ => Err(format!("no command runs in a template job; the token needs alloc-exec. {}", said.lock())),
     }
 }

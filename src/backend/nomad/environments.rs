@@ -2,14 +2,15 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nomad_client_rs::job::JobListStub;
+use parking_lot::Mutex;
 
-use super::{Result, cluster::Cluster, job, layout, locked};
+use super::{Result, cluster::Cluster, job, layout};
 use crate::{
     backend::{BackendError, Progress},
     config::{ImageSettings, PullPolicy},
@@ -44,7 +45,7 @@ impl Environments {
         };
         let found: Vec<_> = stream::iter(ids).map(read).buffered(8).try_collect().await?;
         let environments: Vec<_> = found.into_iter().flatten().collect();
-        *locked(&self.known) = environments.iter().map(|environment| (environment.spec.id, None)).collect();
+        *self.known.lock() = environments.iter().map(|environment| (environment.spec.id, None)).collect();
         Ok(environments)
     }
 
@@ -82,13 +83,13 @@ impl Environments {
     pub async fn store(&self, environment: &Environment) -> Result<()> {
         let job = self.cluster.template().await?.environment(environment, self.cluster.options());
         self.cluster.client.register(&job, None).await?;
-        locked(&self.known).insert(environment.spec.id, None);
+        self.known.lock().insert(environment.spec.id, None);
         Ok(())
     }
 
     pub async fn delete(&self, id: EnvironmentId) -> Result<()> {
         self.cluster.client.purge(&layout::template_name(id)).await?;
-        locked(&self.known).remove(&id);
+        self.known.lock().remove(&id);
         Ok(())
     }
 
@@ -114,7 +115,7 @@ impl Environments {
     }
 
     fn may_revive(&self, id: EnvironmentId) -> bool {
-        let mut known = locked(&self.known);
+        let mut known = self.known.lock();
         let due = known.get_mut(&id).filter(|last| last.is_none_or(|last| last.elapsed() >= REVIVAL_PAUSE));
         due.map(|last| *last = Some(Instant::now())).is_some()
     }

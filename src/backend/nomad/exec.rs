@@ -2,13 +2,14 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::{SinkExt, StreamExt, stream};
 use nomad_client_rs::allocation::AllocationListStub as Allocation;
+use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder, Upgraded, header};
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
@@ -26,7 +27,6 @@ use super::{
     client::{DEADLINE, Failure, one_line, within},
     cluster::Cluster,
     layout::TASK,
-    locked,
 };
 use crate::backend::{BackendError, ByteStream, bootstrap};
 
@@ -82,7 +82,7 @@ impl Channels {
 
     pub async fn connect(&self, target: &Target) -> Result<Box<dyn ByteStream>> {
         let (stream, said) = self.exec(target, &bootstrap::command()).await?;
-        bootstrap::start_agent(stream).await.map_err(|error| match (error, one_line(&locked(&said))) {
+        bootstrap::start_agent(stream).await.map_err(|error| match (error, one_line(&said.lock())) {
             (BackendError::Unreachable(_), said) if said == DENIED => {
                 BackendError::Unreachable(format!("{DENIED}: NOMAD_TOKEN needs alloc-exec"))
             }
@@ -148,7 +148,7 @@ impl Channels {
             return None;
         }
         {
-            let mut routes = locked(&self.routes);
+            let mut routes = self.routes.lock();
             routes.retain(|_, (since, _)| since.elapsed() < ROUTE_LIFE);
             if let Some((_, route)) = routes.get(&target.node) {
                 return route.clone();
@@ -156,7 +156,7 @@ impl Channels {
         }
         let route = self.find_route(&target.node, &target.region).await;
         let route = route.inspect_err(|cause| self.detour(&target.node, &format!("{cause:#}"))).ok()?;
-        locked(&self.routes).insert(target.node.clone(), (Instant::now(), Some(route.clone())));
+        self.routes.lock().insert(target.node.clone(), (Instant::now(), Some(route.clone())));
         Some(route)
     }
 
@@ -174,7 +174,7 @@ impl Channels {
             cause,
             "exec channels to this node pass through other agents, and may count against {LIMIT}"
         );
-        locked(&self.routes).insert(node.into(), (Instant::now(), None));
+        self.routes.lock().insert(node.into(), (Instant::now(), None));
     }
 }
 
@@ -200,7 +200,7 @@ async fn carry(socket: Socket, first: Message, pipe: DuplexStream, said: Arc<Mut
     let (mut sink, messages) = socket.split();
     let (mut from_link, mut to_link) = tokio::io::split(pipe);
     let note = |text: &str| {
-        let mut said = locked(&said);
+        let mut said = said.lock();
         if said.len() < 1024 {
             said.push_str(text);
         }

@@ -15,7 +15,7 @@ mod tls;
 
 use std::{
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -26,7 +26,7 @@ pub use doctor::diagnose;
 use futures_util::{future::BoxFuture, stream::BoxStream};
 
 use self::{cluster::Cluster, environments::Environments, exec::Channels, lock::Lock, runners::Runners};
-use super::{Backend, BackendError, ByteStream, Hint, Progress, RunnerInfo, Traits};
+use super::{Backend, BackendError, ByteStream, Capabilities, Hint, Progress, RunnerInfo};
 use crate::{
     config::{DataDir, PullPolicy, Settings},
     model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Record, RunnerId},
@@ -36,11 +36,6 @@ type Result<T, E = BackendError> = std::result::Result<T, E>;
 
 const OPEN_BRIDGE: &str = "on Nomad's own bridge, runners with network access reach private addresses and each other; \
     install the network from deploy/nomad and set TIDEPOOL_NOMAD_NETWORK_MODE=cni/tidepool";
-
-/// What these locks guard is only ever a cache, and whole after every statement.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 struct Nomad {
     cluster: Arc<Cluster>,
@@ -72,8 +67,8 @@ pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Arc<dyn
 
 #[async_trait]
 impl Backend for Nomad {
-    fn traits(&self) -> Traits {
-        Traits {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             name: "nomad",
             keeps_idle_runners: true,
             creates_at_once: 8,

@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     net::{IpAddr, SocketAddr},
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -18,6 +18,7 @@ use nomad_client_rs::{
     job::JobListStub,
     node::NodeListStub,
 };
+use parking_lot::Mutex;
 use reqwest::StatusCode;
 use serde_json::Value;
 
@@ -27,7 +28,6 @@ use super::{
     exec::Target,
     job::Options,
     layout::{self, GROUP, RunnerJob, TASK},
-    locked,
     phase::{self, Life},
 };
 use crate::{
@@ -87,7 +87,7 @@ impl Runners {
 
         let jobs: HashMap<RunnerId, _> =
             stubs.iter().filter_map(|stub| Some((stub.id.as_ref()?.parse().ok()?, stub))).collect();
-        locked(&self.remembered).retain(|id, _| jobs.contains_key(id));
+        self.remembered.lock().retain(|id, _| jobs.contains_key(id));
         let looks: Vec<_> =
             jobs.iter().map(|(id, stub)| self.listed(id, stub, by_job.remove(&stub.id).unwrap_or_default())).collect();
         let found: Vec<_> = stream::iter(looks).buffer_unordered(8).try_collect().await?;
@@ -100,7 +100,7 @@ impl Runners {
         stub: &JobListStub,
         allocations: Vec<Allocation>,
     ) -> Result<Option<RunnerInfo>> {
-        let job = locked(&self.remembered).get(id).and_then(|remembered| remembered.job.clone());
+        let job = self.remembered.lock().get(id).and_then(|remembered| remembered.job.clone());
         let job = job.filter(|job| Some(job.index) == stub.job_modify_index && has_no_past(stub));
         let life = job.as_ref().and_then(|job| phase::life(job, &allocations));
         let info = match (&job, life) {
@@ -116,7 +116,7 @@ impl Runners {
     /// A token that may not read nodes only loses the early move from a draining one.
     async fn note_draining_nodes(&self) {
         if let Ok((nodes, _)) = self.cluster.client.list::<NodeListStub>("nodes", &[]).await {
-            *locked(&self.draining_nodes) =
+            *self.draining_nodes.lock() =
                 nodes.into_iter().filter(|node| node.drain == Some(true)).filter_map(|node| node.id).collect();
         }
     }
@@ -127,7 +127,7 @@ impl Runners {
         let raw = client.job(id.as_str()).await?.ok_or(BackendError::Gone)?;
         let job = RunnerJob::read(&raw).ok_or(BackendError::Gone)?;
         let allocations: Option<_> = client.get(&format!("job/{id}/allocations")).await?;
-        locked(&self.remembered).entry(id.clone()).or_default().job = Some(job.clone());
+        self.remembered.lock().entry(id.clone()).or_default().job = Some(job.clone());
         Ok(Look { raw, job, allocations: allocations.unwrap_or_default() })
     }
 
@@ -164,7 +164,7 @@ impl Runners {
     async fn reevaluate_if_due(&self, id: &RunnerId) {
         let (now, purges) = (Instant::now(), self.purges.load(Relaxed));
         {
-            let mut remembered = locked(&self.remembered);
+            let mut remembered = self.remembered.lock();
             let last = remembered.entry(id.clone()).or_default().evaluated.get_or_insert((now, 0));
             if now < last.0 + REEVALUATION || purges == last.1 {
                 return;
@@ -187,7 +187,7 @@ impl Runners {
         let (allocation_id, node) =
             (allocation.id.clone().unwrap_or_default(), allocation.node_id.clone().unwrap_or_default());
         info.node = allocation.node_name.clone();
-        info.retiring = locked(&self.draining_nodes).contains(&node);
+        info.retiring = self.draining_nodes.lock().contains(&node);
         // Poseidon's runners may have got only their reservation; `create` sees to that for ours.
         if info.phase == Phase::Running && (job.has_ports || job.record.fingerprint.is_none()) {
             let Granted { ports, memory } = self.granted(id, &allocation_id).await?;
@@ -202,7 +202,7 @@ impl Runners {
     }
 
     async fn granted(&self, id: &RunnerId, allocation: &str) -> Result<Granted> {
-        if let Some(granted) = locked(&self.remembered).get(id).and_then(|remembered| remembered.granted.clone()) {
+        if let Some(granted) = self.remembered.lock().get(id).and_then(|remembered| remembered.granted.clone()) {
             return Ok(granted);
         }
         let granted = match self.cluster.client.get::<Allocation>(&format!("allocation/{allocation}")).await {
@@ -211,7 +211,7 @@ impl Runners {
             }
             other => other?.allocated_resources.map(Granted::from).unwrap_or_default(),
         };
-        locked(&self.remembered).entry(id.clone()).or_default().granted = Some(granted.clone());
+        self.remembered.lock().entry(id.clone()).or_default().granted = Some(granted.clone());
         Ok(granted)
     }
 
@@ -263,7 +263,7 @@ impl Runners {
             Err(failure) => Err(failure.into()),
             Ok(answer) => {
                 raw["JobModifyIndex"] = answer.job_modify_index.into();
-                locked(&self.remembered).entry(id.clone()).or_default().job = RunnerJob::read(&raw);
+                self.remembered.lock().entry(id.clone()).or_default().job = RunnerJob::read(&raw);
                 Ok(())
             }
         }
@@ -272,7 +272,7 @@ impl Runners {
     pub async fn destroy(&self, id: &RunnerId) -> Result<()> {
         self.cluster.client.purge(id.as_str()).await?;
         self.purges.fetch_add(1, Relaxed);
-        locked(&self.remembered).remove(id);
+        self.remembered.lock().remove(id);
         Ok(())
     }
 }

@@ -3,15 +3,10 @@
 //! A runner is in the table, and on disk, before its job is submitted. So a job of our name that the
 //! table does not claim is wanted by nobody, however it came about, and each listing cancels those.
 
-use std::{
-    collections::HashMap,
-    fs, mem,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, fs, mem, path::PathBuf, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep_until, timeout_at},
@@ -57,7 +52,7 @@ impl Fleet {
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.lock()
     }
 
     fn all(&self) -> Vec<Arc<Runner>> {

@@ -19,7 +19,9 @@ use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use tokio::time::Instant;
 
 use self::{cluster::Cluster, fleet::Fleet};
-use super::{Backend, BackendError, ByteStream, Hint, Progress, RunnerInfo, Traits, local::environments::Environments};
+use super::{
+    Backend, BackendError, ByteStream, Capabilities, Hint, Progress, RunnerInfo, local::environments::Environments,
+};
 use crate::{
     config::{DataDir, Settings},
     model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId},
@@ -51,8 +53,8 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
 
 #[async_trait]
 impl Backend for Slurm {
-    fn traits(&self) -> Traits {
-        Traits {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             name: "slurm",
             keeps_idle_runners: true,
             // The controller is shared with the whole cluster.

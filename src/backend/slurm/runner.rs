@@ -1,14 +1,10 @@
 //! One runner, and its file in the data directory.
 
-use std::{
-    collections::BTreeMap,
-    fs, io,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, fs, io, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -83,7 +79,7 @@ impl Runner {
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     pub fn info(&self) -> RunnerInfo {
@@ -107,7 +103,7 @@ impl Runner {
     /// Writes the file as `edit` leaves it, and only then lets others see the change.
     pub async fn change(self: Arc<Self>, edit: impl FnOnce(&mut Stored) -> Result<()> + Send + 'static) -> Result<()> {
         blocking(move || {
-            let file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+            let file = self.file.lock();
             let path = file.as_ref().ok_or(BackendError::Gone)?;
             let mut changed = self.state().stored.clone();
             edit(&mut changed)?;
@@ -121,7 +117,7 @@ impl Runner {
 
     pub async fn remove_file(self: Arc<Self>) -> Result<()> {
         blocking(move || {
-            let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut file = self.file.lock();
             match file.as_ref().map(fs::remove_file) {
                 Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(fault(error)),
                 _ => *file = None,

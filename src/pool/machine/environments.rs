@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{Environment, EnvironmentId},
-    pool::{Fate, PoolError},
+    pool::{EndReason, PoolError},
 };
 
 /// The longest that an update waits for new runners before it drops the former ones.
@@ -95,7 +95,7 @@ impl Machine {
         self.forget_environment(id);
         let runners = self.group(id).runners();
         for runner in &runners {
-            self.stop(runner, Fate::Deleted, "its environment was deleted".into());
+            self.stop(runner, EndReason::Deleted, "its environment was deleted".into());
         }
         self.answer_after(ticket, &runners, Ok(Answer::Done), true);
         Ok(())
@@ -134,7 +134,7 @@ impl Machine {
             let runner = &self.runners[id];
             let stays = runner.lease().is_some() || runner.held() || (self.rules.keeps_idle_runners && !runner.spent);
             if !stays || runner.environment.is_none() {
-                self.stop(id, Fate::Deleted, "the server stopped".into());
+                self.stop(id, EndReason::Deleted, "the server stopped".into());
             }
         }
         self.answer_after(ticket, &runners, Ok(Answer::Done), false);

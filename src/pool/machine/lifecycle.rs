@@ -11,7 +11,7 @@ use crate::{
     backend::{BackendError, Phase, RunnerInfo},
     link::LinkError,
     model::{Ending, Environment, Record, RunnerId},
-    pool::{Fate, PoolError},
+    pool::{EndReason, PoolError},
 };
 
 const CONNECT_CAP: Duration = Duration::from_secs(5);
@@ -70,7 +70,7 @@ impl Machine {
     pub(super) fn connected(&mut self, id: &RunnerId, outcome: Result<(), BackendError>) {
         let now = self.now.instant;
         let Some(runner) = self.runners.get_mut(id).filter(|runner| !runner.stopping && !runner.ended()) else {
-            return self.actions.push(Action::Evict(id.clone(), Fate::Deleted));
+            return self.actions.push(Action::Evict(id.clone(), EndReason::Deleted));
         };
         self.touched_runners.insert(id.clone());
         runner.link = if outcome.is_ok() { LinkState::Up } else { LinkState::Down };
@@ -84,7 +84,7 @@ impl Machine {
                 let (booting_since, environment) = (runner.booting_since.take(), runner.environment);
                 if let Some(trial) = runner.trial.take() {
                     let digest = runner.info.digest.clone();
-                    self.stop(id, Fate::Deleted, "its trial is over".into());
+                    self.stop(id, EndReason::Deleted, "its trial is over".into());
                     self.answer_after(trial.ticket, std::slice::from_ref(id), Ok(Answer::Proved { digest }), false);
                 } else if let (Some(since), Some(environment)) = (booting_since, environment) {
                     self.booted(environment, now - since);
@@ -134,11 +134,11 @@ impl Machine {
             runner.lease_over = true;
             runner.cause = ending.to_string();
             self.report(Notice::Lost(id.clone(), ending.to_string()));
-            self.evict(id, Fate::Ended(ending));
+            self.evict(id, EndReason::Ended(ending));
         }
     }
 
-    pub(super) fn evict(&mut self, id: &RunnerId, fate: Fate) {
+    pub(super) fn evict(&mut self, id: &RunnerId, fate: EndReason) {
         if let Some(runner) = self.runner(id).filter(|runner| runner.link == LinkState::Up) {
             runner.link = LinkState::Closing;
         }
@@ -146,7 +146,7 @@ impl Machine {
     }
 
     /// Destroys the runner, even a held one.
-    pub(super) fn stop(&mut self, id: &RunnerId, fate: Fate, cause: String) {
+    pub(super) fn stop(&mut self, id: &RunnerId, fate: EndReason, cause: String) {
         let Some(runner) = self.runner(id).filter(|runner| !runner.stopping) else { return };
         runner.stopping = true;
         runner.lease_over = true;
@@ -165,7 +165,7 @@ impl Machine {
     pub(super) fn boot_failed(&mut self, id: &RunnerId, error: BackendError) {
         let Some(runner) = self.runner(id).filter(|runner| !runner.stopping) else { return };
         let (trial, since, environment) = (runner.trial.take(), runner.booting_since, runner.environment);
-        self.stop(id, Fate::Deleted, error.to_string());
+        self.stop(id, EndReason::Deleted, error.to_string());
         if let Some(trial) = trial {
             self.answer_after(trial.ticket, std::slice::from_ref(id), Err(PoolError::of_input(error)), false);
         } else if let (Some(since), Some(environment)) = (since, environment) {
@@ -202,7 +202,7 @@ impl Machine {
             return self.boot_failed(id, BackendError::Unreachable(CAUSE.into()));
         }
         let cause = if runner.ended() { runner.cause.clone() } else { CAUSE.into() };
-        self.stop(id, Fate::Ended(Ending::Lost(cause.clone())), cause);
+        self.stop(id, EndReason::Ended(Ending::Lost(cause.clone())), cause);
     }
 
     fn forget(&mut self, id: &RunnerId) {

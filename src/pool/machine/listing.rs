@@ -8,7 +8,7 @@ use super::{Action, Answer, Listing, Machine, Ticket, Timer, backoff::Backoff, r
 use crate::{
     backend::{BackendError, Hint, Phase, RunnerInfo},
     model::{Purpose, RunnerId},
-    pool::{Fate, PoolError},
+    pool::{EndReason, PoolError},
 };
 
 const RETRY_CAP: Duration = Duration::from_secs(5);
@@ -204,9 +204,9 @@ impl Machine {
             phase => runner.info.phase = phase,
         }
         if id.is_trial() || self.forgotten.contains_key(&id) {
-            self.stop(&id, Fate::Deleted, "it was left over".into());
+            self.stop(&id, EndReason::Deleted, "it was left over".into());
         } else if for_run {
-            self.end_lease(&id, Fate::Deleted, "its run ended with the server that started it");
+            self.end_lease(&id, EndReason::Deleted, "its run ended with the server that started it");
         }
     }
 

@@ -35,7 +35,7 @@ use self::{
 };
 use super::PoolError;
 use crate::{
-    backend::Traits,
+    backend::Capabilities,
     config::{Limit, PoolSettings, Settings},
     model::{Environment, EnvironmentId, RunnerId},
 };
@@ -55,15 +55,15 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(settings: &Settings, traits: &Traits) -> Self {
+    pub fn new(settings: &Settings, capabilities: &Capabilities) -> Self {
         let pool = settings.pool.clone();
         Self {
             executions: settings.limits.executions,
-            creates_at_once: pool.creates_at_once.unwrap_or(traits.creates_at_once),
-            updates_at_once: pool.updates_at_once.unwrap_or(traits.updates_at_once),
-            deletes_at_once: pool.deletes_at_once.unwrap_or(traits.deletes_at_once),
-            boot_timeout: pool.boot_timeout.unwrap_or(traits.boot_timeout),
-            keeps_idle_runners: traits.keeps_idle_runners,
+            creates_at_once: pool.creates_at_once.unwrap_or(capabilities.creates_at_once),
+            updates_at_once: pool.updates_at_once.unwrap_or(capabilities.updates_at_once),
+            deletes_at_once: pool.deletes_at_once.unwrap_or(capabilities.deletes_at_once),
+            boot_timeout: pool.boot_timeout.unwrap_or(capabilities.boot_timeout),
+            keeps_idle_runners: capabilities.keeps_idle_runners,
             pool,
             #[cfg(test)]
             flaw: None,

@@ -9,7 +9,7 @@ use crate::{
     backend::{BackendError, Hint, RunnerInfo},
     link::LinkError,
     model::{Environment, EnvironmentId, IdleBehavior, Record, RunnerId, RunnerState},
-    pool::{Access, Claim, Claimed, Errand, Fate, PoolError, PoolStatus},
+    pool::{Access, AccessKind, Claim, Claimed, EndReason, PoolError, PoolStatus},
 };
 
 /// Timers follow `instant`; `wall` is for what people and other servers read.
@@ -28,7 +28,7 @@ type Outcome<T> = Result<T, BackendError>;
 pub enum Request {
     Claim(Claim),
     Release(RunnerId, Access),
-    Enter(RunnerId, Access, Errand),
+    Enter(RunnerId, Access, AccessKind),
     SetIdleBehavior(RunnerId, IdleBehavior),
     /// Reads the environments from the backend again.
     Fetch,
@@ -49,7 +49,7 @@ pub enum Request {
 pub enum Answer {
     Done,
     Claimed(Claimed),
-    Entered(RunnerId, EnvironmentId, Errand),
+    Entered(RunnerId, EnvironmentId, AccessKind),
     Proved { digest: Option<String> },
 }
 
@@ -68,7 +68,7 @@ pub enum Event {
     /// The claimant hung up between its answer and reading it.
     Unclaimed(RunnerId),
     Touched(RunnerId),
-    Left(RunnerId, Errand),
+    Left(RunnerId, AccessKind),
     /// While an update is under way, a listing does not change that environment.
     Updating(EnvironmentId, bool),
     StopClaims,
@@ -111,7 +111,7 @@ pub enum Action {
     },
     Destroy(RunnerId),
     /// Tells the runner's visitors their fate, and closes its link.
-    Evict(RunnerId, Fate),
+    Evict(RunnerId, EndReason),
     /// Tells the runner's agent whether it is held.
     SetHeld(RunnerId, bool),
     /// Why the backend cannot be reached, or `None` after each listing that worked.

@@ -6,12 +6,12 @@ use super::{Action, Answer, Machine, Ticket, runner::Change};
 use crate::{
     backend::BackendError,
     model::{IdleBehavior, Lease, Record, RunnerId},
-    pool::{Access, Claimed, Fate, PoolError},
+    pool::{Access, Claimed, EndReason, PoolError},
 };
 
 const RETRY_CAP: Duration = Duration::from_secs(10);
 /// Changes that may wait for one runner's record.
-const MOST_CHANGES: usize = 64;
+const MAX_CHANGES: usize = 64;
 
 impl Machine {
     pub(super) fn set_idle_behavior(
@@ -36,8 +36,8 @@ impl Machine {
             return Err(PoolError::Unreachable(outage.clone()));
         }
         let runner = self.runner(id).ok_or(PoolError::RunnerGone)?;
-        if runner.changes.len() >= MOST_CHANGES {
-            return Err(PoolError::TooMany(format!("{MOST_CHANGES} changes already wait for this runner")));
+        if runner.changes.len() >= MAX_CHANGES {
+            return Err(PoolError::TooMany(format!("{MAX_CHANGES} changes already wait for this runner")));
         }
         runner.changes.push_back(change);
         Ok(())
@@ -109,13 +109,17 @@ impl Machine {
                     }
                     Ok(()) => self.unclaimed(id),
                     Err(BackendError::Unreachable(cause)) => {
-                        self.stop(id, Fate::Deleted, format!("it is unknown whether its lease was recorded: {cause}"));
+                        self.stop(
+                            id,
+                            EndReason::Deleted,
+                            format!("it is unknown whether its lease was recorded: {cause}"),
+                        );
                         self.lose_backend(cause);
                     }
                     Err(BackendError::Gone | BackendError::Conflict) => {}
                     // The fault may be this runner's own, and it would be first in line for every claim.
                     Err(error) => {
-                        self.stop(id, Fate::Deleted, format!("its lease could not be recorded: {error}"));
+                        self.stop(id, EndReason::Deleted, format!("its lease could not be recorded: {error}"));
                         return self.refuse(&waiter, "refused", error.into());
                     }
                 }

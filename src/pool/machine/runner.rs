@@ -8,7 +8,7 @@ use super::{Now, Ticket, backoff::Backoff, group::Waiter};
 use crate::{
     backend::{Phase, RunnerInfo},
     model::{Environment, EnvironmentId, IdleBehavior, Lease, Record, RunnerId, RunnerState},
-    pool::{Access, Errand, PoolError},
+    pool::{Access, AccessKind, PoolError},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub enum Change {
     EndLease(Option<Ticket>),
     IdleBehavior(Ticket, IdleBehavior),
     /// Marks it used, before an admin is let in.
-    Inspect(Ticket, Errand),
+    Inspect(Ticket, AccessKind),
 }
 
 impl Change {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     backend::{BackendError, Phase},
     model::{Ending, IdleBehavior, Purpose, RunnerId},
-    pool::Fate,
+    pool::EndReason,
 };
 
 impl Machine {
@@ -86,7 +86,7 @@ impl Machine {
             _ if self.group_of(runner).is_some_and(outdated) => "its environment was updated".into(),
             _ => return self.judge_silence(id),
         };
-        self.stop(id, Fate::Deleted, cause);
+        self.stop(id, EndReason::Deleted, cause);
         None
     }
 

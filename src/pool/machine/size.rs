@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Machine, Notice, Timer, group::Group, runner::Slot};
-use crate::{backend::BackendError, model::EnvironmentId, pool::Fate};
+use crate::{backend::BackendError, model::EnvironmentId, pool::EndReason};
 
 const RETRY_CAP: Duration = Duration::from_secs(30);
 /// Room can come free at any moment, so it is looked for more often.
@@ -75,7 +75,7 @@ impl Machine {
         } else {
             return false;
         };
-        surplus.cloned().inspect(|runner| self.stop(runner, Fate::Deleted, cause.into())).is_some()
+        surplus.cloned().inspect(|runner| self.stop(runner, EndReason::Deleted, cause.into())).is_some()
     }
 
     /// What keeps the pool from making runners, other than a back-off.

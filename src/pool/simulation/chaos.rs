@@ -1,12 +1,9 @@
 //! One seed picks the clients' moves and every fault. Safety is checked throughout; then the faults
 //! stop, and the pool must converge. `TIDEPOOL_TEST_SEED` replays one seed.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::timeout};
 
 use super::{
@@ -16,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{Ending, Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Purpose, RunnerId},
-    pool::{Access, Claim, Errand, Pool, PoolError, StateCounts, machine::Flaw},
+    pool::{Access, AccessKind, Claim, Pool, PoolError, StateCounts, machine::Flaw},
 };
 
 const SEEDS: u64 = 2000;
@@ -55,27 +52,28 @@ impl Clients {
     }
 
     fn let_go(&self, id: &RunnerId) {
-        self.answered.lock().unwrap().released.insert(id.clone());
+        self.answered.lock().released.insert(id.clone());
         self.fake.world().protected.remove(&(id.clone(), "lease"));
     }
 
     async fn claim(self, claim: Claim, patience: Duration) {
         let Ok(Ok(claimed)) = timeout(patience, self.pool.claim(claim.clone())).await else { return };
         let id = claimed.id;
-        if !self.answered.lock().unwrap().leases.insert(id.clone()) {
+        if !self.answered.lock().leases.insert(id.clone()) {
             self.violated(format!("{id} was leased twice"));
         }
         let stored = self.fake.world().sandboxes.get(&id).map(|sandbox| sandbox.record.lease.clone());
         if stored.is_some_and(|lease| lease.is_none_or(|lease| lease.owner != Some(claim.owner))) {
             self.violated(format!("the lease of {id} was answered before it was recorded"));
         }
-        if claim.purpose == Purpose::Interactive && !self.answered.lock().unwrap().released.contains(&id) {
+        if claim.purpose == Purpose::Interactive && !self.answered.lock().released.contains(&id) {
             self.protect(&id, "lease");
         }
     }
 
     async fn visit(&self, id: &RunnerId) -> Result<(), PoolError> {
-        let outcome = async { self.pool.enter(id, Access::Admin, Errand::Reset).await?.link().await.map(drop) }.await;
+        let outcome =
+            async { self.pool.enter(id, Access::Admin, AccessKind::Reset).await?.link().await.map(drop) }.await;
         let promised = self.fake.world().protected.contains(&(id.clone(), "lease"));
         if promised && outcome == Err(PoolError::RunnerGone) {
             self.violated(format!("the lease of {id} was lost"));
@@ -84,7 +82,7 @@ impl Clients {
     }
 
     async fn administer(self, id: RunnerId, behavior: IdleBehavior) {
-        if !self.answered.lock().unwrap().handled.insert(id.clone()) {
+        if !self.answered.lock().handled.insert(id.clone()) {
             return;
         }
         if behavior == IdleBehavior::Drain {
@@ -99,7 +97,7 @@ impl Clients {
     fn make_move(&self, rng: &mut fastrand::Rng, running: &mut JoinSet<()>) {
         let (this, environment) = (self.clone(), rng.u32(1..=VOLATILE));
         let any = rng.choice(self.fake.world().sandboxes.keys().cloned());
-        let leased = rng.choice(self.answered.lock().unwrap().leases.iter().cloned());
+        let leased = rng.choice(self.answered.lock().leases.iter().cloned());
         let mut world = self.fake.world();
         match (rng.u8(..20), any, leased) {
             (0..=1, _, Some(id)) => drop(running.spawn(async move { drop(this.visit(&id).await) })),
@@ -148,7 +146,7 @@ impl Clients {
             finished.unwrap();
         }
         pass(15.0).await;
-        let leases = self.answered.lock().unwrap().leases.clone();
+        let leases = self.answered.lock().leases.clone();
         for id in &leases {
             let promised = self.fake.world().protected.contains(&(id.clone(), "lease"));
             if let (true, Err(error)) = (promised, self.visit(id).await) {
@@ -224,7 +222,7 @@ async fn simulate(seed: u64, flaw: Option<Flaw>) -> Outcome {
     }
     clients.heal_and_converge(running).await;
     server.crash().await;
-    let leases = clients.answered.lock().unwrap().leases.len();
+    let leases = clients.answered.lock().leases.len();
     let mut world = fake.world();
     Outcome { violations: std::mem::take(&mut world.violations), leases, last_draw: world.rng.u64(..) }
 }

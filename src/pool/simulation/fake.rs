@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     time::Duration,
 };
 
 use async_trait::async_trait;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     io::{AsyncReadExt, DuplexStream},
     sync::mpsc,
@@ -17,7 +18,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    backend::{Backend, BackendError, ByteStream, Hint, Phase, Progress, RunnerInfo, Traits},
+    backend::{Backend, BackendError, ByteStream, Capabilities, Hint, Phase, Progress, RunnerInfo},
     link::{LinkError, LinkOptions},
     model::{Ending, Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId},
     pool::Channel,
@@ -156,7 +157,7 @@ impl Fake {
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
-        self.0.lock().unwrap()
+        self.0.lock()
     }
 
     /// A call takes time, and may fail before its effect, after it, or ahead of an effect that comes late.
@@ -201,8 +202,8 @@ impl Fake {
 
 #[async_trait]
 impl Backend for Fake {
-    fn traits(&self) -> Traits {
-        Traits {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             name: "fake",
             keeps_idle_runners: false,
             creates_at_once: AT_ONCE,

@@ -29,7 +29,7 @@ struct Server {
 impl Server {
     fn start(fake: &Fake, flaw: Option<Flaw>) -> Self {
         static SETTINGS: std::sync::LazyLock<Settings> = std::sync::LazyLock::new(Settings::default);
-        let rules = Rules { flaw, ..Rules::new(&SETTINGS, &fake.traits()) };
+        let rules = Rules { flaw, ..Rules::new(&SETTINGS, &fake.capabilities()) };
         fake.world().servers_started += 1;
         let (seed, events) = (fake.world().rng.u64(..), Events::new(1000));
         let (pool, task) = Pool::new(Arc::new(fake.clone()), rules, seed, events.clone());

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     events::Heard,
     model::{Ending, Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Purpose, RunnerId, RunnerState},
-    pool::{Access, Claim, Errand, Fate, Pool, PoolError, PoolStatus, Put},
+    pool::{Access, AccessKind, Claim, EndReason, Pool, PoolError, PoolStatus, Put},
 };
 
 /// A full pool of environment 1.
@@ -34,7 +34,7 @@ async fn status(pool: &Pool<Wire>) -> PoolStatus {
 }
 
 async fn works(pool: &Pool<Wire>, id: &RunnerId) -> bool {
-    async { pool.enter(id, Access::Owner("lms".into()), Errand::Files).await?.link().await }.await.is_ok()
+    async { pool.enter(id, Access::Owner("lms".into()), AccessKind::Files).await?.link().await }.await.is_ok()
 }
 
 fn with_image(image: &str, size: u32) -> EnvironmentSpec {
@@ -123,10 +123,10 @@ async fn the_digest_decides_whether_an_update_drains_leases() {
 async fn a_draining_lease_ends_only_between_a_learners_clicks() {
     let (_, pool) = serving(spec(1, 2)).await;
     let (busy, other) = (lease(&pool, 0).await, lease(&pool, 0).await);
-    let execution = pool.enter(&busy, Access::Admin, Errand::Execution).await.unwrap();
+    let execution = pool.enter(&busy, Access::Admin, AccessKind::Execution).await.unwrap();
     put(&pool, with_image("two", 2), false).await.unwrap();
     assert!(works(&pool, &other).await);
-    assert_eq!(pool.enter(&other, Access::Admin, Errand::Reset).await.err(), Some(PoolError::RunnerGone));
+    assert_eq!(pool.enter(&other, Access::Admin, AccessKind::Reset).await.err(), Some(PoolError::RunnerGone));
     pass(60.0).await;
     drop(execution);
     pass(1.0).await;
@@ -248,26 +248,29 @@ async fn an_outage_gives_up_no_lease_and_costs_at_most_one_runner() {
 #[tokio::test(start_paused = true)]
 async fn a_visit_learns_why_its_link_ended() {
     let (fake, pool) = serving(EnvironmentSpec { max_lease_time: Some(100), ..spec(1, 1) }).await;
-    let oom = Fate::Ended(Ending::OutOfMemory);
+    let oom = EndReason::Ended(Ending::OutOfMemory);
     for (timeout, fate, after) in [
-        (0, Fate::LinkBroke, 0),
+        (0, EndReason::LinkBroke, 0),
         (0, oom, 0),
-        (0, Fate::Deleted, 0),
-        (20, Fate::TimedOut, 20),
-        (0, Fate::TimedOut, 100),
+        (0, EndReason::Deleted, 0),
+        (20, EndReason::TimedOut, 20),
+        (0, EndReason::TimedOut, 100),
     ] {
         let (id, start) = (lease(&pool, timeout).await, Instant::now());
-        let visit = pool.enter(&id, Access::Admin, Errand::Execution).await.unwrap();
+        let visit = pool.enter(&id, Access::Admin, AccessKind::Execution).await.unwrap();
         let link = visit.link().await.unwrap();
         match &fate {
-            Fate::LinkBroke => fake.world().cut_link(&id),
-            Fate::Ended(ending) => fake.world().end(&id, ending.clone()),
-            Fate::Deleted => pool.release(&id, Access::Admin).await.unwrap(),
-            Fate::TimedOut => {}
+            EndReason::LinkBroke => fake.world().cut_link(&id),
+            EndReason::Ended(ending) => fake.world().end(&id, ending.clone()),
+            EndReason::Deleted => pool.release(&id, Access::Admin).await.unwrap(),
+            EndReason::TimedOut => {}
         }
         crate::pool::Channel::closed(&link).await;
-        assert_eq!((start.elapsed().as_secs_f64().round() as u32, visit.fate(&link).await), (after, fate.clone()));
-        assert_eq!(works(&pool, &id).await, fate == Fate::LinkBroke);
+        assert_eq!(
+            (start.elapsed().as_secs_f64().round() as u32, visit.end_reason(&link).await),
+            (after, fate.clone())
+        );
+        assert_eq!(works(&pool, &id).await, fate == EndReason::LinkBroke);
     }
 }
 
@@ -284,7 +287,7 @@ async fn only_an_admin_destroys_a_held_runner_and_an_inspected_one_is_never_idle
     }
     let timed_out = lease(&timed_out, 5).await;
     server.pool.set_idle_behavior(&timed_out, IdleBehavior::Hold).await.unwrap();
-    server.pool.enter(&inspected, Access::Inspect, Errand::Files).await.unwrap();
+    server.pool.enter(&inspected, Access::Inspect, AccessKind::Files).await.unwrap();
     fake.world().end(&broken, Ending::OutOfMemory);
     pass(60.0).await;
     server.crash().await;

@@ -13,12 +13,13 @@ use std::{
     fs::File,
     os::unix::fs::OpenOptionsExt,
     path::Path,
-    sync::{Arc, Mutex, PoisonError, mpsc},
+    sync::{Arc, mpsc},
     thread,
     time::Duration,
 };
 
 use anyhow::{Context, bail};
+use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode};
 use tokio::sync::oneshot;
 
@@ -105,7 +106,7 @@ impl Store {
         for _ in 0..READERS {
             let (db, waiting) = (connect(path)?, waiting.clone());
             db.pragma_update(None, "query_only", true)?;
-            let next = move || waiting.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+            let next = move || waiting.lock().recv().ok();
             let serve = move || std::iter::from_fn(next).for_each(|read| read(&db));
             thread::Builder::new().name("runs-read".into()).spawn(serve)?;
         }

@@ -4,39 +4,39 @@ use std::time::Duration;
 
 use tokio::{sync::watch, time::timeout};
 
-use super::{Channel, Errand, Fate, PoolError, machine::Event, task::Mailbox};
+use super::{AccessKind, Channel, EndReason, PoolError, machine::Event, task::Mailbox};
 use crate::{
     link::Link,
     model::{EnvironmentId, RunnerId},
 };
 
 /// How long a request waits for its runner's link to be made.
-const LINK_PATIENCE: Duration = Duration::from_secs(30);
+const LINK_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the engine gets to say why a link broke.
-const FATE_PATIENCE: Duration = Duration::from_secs(8);
+const END_REASON_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// What a runner's visitors see of it.
-pub(super) struct Door<L> {
+pub(super) struct LinkWatch<L> {
     pub link: Option<L>,
-    pub fate: Option<Fate>,
+    pub fate: Option<EndReason>,
 }
 
-impl<L: Channel> Door<L> {
+impl<L: Channel> LinkWatch<L> {
     fn decided(&self) -> bool {
         self.fate.is_some() || self.link.as_ref().is_some_and(L::is_open)
     }
 }
 
 /// While it lives, something runs or waits in the runner.
-pub struct Visit<L = Link> {
+pub struct RunnerGuard<L = Link> {
     pub(super) id: RunnerId,
     pub(super) environment: EnvironmentId,
-    pub(super) errand: Errand,
-    pub(super) door: watch::Receiver<Door<L>>,
+    pub(super) errand: AccessKind,
+    pub(super) door: watch::Receiver<LinkWatch<L>>,
     pub(super) mailbox: Mailbox<L>,
 }
 
-impl<L: Channel> Visit<L> {
+impl<L: Channel> RunnerGuard<L> {
     pub fn environment(&self) -> EnvironmentId {
         self.environment
     }
@@ -54,27 +54,27 @@ impl<L: Channel> Visit<L> {
     /// Waits while a link is being made.
     pub async fn link(&self) -> Result<L, PoolError> {
         let mut door = self.door.clone();
-        match timeout(LINK_PATIENCE, door.wait_for(Door::decided)).await {
+        match timeout(LINK_TIMEOUT, door.wait_for(LinkWatch::decided)).await {
             Ok(Ok(door)) => door.link.clone().ok_or(PoolError::RunnerGone),
             Ok(Err(_)) => Err(super::task::not_leading()),
             Err(_) => {
-                Err(PoolError::Unreachable(format!("the runner did not answer within {} s", LINK_PATIENCE.as_secs())))
+                Err(PoolError::Unreachable(format!("the runner did not answer within {} s", LINK_TIMEOUT.as_secs())))
             }
         }
     }
 
     /// Why `broken`, which this visit was given, has failed.
-    pub async fn fate(&self, broken: &L) -> Fate {
+    pub async fn end_reason(&self, broken: &L) -> EndReason {
         let mut door = self.door.clone();
-        let verdict = timeout(FATE_PATIENCE, async {
+        let verdict = timeout(END_REASON_TIMEOUT, async {
             broken.closed().await;
-            door.wait_for(Door::decided).await.ok()?.fate.clone()
+            door.wait_for(LinkWatch::decided).await.ok()?.fate.clone()
         });
-        verdict.await.ok().flatten().unwrap_or(Fate::LinkBroke)
+        verdict.await.ok().flatten().unwrap_or(EndReason::LinkBroke)
     }
 }
 
-impl<L> Drop for Visit<L> {
+impl<L> Drop for RunnerGuard<L> {
     fn drop(&mut self) {
         self.mailbox.tell(Event::Left(self.id.clone(), self.errand));
     }
