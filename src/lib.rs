@@ -44,6 +44,9 @@ pub mod runs;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod telemetry;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod text;
 
 #[cfg(test)]
 mod fuzz;

@@ -61,7 +61,7 @@ impl Files {
     fn read(&self) -> anyhow::Result<Pem> {
         let read = |path: &Path, setting: &str| {
             let bytes = fs::read(path).with_context(|| format!("cannot read {} ({setting})", path.display()))?;
-            anyhow::Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+            anyhow::Ok(crate::text::decode_lossy(&bytes).as_bytes().to_vec())
         };
         Ok(Pem { chain: read(&self.chain, "TIDEPOOL_TLS_CERT_FILE")?, key: read(&self.key, "TIDEPOOL_TLS_KEY_FILE")? })
     }

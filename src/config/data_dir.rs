@@ -1,7 +1,7 @@
 //! The directory in which a server keeps what it stores, and the lock on it.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{DirBuilder, File, TryLockError},
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -88,7 +88,7 @@ fn read_or_create(path: &Path, make: impl FnOnce() -> String) -> io::Result<Stri
             _ => {}
         }
     }
-    Ok(fs::read_to_string(path)?.trim_start_matches('\u{feff}').trim().into())
+    Ok(crate::text::read(path)?.trim().into())
 }
 
 /// Replaces a file, with mode 0600, so that a crash or a power cut leaves the old or the new one.

@@ -2,33 +2,35 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use super::SettingError;
+use encoding_rs::{UTF_16BE, UTF_16LE};
 
-const LARGEST: u64 = 1 << 20;
+use super::SettingError;
+use crate::text;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The file's text with Unix line ends, from UTF-8 or UTF-16 and without a byte-order mark.
 pub fn read_text(path: &Path) -> Result<String, SettingError> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes));
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
     let text = read.map_err(|error| error.to_string()).and_then(|_| decode(&bytes));
     text.map_err(|problem| SettingError(format!("cannot read {}: {problem}", path.display())))
 }
 
 fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| "it is not valid UTF-16; save it as UTF-8".to_owned())
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err("it is larger than 1 MiB".into());
+    }
+    // Released behaviour: a settings file may be UTF-16 without a mark, and half a final unit is ignored.
+    let whole_units = &bytes[..bytes.len() / 2 * 2];
+    let decoded = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => text::decode_with_default(whole_units, UTF_16LE),
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => text::decode_with_default(whole_units, UTF_16BE),
+        _ => text::decode(bytes),
     };
-    let text = match bytes {
-        _ if bytes.len() as u64 > LARGEST => return Err("it is larger than 1 MiB".into()),
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.into()).map_err(|error| {
-            let line = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
-            format!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    let decoded = decoded.map_err(|error| error.to_string())?;
+    // A tool that adds a mark to a file that has one leaves two.
+    Ok(text::unix_line_ends(decoded.trim_start_matches('\u{feff}')))
 }
 
 /// A name without its letter case and separators, so that `data-dir`, `dataDir` and `DATA_DIR` are one.
@@ -66,6 +68,8 @@ mod tests {
             "a=ü\nb=2\n".into(),
             "\u{feff}a=ü\r\nb=2\r\n".into(),
             "a=ü\rb=2\r".into(),
+            "\u{feff}\u{feff}a=ü\nb=2\n".into(),
+            [utf16("\u{feff}a=ü\nb=2\n", u16::to_le_bytes), b"\n".into()].concat(),
             utf16("\u{feff}a=ü\r\nb=2\r\n", u16::to_le_bytes),
             utf16("a=ü\nb=2\n", u16::to_be_bytes),
         ] {

@@ -41,7 +41,7 @@ pub async fn find(settings: &ImageSettings, image: &Reference) -> Result<Credent
 type Found = std::result::Result<Credentials, String>;
 
 async fn look_up(bytes: &[u8], image: &Reference, settings: &ImageSettings) -> Found {
-    let text = decode(bytes);
+    let text = crate::text::decode_lossy(bytes);
     if text.trim().is_empty() {
         return Ok(Credentials::Anonymous);
     }
@@ -107,19 +107,6 @@ async fn ask(helper: &str, registry: &str) -> io::Result<Option<Credentials>> {
     }
 }
 
-/// UTF-8, or the UTF-16 that PowerShell writes.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    text.trim_start_matches('\u{feff}').into()
-}
-
 /// Docker reads field names in any letter case.
 fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
     object.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
@@ -155,7 +142,7 @@ mod tests {
         let sample = r#"{"auths": {"https://a.example/v1/": {"auth": "YTpiOmMK"}, "a.example/b": {"auth": "YTpi"}}}"#;
         let [named, other] = ["a.example/b/c", "other.test/b/c"].map(|name| name.parse::<Reference>().unwrap());
         crate::fuzz::bytes(2000, &[sample], move |bytes| {
-            let file: Value = serde_json::from_str(&decode(bytes)).unwrap_or_default();
+            let file: Value = serde_json::from_str(&crate::text::decode_lossy(bytes)).unwrap_or_default();
             assert_eq!(for_image(field(&file, "auths"), &other), None);
             for_image(field(&file, "auths"), &named).is_some_and(|entry| from_entry(entry).is_ok())
         });

@@ -51,7 +51,7 @@ pub fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
     if bytes.len() as u64 > MAX_DOCUMENT {
         return Err(rejected(format!("its {what} is larger than {MAX_DOCUMENT} bytes")));
     }
-    serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes))
+    serde_json::from_slice(crate::text::strip_bom(bytes))
         .map_err(|error| rejected(format!("its {what} is not valid: {error}")))
 }
 

@@ -147,7 +147,7 @@ fn client(settings: &ImageSettings, plain: bool) -> Result<Client> {
     if let Some(path) = &settings.ca_file {
         let unfit = |problem: String| rejected(format!("{} (TIDEPOOL_IMAGES_CA_FILE): {problem}", path.display()));
         let pem = std::fs::read(path).map_err(|error| unfit(error.to_string()))?;
-        authorities = Certificate::from_pem_bundle(pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem))
+        authorities = Certificate::from_pem_bundle(crate::text::decode_lossy(&pem).as_bytes())
             .map_err(|error| unfit(causes(error)))?;
         if authorities.is_empty() {
             return Err(unfit("it holds no PEM certificate".into()));

@@ -45,7 +45,7 @@ impl Runs {
     /// The run's id, and whether it is new and not the first one with this `Idempotency-Key`.
     pub async fn submit(&self, submission: Submission) -> Result<(Uuid, bool), RunError> {
         let Submission { request, body, owner, priority, owner_cap, idempotency_key, retry_of } = submission;
-        let body = body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
+        let body = body.slice_ref(crate::text::strip_bom(&body));
         plan::check_limits(&request, self.settings())?;
         idempotency_key.iter().try_for_each(|key| plan::label("Idempotency-Key", key))?;
         let callback = request.callback_url.as_deref().map(|url| self.0.webhooks.allowed(url)).transpose()?;

@@ -47,8 +47,8 @@ impl Environments {
                 tracing::warn!(name, "ignoring a ConfigMap with an environment's label: it is not named {PREFIX}<id>");
                 continue;
             };
-            let text = map.data.get(KEY).map_or("", |text| text.trim_start_matches('\u{feff}'));
-            let read = stored::decode(text).map_err(|error| error.to_string()).and_then(|stored| adopt(id, stored));
+            let text = crate::text::decode_lossy(map.data.get(KEY).map_or("", String::as_str).as_bytes());
+            let read = stored::decode(&text).map_err(|error| error.to_string()).and_then(|stored| adopt(id, stored));
             let environment = read.map(Some).unwrap_or_else(|problem| {
                 tracing::warn!(name, problem, "ignoring the {KEY} of a ConfigMap");
                 last_good.get(&id).cloned()

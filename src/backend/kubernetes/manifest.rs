@@ -60,14 +60,14 @@ pub struct Template {
 impl Template {
     pub fn load(settings: &KubernetesSettings, pull: PullPolicy) -> anyhow::Result<Self> {
         let Some(path) = &settings.template_file else { return Self::parse(BUILT_IN, settings, pull) };
-        let read = || Self::parse(&std::fs::read_to_string(path)?, settings, pull);
+        let read = || Self::parse(&crate::text::read(path)?, settings, pull);
         read().with_context(|| {
             format!("cannot use the pod template {} (TIDEPOOL_KUBERNETES_TEMPLATE_FILE)", path.display())
         })
     }
 
     fn parse(text: &str, settings: &KubernetesSettings, pull: PullPolicy) -> anyhow::Result<Self> {
-        let mut pod: Value = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))?;
+        let mut pod: Value = serde_saphyr::from_str(&crate::text::decode(text.as_bytes())?)?;
         ensure!(pod["kind"] == "Pod", "its kind must be Pod");
         let containers = pod["spec"]["containers"].as_array().map(Vec::as_slice).unwrap_or_default();
         let Some(container) = containers.iter().position(|container| container["name"] == CONTAINER) else {

@@ -27,11 +27,11 @@ impl Environments {
         for entry in fs::read_dir(&self.directory).context("cannot list the environments").map_err(fault)? {
             let path = entry.map_err(fault)?.path();
             if path.extension().is_some_and(|ending| ending == "json") {
-                let text = match fs::read_to_string(&path) {
+                let text = match crate::text::read(&path) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                     other => other.map_err(anyhow::Error::from),
                 };
-                let read = text.and_then(|text| Ok(stored::decode(text.trim_start_matches('\u{feff}'))?));
+                let read = text.and_then(|text| Ok(stored::decode(&text)?));
                 environments.push(read.with_context(|| format!("cannot read {}", path.display())).map_err(fault)?);
             }
         }

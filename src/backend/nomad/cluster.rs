@@ -45,14 +45,14 @@ pub fn ignores_memory_max(warnings: &str) -> bool {
 impl Cluster {
     pub fn new(settings: &NomadSettings) -> anyhow::Result<Self> {
         let hcl = match &settings.job_file {
-            Some(path) => std::fs::read_to_string(path)
+            Some(path) => crate::text::read(path)
                 .with_context(|| format!("cannot read the job file {} (TIDEPOOL_NOMAD_JOB_FILE)", path.display()))?,
             None => job::BUILT_IN.into(),
         };
         Ok(Self {
             client: Client::new(settings)?,
             settings: settings.clone(),
-            hcl: hcl.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+            hcl: hcl.replace("\r\n", "\n"),
             template: OnceCell::new(),
             reserve_all: AtomicBool::new(false),
         })

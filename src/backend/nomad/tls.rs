@@ -31,7 +31,7 @@ pub enum Names {
 
 fn read(path: &Path, variable: &str) -> anyhow::Result<Vec<u8>> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read {} ({variable})", path.display()))?;
-    Ok([pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem), b"\n"].concat())
+    Ok([crate::text::decode_lossy(&pem).as_bytes(), b"\n"].concat())
 }
 
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {

@@ -72,26 +72,13 @@ fn classify(file: &str) -> Option<(&str, bool)> {
 }
 
 fn decode(bytes: Vec<u8>, raw: bool) -> anyhow::Result<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok().filter(|_| rest.is_empty()).context("it starts like UTF-16 and is not: save it as UTF-8")
-    };
-    let text = match bytes[..] {
-        // What `>` writes in Windows PowerShell.
-        [0xff, 0xfe, ..] if !raw => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] if !raw => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).or_else(|error| {
-            let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            bail!("line {} is not UTF-8: save it as UTF-8", before.split(|byte| *byte == b'\n').count())
-        })?,
-    };
     if raw {
-        return Ok(text);
+        return String::from_utf8(bytes).context("it is not UTF-8; save the file as UTF-8");
     }
+    let text = crate::text::decode(&bytes)?;
     ensure!(!text.contains('\0'), "it holds NUL bytes: save it as UTF-8, or pass --raw if they are meant");
-    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
-    Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
+    // A program on Windows that writes CRLF in text mode leaves CR CR LF.
+    Ok(crate::text::unix_line_ends(&text.replace("\r\r\n", "\n")))
 }
 
 /// Sorts 2 before 10.

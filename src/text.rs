@@ -1,0 +1,75 @@
+//! Turns the bytes of a file or a request into text.
+//!
+//! Text is UTF-8, unless it starts with the byte-order mark of UTF-16, as files from Windows
+//! PowerShell do. The mark is never part of the result.
+
+use std::{borrow::Cow, fs, io, path::Path};
+
+use encoding_rs::{Encoding, UTF_8};
+
+/// Bytes that are not valid in their encoding.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line} is not {encoding}; save the file as UTF-8")]
+pub struct InvalidText {
+    line: usize,
+    encoding: &'static str,
+}
+
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, InvalidText> {
+    decode_with_default(bytes, UTF_8)
+}
+
+/// Like `decode`, with `default` as the encoding of bytes that have no byte-order mark.
+pub fn decode_with_default<'a>(bytes: &'a [u8], default: &'static Encoding) -> Result<Cow<'a, str>, InvalidText> {
+    let (text, encoding, is_malformed) = default.decode(bytes);
+    if !is_malformed {
+        return Ok(text);
+    }
+    let valid = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+    Err(InvalidText { line: valid.split('\n').count(), encoding: encoding.name() })
+}
+
+/// Like `decode`, with U+FFFD for invalid bytes. It suits formats such as PEM, which ignore their comments.
+pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
+    UTF_8.decode(bytes).0
+}
+
+/// Reads and decodes a file. Invalid text is an error of the kind `InvalidData`.
+pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
+    let bytes = fs::read(path)?;
+    let text = decode(&bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    Ok(text.into_owned())
+}
+
+/// Drops UTF-8's byte-order mark, for bytes that stay bytes: a JSON body, or a program's output.
+pub fn strip_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+/// Turns CRLF, and a CR on its own, into LF.
+pub fn unix_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_order_mark_picks_the_encoding_and_is_dropped() {
+        let marked = "\u{feff}ü🌊\n";
+        let little_endian: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big_endian: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for saved in ["ü🌊\n".as_bytes(), marked.as_bytes(), &little_endian, &big_endian] {
+            assert_eq!(decode(saved).unwrap(), "ü🌊\n");
+            assert_eq!(decode_lossy(saved), "ü🌊\n");
+        }
+    }
+
+    #[test]
+    fn invalid_text_is_refused_with_its_line_and_encoding() {
+        let refusal = |bytes: &[u8]| decode(bytes).unwrap_err().to_string();
+        assert_eq!(refusal(b"a\ncaf\xe9\n"), "line 2 is not UTF-8; save the file as UTF-8");
+        assert_eq!(refusal(b"\xff\xfe\x00\xd8a\x00"), "line 1 is not UTF-16LE; save the file as UTF-8");
+    }
+}
