@@ -42,6 +42,8 @@ pub mod pool;
 #[doc(hidden)]
 pub mod runs;
 #[cfg(feature = "server")]
+mod store;
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod telemetry;
 #[cfg(feature = "server")]

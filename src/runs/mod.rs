@@ -3,21 +3,16 @@
 //! `broker` holds the rules and `store` the data; `ledger` keeps the two in step. `dispatch` pairs
 //! ready runs with the runners that `supply` claims, and `worker` grades them.
 
-mod broker;
 mod compare;
-mod dispatch;
-mod ledger;
-mod metrics;
 mod outline;
 mod plan;
+pub(crate) mod queue;
 mod report;
 mod request;
 mod room;
 mod sheet;
 mod step;
-mod store;
 mod submit;
-mod supply;
 mod webhooks;
 mod worker;
 
@@ -27,25 +22,29 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use uuid::Uuid;
 
-use self::{
-    broker::{Rules, Seq},
-    ledger::{Ledger, now},
-    store::{Store, rows},
-    webhooks::Webhooks,
-};
 pub use self::{
     compare::Compare,
     outline::Outline,
     report::*,
     request::{RunCase, RunFile, RunRequest},
-    store::{StoreError, rows::Filter},
     submit::Submission,
 };
+use self::{
+    queue::{
+        broker::{self, Rules, Seq},
+        dispatch,
+        ledger::{self, Ledger, now},
+        metrics, supply,
+    },
+    webhooks::Webhooks,
+};
+pub use crate::store::{StoreError, rows::Filter};
 use crate::{
     config::{DataDir, Limit, RunSettings, Settings},
     events::Events,
     model::{EnvironmentId, InvalidField},
     pool::{Pool, PoolError},
+    store::{self, Store, rows},
 };
 
 const REOPEN_DELAY: Duration = Duration::from_secs(5);

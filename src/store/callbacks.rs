@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::rows;
 use crate::runs::{
     Callback,
-    broker::{Millis, Seq},
+    queue::broker::{Millis, Seq},
 };
 
 #[derive(Clone, Debug)]

@@ -14,7 +14,7 @@ use crate::{
     model::EnvironmentId,
     runs::{
         RunStatus,
-        broker::{Seq, Ticket},
+        queue::broker::{Seq, Ticket},
     },
 };
 

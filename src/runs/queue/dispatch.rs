@@ -9,16 +9,18 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    RunStatus,
     broker::{Seq, Token},
     ledger::{Graded, Ledger, now},
     supply::Supply,
-    worker::{Fault, Need, Progress, Worker},
 };
 use crate::{
     config::{Settings, variable},
     model::EnvironmentId,
     pool::{Pool, PoolError},
+    runs::{
+        RunStatus,
+        worker::{Fault, Need, Progress, Worker},
+    },
 };
 
 /// How often deadlines, and a wall clock that may have been set, are looked at.

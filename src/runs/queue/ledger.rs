@@ -17,17 +17,17 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{
-    RunStatus, StoreError, Verdict,
     broker::{Broker, Full, Millis, Nacked, Seq, Ticket, Token},
     metrics::Metrics,
-    store::{
-        Store,
-        rows::{self, Earlier, End, NewRun},
-    },
 };
 use crate::{
     events::{Audience, Events},
     model::EnvironmentId,
+    runs::{RunStatus, Verdict},
+    store::{
+        Store, StoreError,
+        rows::{self, Earlier, End, NewRun},
+    },
 };
 
 const FLUSH_STEP: usize = 1000;

@@ -8,12 +8,10 @@ use opentelemetry::{
 };
 
 use super::{
-    Verdict,
     broker::{Counts, Millis, Ticket},
     ledger::{Ledger, now},
-    store::rows::End,
 };
-use crate::{model::EnvironmentId, telemetry};
+use crate::{model::EnvironmentId, runs::Verdict, store::rows::End, telemetry};
 
 pub struct Metrics {
     pub nacks: Counter<u64>,

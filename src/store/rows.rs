@@ -12,7 +12,7 @@ use crate::{
     model::EnvironmentId,
     runs::{
         Callback, RunStatus, RunSummary, Verdict,
-        broker::{Broker, Key, Millis, Rules, Seq, Ticket},
+        queue::broker::{Broker, Key, Millis, Rules, Seq, Ticket},
     },
 };
 
