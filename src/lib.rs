@@ -18,6 +18,8 @@ pub mod api;
 #[doc(hidden)]
 pub mod backend;
 #[cfg(feature = "server")]
+mod backoff;
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "server")]

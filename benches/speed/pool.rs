@@ -13,13 +13,16 @@ use std::{
 };
 
 use async_trait::async_trait;
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use tidepool::{
-    backend::{Backend, BackendError, ByteStream, Capabilities, Hint, Phase, Progress, RunnerInfo},
+    backend::{
+        Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Hint, Parts, Phase, Progress, RecordStore,
+        RunnerInfo, RunnerLimits,
+    },
     config::{DataDir, Settings},
     events::Events,
-    model::{Ending, Environment, EnvironmentId, EnvironmentSpec, Purpose, Record, RunnerId},
+    model::{Ending, Environment, EnvironmentId, EnvironmentSpec, Purpose, Record, RunnerId, StoredEnvironments},
     pool::{Access, Claim, Pool},
     wire::{self, Frame, ToAgent, ToServer},
 };
@@ -90,7 +93,9 @@ impl Fleet {
         settings.pool.relist_interval = Duration::from_secs(3600);
         let fake = Arc::new(Fake { idle: size as u32 / 2, runners: Mutex::default(), watcher: Mutex::default() });
         let data = DataDir::open(Some(directory.path())).unwrap();
-        let pool = Pool::start(fake.clone(), &settings, &data, Events::new(1000));
+        let parts =
+            Parts { backend: fake.clone(), leadership: None, environments: fake.clone(), records: fake.clone() };
+        let pool = Pool::start(parts, &settings, &data, Events::new(1000));
         let fleet = Self { pool, fake, size, _data: directory };
         for _ in 0..size / 2 {
             fleet.lease().await;
@@ -171,24 +176,15 @@ impl Backend for Fake {
         }
     }
 
-    async fn lead(&self) -> Result<BoxFuture<'static, ()>> {
-        Ok(std::future::pending().boxed())
+    fn limits(&self, _: &EnvironmentSpec) -> RunnerLimits {
+        RunnerLimits::default()
     }
 
-    async fn load_environments(&self) -> Result<Vec<Environment>> {
-        let spec = EnvironmentSpec { id: ID, prewarming_pool_size: self.idle, ..EnvironmentSpec::default() };
-        Ok(vec![Environment { spec, ..Environment::default() }])
+    fn check(&self, _: &EnvironmentSpec) -> std::result::Result<(), String> {
+        Ok(())
     }
 
     async fn resolve(&self, _: &EnvironmentSpec, _: Progress) -> Result<Option<String>> {
-        unreachable!("the environment never changes")
-    }
-
-    async fn store_environment(&self, _: &Environment) -> Result<()> {
-        unreachable!("the environment never changes")
-    }
-
-    async fn delete_environment(&self, _: EnvironmentId) -> Result<()> {
         unreachable!("the environment never changes")
     }
 
@@ -218,13 +214,32 @@ impl Backend for Fake {
         Ok(Box::new(Agent { unread, reader: None }))
     }
 
-    async fn write_record(&self, id: &RunnerId, _: &Record, new: &Record) -> Result<()> {
-        self.runners().get_mut(id).ok_or(BackendError::Gone)?.record = new.clone();
+    async fn destroy(&self, id: &RunnerId, _: &Record) -> Result<()> {
+        self.runners().remove(id);
         Ok(())
     }
+}
 
-    async fn destroy(&self, id: &RunnerId) -> Result<()> {
-        self.runners().remove(id);
+#[async_trait]
+impl EnvironmentStore for Fake {
+    async fn load(&self) -> Result<StoredEnvironments> {
+        let spec = EnvironmentSpec { id: ID, prewarming_pool_size: self.idle, ..EnvironmentSpec::default() };
+        Ok(vec![Environment { spec, ..Environment::default() }].into())
+    }
+
+    async fn store(&self, _: &Environment) -> Result<()> {
+        unreachable!("the environment never changes")
+    }
+
+    async fn delete(&self, _: EnvironmentId) -> Result<()> {
+        unreachable!("the environment never changes")
+    }
+}
+
+#[async_trait]
+impl RecordStore for Fake {
+    async fn write_record(&self, id: &RunnerId, _: &Record, new: &Record) -> Result<()> {
+        self.runners().get_mut(id).ok_or(BackendError::Gone)?.record = new.clone();
         Ok(())
     }
 }

@@ -172,6 +172,7 @@ impl EnvironmentUpdate {
             pids_limit: self.pids_limit.unwrap_or(old.pids_limit),
             disk_limit: self.disk_limit.unwrap_or(old.disk_limit),
             placement: self.placement.unwrap_or(old.placement),
+            ..old
         }
     }
 }

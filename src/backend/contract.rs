@@ -1,4 +1,4 @@
-//! What the pool asks of a backend.
+//! What the pool asks of a backend: sandboxes, leadership, and the storing of environments and records.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -8,9 +8,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::model::{Ending, Environment, EnvironmentId, EnvironmentSpec, MappedPort, Record, RunnerId};
+use crate::model::{
+    Ending, Environment, EnvironmentId, EnvironmentSpec, MappedPort, Record, RunnerId, StoredEnvironments,
+};
 
-/// Classed by what the caller does next. The texts reach admins and clients.
+/// Why a call to a backend failed, classed by what the caller does next. Admins and clients see the texts.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BackendError {
     /// The runner does not exist: forget it.
@@ -22,7 +24,7 @@ pub enum BackendError {
     /// Nothing was done, and nothing more fits: pause creating.
     #[error("{0}")]
     AtCapacity(String),
-    /// A passing fault. The call may or may not have taken effect: try again.
+    /// A transient fault. The call may or may not have taken effect: try again.
     #[error("{0}")]
     Unreachable(String),
     /// Nothing was done, and the same call would fail again.
@@ -30,8 +32,9 @@ pub enum BackendError {
     Rejected(String),
 }
 
-type Result<T> = std::result::Result<T, BackendError>;
+pub type Result<T> = std::result::Result<T, BackendError>;
 
+/// A two-way stream of bytes to a runner's agent.
 pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> ByteStream for T {}
 
@@ -53,6 +56,39 @@ pub struct Capabilities {
     pub needs_filler: bool,
 }
 
+/// The limits that really apply in a runner. A limit is `None` if there is none, or the backend cannot learn it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RunnerLimits {
+    /// Processes and threads.
+    pub processes: Option<u32>,
+    /// What the runner may write.
+    pub disk_bytes: Option<u64>,
+    /// The runner shares its disk with nothing else, so only the runner itself can fill it.
+    pub own_disk: bool,
+}
+
+impl RunnerLimits {
+    /// The limits of a sandbox whose files are in memory, where they must leave room for programs.
+    /// The arguments apply unless `spec` sets its own.
+    pub fn with_files_in_memory(spec: &EnvironmentSpec, processes: u32, disk_bytes: u64) -> Self {
+        let disk_bytes = spec.disk_limit.map_or(disk_bytes, |limit| limit.bytes());
+        Self {
+            processes: Some(spec.pids_limit.unwrap_or(processes)),
+            disk_bytes: Some(disk_bytes.min(spec.memory_limit.bytes() / 2)),
+            own_disk: true,
+        }
+    }
+}
+
+/// How many runners of one environment fit at once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    pub runners: u32,
+    /// What bounds that number, as a phrase: "the 7000 MB for all runners (TIDEPOOL_LOCAL_MEMORY)".
+    pub bound: String,
+}
+
+/// Where a sandbox is in its life, as the backend sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// The engine has no room yet, for the reason given. It may wait for as long as it is wanted.
@@ -65,6 +101,7 @@ pub enum Phase {
     Ended(Ending),
 }
 
+/// What a backend knows of one runner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunnerInfo {
     pub id: RunnerId,
@@ -74,61 +111,83 @@ pub struct RunnerInfo {
     pub node: Option<String>,
     /// Shown to admins: a job id, a partition, GPUs.
     pub attributes: BTreeMap<String, String>,
-    /// Complete once it is running.
+    /// The exposed ports. The list is complete once the runner is running.
     pub mapped_ports: Vec<MappedPort>,
-    /// Of its image, where the engine tells. A trial runner's becomes the environment's pin.
+    /// The digest of its image, if the engine reports it. A trial runner's becomes the environment's pin.
     pub digest: Option<String>,
-    /// It will end before long. If it is idle, the pool replaces it.
+    /// The runner will end before long, or is out of date. If it is idle, the pool replaces it.
     pub retiring: bool,
 }
 
 impl RunnerInfo {
     pub fn new(id: RunnerId, record: Record, phase: Phase, created_at: Timestamp) -> Self {
-        let (node, digest, attributes, mapped_ports) = Default::default();
-        Self { id, record, phase, created_at, node, attributes, mapped_ports, digest, retiring: false }
+        Self {
+            id,
+            record,
+            phase,
+            created_at,
+            node: None,
+            attributes: BTreeMap::new(),
+            mapped_ports: Vec::new(),
+            digest: None,
+            retiring: false,
+        }
     }
 }
 
 /// What a watch reports. Hints may be lost, doubled or reordered: they only make the pool quick.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hint {
-    /// Look at this runner again.
+    /// Inspect this runner again.
     Changed(RunnerId),
-    /// It has ended, for a cause that a later look might no longer show.
+    /// This runner has ended, for a cause that a later inspection might no longer show.
     Ended(RunnerId, Ending),
-    /// Look at all runners again.
+    /// List all runners again.
     Relist,
 }
 
-/// Takes the step that slow work is at, with the bytes done and in all (0 where unknown).
+/// A callback that is told which step slow work is at, with the bytes done and in all (0 where unknown).
 pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
-/// Every call but `lead` has a deadline of its own, and may be dropped midway.
+/// Makes, finds, connects and destroys sandboxes.
+///
+/// In all traits of this file, every call but `Leadership::acquire` has a deadline of its own, and any
+/// call may be dropped midway. No asynchronous method is called before this server leads.
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
     fn capabilities(&self) -> Capabilities;
 
-    /// Waits until this server holds the engine's lock; no other method but `capabilities` is called
-    /// before. The future that it returns keeps the lock while it is polled, and ends once another
-    /// server is seen to hold it. An unreachable engine does not end it.
-    async fn lead(&self) -> Result<BoxFuture<'static, ()>>;
+    /// The limits that a runner made from `spec` gets.
+    fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits;
+
+    /// How many runners made from `spec` fit at once, if the backend can tell.
+    fn capacity(&self, _spec: &EnvironmentSpec) -> Option<Capacity> {
+        None
+    }
+
+    /// Refuses what this backend cannot provide, as far as that is known without asking an engine.
+    fn check(&self, spec: &EnvironmentSpec) -> std::result::Result<(), String>;
 
     /// Why the engine is unfit for new runners, if it is. Answers from memory.
     fn unhealthy(&self) -> Option<String> {
         None
     }
 
-    async fn load_environments(&self) -> Result<Vec<Environment>>;
+    /// Whether the image has changed in place, so that `resolve` would no longer give the pinned
+    /// digest. It is asked before each claim, so it must be cheap.
+    fn image_changed(&self, _environment: &Environment) -> bool {
+        false
+    }
+
+    /// Takes over from the previous server, each time this one begins to lead. The future that it
+    /// returns does background work, never ends, and is polled for as long as this server leads.
+    async fn start(&self) -> Result<BoxFuture<'static, ()>> {
+        Ok(Box::pin(std::future::pending()))
+    }
 
     /// The first step of an update: refuses what this backend cannot provide, resolves the image's
     /// tag afresh, and returns its digest if that can be learnt without a runner.
     async fn resolve(&self, spec: &EnvironmentSpec, progress: Progress) -> Result<Option<String>>;
-
-    /// Creates or replaces.
-    async fn store_environment(&self, environment: &Environment) -> Result<()>;
-
-    /// Already gone is success. The pool destroys the runners.
-    async fn delete_environment(&self, id: EnvironmentId) -> Result<()>;
 
     /// Every runner of ours that `destroy` has not removed, ended and trial ones too, and nothing
     /// else. It holds each one whose `create` returned before this call began, and its records
@@ -150,16 +209,91 @@ pub trait Backend: Send + Sync + 'static {
     /// `Rejected` means that no agent can run there.
     async fn connect(&self, id: &RunnerId) -> Result<Box<dyn ByteStream>>;
 
-    /// Stores `new` if the stored record equals `expected`, and is `Conflict` otherwise.
-    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()>;
+    /// Removes the runner if its stored record [permits it](Record::permits_destroy), and is `Conflict`
+    /// otherwise. No write may succeed between that check and the removal, however late the engine
+    /// carries the removal out. If `expected` is final, there is nothing to check. Succeeds if the
+    /// runner is already gone.
+    async fn destroy(&self, id: &RunnerId, expected: &Record) -> Result<()>;
 
-    /// Already gone is success.
-    async fn destroy(&self, id: &RunnerId) -> Result<()>;
-
-    /// The last call: gives up the lock, and removes what no runner needs.
+    /// Removes what no runner needs, when the server stops.
     async fn close(&self) {}
 }
 
+/// The lock that makes one of several servers the active one.
+#[async_trait]
+pub trait Leadership: Send + Sync + 'static {
+    /// Waits until this server holds the lock. The future that it returns keeps the lock while it is
+    /// polled, and ends once another server is seen to hold it. An unreachable engine does not end it.
+    async fn acquire(&self) -> Result<BoxFuture<'static, ()>>;
+
+    /// Gives the lock up, so that a standby need not wait for it to expire.
+    async fn release(&self);
+}
+
+/// Keeps environments from one server to the next.
+#[async_trait]
+pub trait EnvironmentStore: Send + Sync + 'static {
+    /// Reads all environments. One that cannot be read is reported as damaged, and fails no other.
+    async fn load(&self) -> Result<StoredEnvironments>;
+
+    /// Creates or replaces an environment.
+    async fn store(&self, environment: &Environment) -> Result<()>;
+
+    /// Succeeds if the environment is already gone. The pool destroys its runners.
+    async fn delete(&self, id: EnvironmentId) -> Result<()>;
+}
+
+/// Changes runners' records. A record is created and read with its runner, through `Backend`.
+#[async_trait]
+pub trait RecordStore: Send + Sync + 'static {
+    /// Stores `new` if the stored record equals `expected`, and is `Conflict` otherwise.
+    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()>;
+}
+
+/// One implementation of each trait, which together serve a pool.
+#[derive(Clone)]
+pub struct Parts {
+    pub backend: Arc<dyn Backend>,
+    /// `None` where the lock on the data directory is the only one.
+    pub leadership: Option<Arc<dyn Leadership>>,
+    pub environments: Arc<dyn EnvironmentStore>,
+    pub records: Arc<dyn RecordStore>,
+}
+
+impl Parts {
+    /// The parts of an engine that does all four jobs.
+    pub fn of_engine(engine: Arc<impl Backend + Leadership + EnvironmentStore + RecordStore>) -> Self {
+        Self {
+            backend: engine.clone(),
+            leadership: Some(engine.clone()),
+            environments: engine.clone(),
+            records: engine,
+        }
+    }
+
+    /// Waits until this server leads, and starts the backend. The future that it returns must be
+    /// polled from then on, and ends when the lead is lost.
+    pub async fn lead(&self) -> Result<BoxFuture<'static, ()>> {
+        let lost = match &self.leadership {
+            Some(leadership) => leadership.acquire().await?,
+            None => Box::pin(std::future::pending()),
+        };
+        let background = self.backend.start().await?;
+        Ok(Box::pin(async {
+            futures_util::future::select(lost, background).await;
+        }))
+    }
+
+    /// The last call: closes the backend, and gives up the lead.
+    pub async fn close(&self) {
+        self.backend.close().await;
+        if let Some(leadership) = &self.leadership {
+            leadership.release().await;
+        }
+    }
+}
+
+/// How serious a `Finding` is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -174,7 +308,7 @@ pub enum Severity {
 pub struct Finding {
     pub check: String,
     pub severity: Severity,
-    /// What was found and, unless all is well, the cure.
+    /// What was found and, unless all is well, how to fix it.
     pub detail: String,
 }
 
@@ -183,7 +317,7 @@ impl Finding {
         Self { check: check.into(), severity, detail: detail.into() }
     }
 
-    /// `Ok`, or else a `Problem`.
+    /// A finding that is `Ok` if `result` is, and a `Problem` otherwise.
     pub fn of(check: &str, result: std::result::Result<impl Into<String>, impl std::fmt::Display>) -> Self {
         match result {
             Ok(detail) => Self::new(Severity::Ok, check, detail),

@@ -2,29 +2,29 @@
 
 pub mod bootstrap;
 mod contract;
+mod files;
 pub mod kubernetes;
 pub mod local;
 pub mod nomad;
 mod observed;
 pub mod slurm;
 
-use std::sync::Arc;
-
 pub use contract::{
-    Backend, BackendError, ByteStream, Capabilities, Finding, Hint, Phase, Progress, RunnerInfo, Severity,
+    Backend, BackendError, ByteStream, Capabilities, Capacity, EnvironmentStore, Finding, Hint, Leadership, Parts,
+    Phase, Progress, RecordStore, RunnerInfo, RunnerLimits, Severity,
 };
 
 use crate::config::{BackendKind, DataDir, Settings};
 
-/// Checks the host or the settings, and changes nothing that another server may be using.
-pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Arc<dyn Backend>> {
-    let backend = match settings.server.backend {
+/// Opens the configured backend. It checks the host or the settings, and changes nothing that another server may be using.
+pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> {
+    let parts = match settings.server.backend {
         BackendKind::Local => local::open(settings, data).await?,
         BackendKind::Nomad => nomad::open(settings, data).await?,
         BackendKind::Kubernetes => kubernetes::open(settings, data).await?,
         BackendKind::Slurm => slurm::open(settings, data).await?,
     };
-    Ok(Arc::new(observed::Observed::new(backend)))
+    Ok(observed::observe(parts))
 }
 
 /// What the host or cluster has and lacks.

@@ -7,24 +7,29 @@ use futures_util::{future::BoxFuture, stream::BoxStream};
 use opentelemetry::{KeyValue, metrics::Histogram};
 use tracing::Instrument;
 
-use super::{Backend, BackendError, ByteStream, Capabilities, Hint, Progress, RunnerInfo};
+use super::contract::{
+    Backend, BackendError, ByteStream, Capabilities, Capacity, EnvironmentStore, Hint, Parts, Progress, RecordStore,
+    Result, RunnerInfo, RunnerLimits,
+};
 use crate::{
-    model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId},
+    model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId, StoredEnvironments},
     telemetry,
 };
 
-type Result<T> = std::result::Result<T, BackendError>;
+/// The same parts, with every call observed but those that wait for the lead.
+pub fn observe(inner: Parts) -> Parts {
+    let leadership = inner.leadership.clone();
+    let calls = telemetry::seconds("tidepool_backend_call", "Calls to the backend, by outcome");
+    let observed = Arc::new(Observed { inner, calls });
+    Parts { backend: observed.clone(), leadership, environments: observed.clone(), records: observed }
+}
 
-pub struct Observed {
-    inner: Arc<dyn Backend>,
+struct Observed {
+    inner: Parts,
     calls: Histogram<f64>,
 }
 
 impl Observed {
-    pub fn new(inner: Arc<dyn Backend>) -> Self {
-        Self { inner, calls: telemetry::seconds("tidepool_backend_call", "Calls to the backend, by outcome") }
-    }
-
     async fn observe<T>(&self, call: &'static str, work: BoxFuture<'_, Result<T>>) -> Result<T> {
         let span =
             tracing::info_span!("backend", otel.name = format!("backend.{call}"), outcome = tracing::field::Empty);
@@ -48,62 +53,84 @@ impl Observed {
 #[async_trait]
 impl Backend for Observed {
     fn capabilities(&self) -> Capabilities {
-        self.inner.capabilities()
-    }
-
-    async fn lead(&self) -> Result<BoxFuture<'static, ()>> {
-        self.inner.lead().await
+        self.inner.backend.capabilities()
     }
 
     fn unhealthy(&self) -> Option<String> {
-        self.inner.unhealthy()
+        self.inner.backend.unhealthy()
     }
 
-    async fn load_environments(&self) -> Result<Vec<Environment>> {
-        self.observe("load_environments", self.inner.load_environments()).await
+    fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
+        self.inner.backend.limits(spec)
+    }
+
+    fn capacity(&self, spec: &EnvironmentSpec) -> Option<Capacity> {
+        self.inner.backend.capacity(spec)
+    }
+
+    fn check(&self, spec: &EnvironmentSpec) -> std::result::Result<(), String> {
+        self.inner.backend.check(spec)
+    }
+
+    fn image_changed(&self, environment: &Environment) -> bool {
+        self.inner.backend.image_changed(environment)
+    }
+
+    async fn start(&self) -> Result<BoxFuture<'static, ()>> {
+        self.inner.backend.start().await
     }
 
     async fn resolve(&self, spec: &EnvironmentSpec, progress: Progress) -> Result<Option<String>> {
-        self.observe("resolve", self.inner.resolve(spec, progress)).await
-    }
-
-    async fn store_environment(&self, environment: &Environment) -> Result<()> {
-        self.observe("store_environment", self.inner.store_environment(environment)).await
-    }
-
-    async fn delete_environment(&self, id: EnvironmentId) -> Result<()> {
-        self.observe("delete_environment", self.inner.delete_environment(id)).await
+        self.observe("resolve", self.inner.backend.resolve(spec, progress)).await
     }
 
     async fn list(&self) -> Result<Vec<RunnerInfo>> {
-        self.observe("list", self.inner.list()).await
+        self.observe("list", self.inner.backend.list()).await
     }
 
     async fn watch(&self) -> Result<BoxStream<'static, Hint>> {
-        self.observe("watch", self.inner.watch()).await
+        self.observe("watch", self.inner.backend.watch()).await
     }
 
     async fn inspect(&self, id: &RunnerId) -> Result<RunnerInfo> {
-        self.observe("inspect", self.inner.inspect(id)).await
+        self.observe("inspect", self.inner.backend.inspect(id)).await
     }
 
     async fn create(&self, id: &RunnerId, environment: &Environment, record: &Record) -> Result<RunnerInfo> {
-        self.observe("create", self.inner.create(id, environment, record)).await
+        self.observe("create", self.inner.backend.create(id, environment, record)).await
     }
 
     async fn connect(&self, id: &RunnerId) -> Result<Box<dyn ByteStream>> {
-        self.observe("connect", self.inner.connect(id)).await
+        self.observe("connect", self.inner.backend.connect(id)).await
     }
 
-    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
-        self.observe("write_record", self.inner.write_record(id, expected, new)).await
-    }
-
-    async fn destroy(&self, id: &RunnerId) -> Result<()> {
-        self.observe("destroy", self.inner.destroy(id)).await
+    async fn destroy(&self, id: &RunnerId, expected: &Record) -> Result<()> {
+        self.observe("destroy", self.inner.backend.destroy(id, expected)).await
     }
 
     async fn close(&self) {
-        self.inner.close().await;
+        self.inner.backend.close().await;
+    }
+}
+
+#[async_trait]
+impl EnvironmentStore for Observed {
+    async fn load(&self) -> Result<StoredEnvironments> {
+        self.observe("load_environments", self.inner.environments.load()).await
+    }
+
+    async fn store(&self, environment: &Environment) -> Result<()> {
+        self.observe("store_environment", self.inner.environments.store(environment)).await
+    }
+
+    async fn delete(&self, id: EnvironmentId) -> Result<()> {
+        self.observe("delete_environment", self.inner.environments.delete(id)).await
+    }
+}
+
+#[async_trait]
+impl RecordStore for Observed {
+    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
+        self.observe("write_record", self.inner.records.write_record(id, expected, new)).await
     }
 }

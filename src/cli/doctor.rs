@@ -107,14 +107,15 @@ async fn try_through_server(settings: &Settings, data: &DataDir) -> anyhow::Resu
 
 /// Makes one trial runner and touches nothing else, so it is safe beside Poseidon or stored leases.
 async fn try_alone(settings: &Settings, data: &DataDir, image: Option<String>) -> anyhow::Result<Tried> {
-    let backend = backend::open(settings, data).await?;
-    let Ok(lead) = timeout(LEAD_TIMEOUT, backend.lead()).await else {
+    let parts = backend::open(settings, data).await?;
+    let backend = &parts.backend;
+    let Ok(lead) = timeout(LEAD_TIMEOUT, parts.lead()).await else {
         return Ok(Tried::Not("another server is active; run `tidepool doctor` beside it"));
     };
     let (lead, id) = (lead?, RunnerId::trial(uuid::Uuid::new_v4()));
     let has_host = matches!(settings.server.backend, BackendKind::Local | BackendKind::Slurm);
     let trial = async {
-        let stored = backend.load_environments().await?.into_iter().next().map(|environment| environment.spec);
+        let stored = parts.environments.load().await?.readable.into_iter().next().map(|environment| environment.spec);
         let spec = |image| EnvironmentSpec {
             image,
             cpu_limit: Megahertz(20),
@@ -133,8 +134,8 @@ async fn try_alone(settings: &Settings, data: &DataDir, image: Option<String>) -
         outcome = timeout(TRIAL_TIMEOUT, trial) => outcome.context("the runner did not answer in time").flatten(),
         () = lead => Ok(Tried::Not("another server became active")),
     };
-    let destroyed = backend.destroy(&id).await;
-    backend.close().await;
+    let destroyed = backend.destroy(&id, &Record::default().finalized()).await;
+    parts.close().await;
     outcome.and_then(|tried| destroyed.map(|()| tried).with_context(|| format!("cannot remove the runner {id}")))
 }
 

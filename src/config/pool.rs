@@ -29,5 +29,8 @@ settings! {
         quiet_time: Duration = "pool.quiet_time", default "2m", range 1..=86_400;
         /// How long a draining lease must be without a request before it ends.
         drain_quiet_time: Duration = "pool.drain_quiet_time", default "10s";
+        /// What an environment's `mounts` may name as a source: absolute paths, with all that lies
+        /// below them, or on an engine the names of volumes.
+        mount_sources: Vec<String> = "pool.mount_sources", default "";
     }
 }

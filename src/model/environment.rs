@@ -1,13 +1,15 @@
 //! An environment: what an admin asked for, and what the last update pinned.
 
-use std::{fmt::Display, ops::RangeInclusive};
+use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
+use uuid::Uuid;
 
-use super::{EnvironmentId, Placement};
+use super::{id::EnvironmentId, mount::Mount, placement::Placement};
 
 /// A size in units of 1,048,576 bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -60,6 +62,19 @@ pub struct EnvironmentSpec {
     pub disk_limit: Option<Megabytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
+    /// The ids of the languages that it serves. `["*"]` means all that its image has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub languages: Option<Vec<String>>,
+    /// Variables for every command. Only admins see them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variables: Option<BTreeMap<String, String>>,
+    /// Read-only data for every runner. Only admins see it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mounts: Option<Vec<Mount>>,
+    /// A command that runs as root with the network, when it or the image has changed. What it writes
+    /// becomes part of every runner. Only admins see it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
 }
 
 /// A time during which the pool holds at least `poolSize` runners.
@@ -159,24 +174,35 @@ impl EnvironmentSpec {
         ports
     }
 
+    pub fn mounts(&self) -> &[Mount] {
+        self.mounts.as_deref().unwrap_or_default()
+    }
+
+    pub fn languages(&self) -> &[String] {
+        self.languages.as_deref().unwrap_or_default()
+    }
+
     /// Everything that is built into a runner, as text that is equal when runners are alike.
     pub fn shape(&self) -> String {
-        let Self { image, cpu_limit, memory_limit, network_access, pids_limit, disk_limit, placement, .. } = self;
-        serde_json::json!([
-            image,
-            cpu_limit,
-            memory_limit,
-            network_access,
-            self.open_ports(),
-            pids_limit,
-            disk_limit,
-            placement
-        ])
-        .to_string()
+        let mut parts = vec![
+            json!(self.image),
+            json!(self.cpu_limit),
+            json!(self.memory_limit),
+            json!(self.network_access),
+            json!(self.open_ports()),
+            json!(self.pids_limit),
+            json!(self.disk_limit),
+            json!(self.placement),
+        ];
+        // These count only when set, so that the fingerprints of older environments stay as they are.
+        if !self.mounts().is_empty() || self.setup.is_some() {
+            parts.extend([json!(self.mounts()), json!(self.setup)]);
+        }
+        json!(parts).to_string()
     }
 }
 
-/// What the last update that changed the runners found out.
+/// What the server found out or decided when the environment was created and updated.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Pin {
@@ -186,6 +212,13 @@ pub struct Pin {
     pub revision: u64,
     /// Whether leases on runners of an earlier revision drain.
     pub drain_leases: bool,
+    /// The version of each language that the trial runner had, by the language's id.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub languages: BTreeMap<String, String>,
+    /// Tells this environment from an earlier or later one with the same id. Updates keep it. It is
+    /// `None` for an environment that Poseidon or the first release created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<Uuid>,
 }
 
 /// What a backend stores, and makes runners from.
@@ -202,6 +235,27 @@ impl Environment {
             Sha256::new().chain_update(self.spec.shape()).chain_update(self.pin.revision.to_le_bytes()).finalize();
         hex::encode(&hash[..8])
     }
+}
+
+/// What a store of environments holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StoredEnvironments {
+    pub readable: Vec<Environment>,
+    pub damaged: Vec<DamagedEnvironment>,
+}
+
+impl From<Vec<Environment>> for StoredEnvironments {
+    fn from(readable: Vec<Environment>) -> Self {
+        Self { readable, damaged: Vec::new() }
+    }
+}
+
+/// An environment that is stored, but cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DamagedEnvironment {
+    pub id: EnvironmentId,
+    /// Where it is stored, and what is wrong with it.
+    pub problem: String,
 }
 
 #[cfg(test)]

@@ -2,11 +2,16 @@
 
 mod environment;
 mod id;
+mod mount;
 mod placement;
 mod runner;
 pub mod stored;
 
-pub use environment::{Environment, EnvironmentSpec, InvalidField, Megabytes, Megahertz, Pin, WarmUp};
+pub use environment::{
+    DamagedEnvironment, Environment, EnvironmentSpec, InvalidField, Megabytes, Megahertz, Pin, StoredEnvironments,
+    WarmUp,
+};
 pub use id::{EnvironmentId, RunnerId};
+pub use mount::Mount;
 pub use placement::{Constraint, Placement, Toleration};
 pub use runner::{Ending, IdleBehavior, Lease, MappedPort, Purpose, Record, RunnerState};

@@ -31,6 +31,7 @@ pub enum IdleBehavior {
     Drain,
 }
 
+/// What a lease is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Purpose {
@@ -41,6 +42,7 @@ pub enum Purpose {
     Run,
 }
 
+/// One client's exclusive use of a runner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Lease {
@@ -65,9 +67,9 @@ impl Lease {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Record {
-    /// Of the environment that it was made from; `None` for a runner that Poseidon made.
+    /// The fingerprint of the environment that the runner was made from; `None` for a runner that Poseidon made.
     pub fingerprint: Option<String>,
-    /// Someone has been given access, so it is never idle again.
+    /// Someone has been given access, so the runner is never idle again.
     pub used: bool,
     pub lease: Option<Lease>,
     #[serde(deserialize_with = "run_unless_readable")]
@@ -75,6 +77,23 @@ pub struct Record {
 }
 
 impl Record {
+    /// Whether the runner is finished with: it was used, and has no lease and no hold. A final record
+    /// is never written again, so anyone may destroy its runner at any time.
+    pub fn is_final(&self) -> bool {
+        self.used && self.lease.is_none() && self.idle_behavior != IdleBehavior::Hold
+    }
+
+    /// This record, made final.
+    pub fn finalized(&self) -> Self {
+        Self { fingerprint: self.fingerprint.clone(), used: true, lease: None, idle_behavior: IdleBehavior::Run }
+    }
+
+    /// Whether a runner with this stored record may be destroyed by someone who last saw `expected`.
+    /// It may not if it has been leased or held since.
+    pub fn permits_destroy(&self, expected: &Self) -> bool {
+        self == expected || self.is_final() || expected.is_final()
+    }
+
     pub fn encode(&self) -> String {
         stored::encode(self)
     }

@@ -22,11 +22,11 @@ use super::{
     update::Turns,
 };
 use crate::{
-    backend::{Backend, Capabilities},
+    backend::{Capabilities, Parts, RunnerLimits},
     config::{DataDir, Settings},
     events::Events,
     link::Link,
-    model::{EnvironmentId, EnvironmentSpec, IdleBehavior, RunnerId},
+    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, RunnerId},
 };
 
 /// How long a request waits for recovery, and for a runner that an admin deletes to be gone.
@@ -40,7 +40,7 @@ pub struct Pool<L = Link> {
 }
 
 pub(super) struct Shared {
-    pub backend: Arc<dyn Backend>,
+    pub parts: Parts,
     pub rules: Rules,
     pub reporter: Arc<Reporter>,
     pub turns: Turns,
@@ -53,9 +53,9 @@ pub(super) struct Shared {
 
 impl Pool {
     /// Returns at once. The pool takes the data directory's lock, then the engine's, then recovers.
-    pub fn start(backend: Arc<dyn Backend>, settings: &Settings, data: &DataDir, events: Events) -> Self {
-        let rules = Rules::new(settings, &backend.capabilities());
-        let (pool, task) = Self::new(backend, rules, uuid::Uuid::new_v4().as_u64_pair().1, events);
+    pub fn start(parts: Parts, settings: &Settings, data: &DataDir, events: Events) -> Self {
+        let rules = Rules::new(settings, &parts.backend.capabilities());
+        let (pool, task) = Self::new(parts, rules, uuid::Uuid::new_v4().as_u64_pair().1, events);
         let task = tokio::spawn(task.run(Some(data.clone())));
         tokio::spawn(async {
             // Without its pool the server is of no use, and a restart recovers every lease.
@@ -69,13 +69,13 @@ impl Pool {
 }
 
 impl<L: Channel> Pool<L> {
-    pub(super) fn new(backend: Arc<dyn Backend>, rules: Rules, seed: u64, events: Events) -> (Self, Task<L>) {
+    pub(super) fn new(parts: Parts, rules: Rules, seed: u64, events: Events) -> (Self, Task<L>) {
         let (sender, inbox) = mpsc::unbounded_channel();
         let (mailbox, reporter) = (Mailbox(sender), Arc::new(Reporter::new(events)));
         let mode = watch::Sender::new(Mode::Starting("the server is starting".into()));
         let shared = Shared {
-            capabilities: backend.capabilities(),
-            backend: backend.clone(),
+            capabilities: parts.backend.capabilities(),
+            parts: parts.clone(),
             turns: Turns::new(rules.creates_at_once),
             rules: rules.clone(),
             reporter: reporter.clone(),
@@ -83,12 +83,27 @@ impl<L: Channel> Pool<L> {
             line: Mutex::default(),
             tickets: AtomicU64::new(0),
         };
-        let task = Task { backend, rules, seed, reporter, mode, mailbox: mailbox.clone(), inbox };
+        let task = Task { parts, rules, seed, reporter, mode, mailbox: mailbox.clone(), inbox };
         (Self { shared: Arc::new(shared), mailbox }, task)
     }
 
     pub fn capabilities(&self) -> &Capabilities {
         &self.shared.capabilities
+    }
+
+    /// The limits that a runner made from `spec` gets.
+    pub fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
+        self.shared.parts.backend.limits(spec)
+    }
+
+    /// Every environment with its pin, in the order of their ids.
+    pub async fn stored_environments(&self) -> Result<Vec<Arc<Environment>>, PoolError> {
+        self.read(|machine| machine.environments().cloned().collect()).await
+    }
+
+    /// One environment with its pin.
+    pub async fn stored_environment(&self, id: EnvironmentId) -> Result<Arc<Environment>, PoolError> {
+        self.read(move |machine| machine.environment(id)).await?.ok_or(PoolError::UnknownEnvironment)
     }
 
     /// Why this server should get no new work, if it should not.
@@ -98,7 +113,7 @@ impl<L: Channel> Pool<L> {
             Mode::Starting(reason) | Mode::Active { outage: Some(reason) } => Err(reason),
             Mode::Standby(reason) => Err(reason.into()),
             Mode::Stopped => Err("the server is stopping".into()),
-            Mode::Active { outage: None } => self.shared.backend.unhealthy().map_or(Ok(()), Err),
+            Mode::Active { outage: None } => self.shared.parts.backend.unhealthy().map_or(Ok(()), Err),
         }
     }
 

@@ -21,7 +21,7 @@ use super::{
     report::Reporter,
 };
 use crate::{
-    backend::{Backend, BackendError},
+    backend::{Backend, BackendError, Parts},
     config::DataDir,
     link::{LinkError, LinkOptions},
     model::RunnerId,
@@ -109,7 +109,7 @@ impl<L> Drop for OnDrop<L> {
 }
 
 pub struct Task<L> {
-    pub backend: Arc<dyn Backend>,
+    pub parts: Parts,
     pub rules: Rules,
     pub seed: u64,
     pub reporter: Arc<Reporter>,
@@ -122,14 +122,14 @@ impl<L: Channel> Task<L> {
     pub async fn run(mut self, data: Option<DataDir>) {
         loop {
             let stopped = async { while !matches!(self.inbox.recv().await, Some(Message::Stop) | None) {} };
-            let lead = take_lead(self.backend.as_ref(), data.as_ref(), &self.mode);
+            let lead = take_lead(&self.parts, data.as_ref(), &self.mode);
             let lost = match future::select(pin!(stopped), pin!(lead)).await {
                 Either::Right((lost, _)) => lost,
                 Either::Left(((), lead)) => {
                     // A lead that is half taken would leave the engine's lock or the cgroups behind.
                     let standby = matches!(*self.mode.borrow(), Mode::Standby(_));
                     if !standby && tokio::time::timeout(STANDBY_AFTER, lead).await.is_ok() {
-                        self.backend.close().await;
+                        self.parts.close().await;
                     }
                     break;
                 }
@@ -139,7 +139,7 @@ impl<L: Channel> Task<L> {
             let stopped = Term::new(&mut self).serve(lost).await;
             self.reporter.clear();
             if stopped {
-                self.backend.close().await;
+                self.parts.close().await;
                 break;
             }
             tracing::warn!("another server has taken the lead; standing by");
@@ -151,11 +151,7 @@ impl<L: Channel> Task<L> {
 
 const ENGINE_STANDBY: &str = "this server is the standby: it waits for the lock in the engine";
 
-async fn take_lead(
-    backend: &dyn Backend,
-    data: Option<&DataDir>,
-    mode: &watch::Sender<Mode>,
-) -> BoxFuture<'static, ()> {
+async fn take_lead(parts: &Parts, data: Option<&DataDir>, mode: &watch::Sender<Mode>) -> BoxFuture<'static, ()> {
     let announce = |new: Mode| {
         if let (true, Mode::Standby(reason)) = (mode.send_replace(new.clone()) != new, &new) {
             tracing::info!("{reason}");
@@ -169,7 +165,7 @@ async fn take_lead(
         sleep(RETRY / 10).await;
     }
     loop {
-        let mut lead = backend.lead();
+        let mut lead = pin!(parts.lead());
         let outcome = match tokio::time::timeout(STANDBY_AFTER, &mut lead).await {
             Ok(outcome) => outcome,
             Err(_) => {
@@ -279,7 +275,7 @@ impl<'a, L: Channel> Term<'a, L> {
     }
 
     fn check_health(&mut self) {
-        let unhealthy = self.task.backend.unhealthy();
+        let unhealthy = self.task.parts.backend.unhealthy();
         if unhealthy != self.unhealthy {
             self.unhealthy.clone_from(&unhealthy);
             self.step(Event::Health(unhealthy));
@@ -330,13 +326,13 @@ impl<'a, L: Channel> Term<'a, L> {
     }
 
     fn carry_out(&mut self, action: Action) {
-        let backend = self.task.backend.clone();
+        let Parts { backend, environments: store, records, .. } = self.task.parts.clone();
         match action {
             Action::Answer(ticket, answer) => self.answer(ticket, answer),
             Action::List { environments } => self.call(self.unbounded.clone(), None, async move {
                 let began = Instant::now();
                 let listing = async {
-                    let environments = if environments { Some(backend.load_environments().await?) } else { None };
+                    let environments = if environments { Some(store.load().await?.readable) } else { None };
                     Ok(Listing { environments, runners: backend.list().await? })
                 };
                 Done::Listed(listing.await, began)
@@ -368,11 +364,11 @@ impl<'a, L: Channel> Term<'a, L> {
                 }
             }),
             Action::Write { id, expected, new, ticket } => self.call(self.updates.clone(), ticket, async move {
-                let outcome = backend.write_record(&id, &expected, &new).await;
+                let outcome = records.write_record(&id, &expected, &new).await;
                 Done::Event(Event::Written(id, outcome))
             }),
-            Action::Destroy(id) => self.call(self.deletes.clone(), None, async move {
-                let outcome = backend.destroy(&id).await;
+            Action::Destroy(id, expected) => self.call(self.deletes.clone(), None, async move {
+                let outcome = backend.destroy(&id, &expected).await;
                 Done::Event(Event::Destroyed(id, outcome))
             }),
             Action::Evict(id, fate) => {

@@ -97,7 +97,7 @@ impl<L: Channel> Pool<L> {
             // Runners go first, so that a crash midway leaves none without its environment.
             pool.ask(Request::Retire(id)).await?;
             loop {
-                match pool.shared.backend.delete_environment(id).await {
+                match pool.shared.parts.environments.delete(id).await {
                     Ok(()) | Err(BackendError::Gone) => break,
                     Err(BackendError::Unreachable(_)) => sleep(Duration::from_secs(2)).await,
                     Err(error) => return Err(error.into()),
@@ -155,7 +155,7 @@ impl<L: Channel> Pool<L> {
 
         let pin = self.pin(former.as_deref(), &spec, keep_leases).await?;
         let environment = Arc::new(Environment { spec, pin });
-        self.shared.backend.store_environment(&environment).await.map_err(PoolError::of_input)?;
+        self.shared.parts.environments.store(&environment).await.map_err(PoolError::of_input)?;
         self.shared.reporter.progress(id, "renewing the pool", 0, 0);
         if let Ok(adopted) =
             timeout(ADOPT_TIMEOUT, self.ask(Request::Adopt(environment)).instrument(info_span!("environment.renew")))
@@ -187,7 +187,7 @@ impl<L: Channel> Pool<L> {
             tracing::warn!(environment = %spec.id, cause = %error, "the pool is resized with the image that it has");
             Ok(former.pin.clone())
         };
-        let resolved = match self.shared.backend.resolve(spec, self.progress(spec.id)).await {
+        let resolved = match self.shared.parts.backend.resolve(spec, self.progress(spec.id)).await {
             Ok(resolved) => resolved,
             Err(error) => return resize_anyway(PoolError::of_input(error)),
         };
@@ -198,7 +198,8 @@ impl<L: Channel> Pool<L> {
         }
 
         let revision = former.map_or(0, |former| former.pin.revision) + 1;
-        let mut pin = Pin { digest: resolved, revision, drain_leases: !keep_leases };
+        let uid = former.map_or_else(|| Some(uuid::Uuid::new_v4()), |former| former.pin.uid);
+        let mut pin = Pin { digest: resolved, revision, drain_leases: !keep_leases, uid, ..Pin::default() };
         let claim_timeout = spec
             .claim_timeout
             .map_or(self.shared.rules.pool.claim_timeout, |seconds| Duration::from_secs(seconds.into()));

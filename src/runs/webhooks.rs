@@ -21,6 +21,7 @@ use super::{
     submit::heavy,
 };
 use crate::{
+    backoff::{Backoff, Jitter},
     config::{DataDir, RunSettings, Value, WebhookSecret, variable},
     model::InvalidField,
 };
@@ -122,8 +123,10 @@ impl Webhooks {
                 (CallbackStatus::Failed, None)
             }
             Some(failure) => {
-                let delay = self.settings.webhook_retry_delay.saturating_mul(3u32.saturating_pow(attempts - 1));
-                let delay = delay.max(failure.wait).min(LONGEST_DELAY).mul_f64(1.0 + fastrand::f64() / 10.0);
+                let delay = Backoff::new(self.settings.webhook_retry_delay, LONGEST_DELAY)
+                    .factor(3)
+                    .jitter(Jitter::Longer(0.1))
+                    .delay_at_least(attempts, failure.wait);
                 (CallbackStatus::Pending, Some(now() + delay.as_millis() as i64))
             }
         };

@@ -4,8 +4,11 @@
 //! so many runs share one `fsync`. Reads have threads of their own and never wait for it.
 
 pub mod callbacks;
+pub mod environment_files;
+mod read;
 mod reserve;
 pub mod rows;
+pub mod runner_file;
 #[cfg(test)]
 mod tests;
 

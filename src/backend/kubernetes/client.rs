@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tower::BoxError;
 
 use super::objects::List;
-use crate::{backend::BackendError, config::KubernetesSettings};
+use crate::{backend::BackendError, backoff::Jitter, config::KubernetesSettings};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -183,7 +183,7 @@ impl Api {
                 Err(_) => return Err(ApiError::Transport(format!("no answer in {:?}", self.timeout))),
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(kube::Error::Service(error))) if let Some(&Throttled(seconds)) = error.downcast_ref() => {
-                    let pause = Duration::from_secs(seconds.into()).mul_f64(1.0 + fastrand::f64() / 2.0);
+                    let pause = Jitter::Longer(0.5).apply(Duration::from_secs(seconds.into()));
                     if Instant::now() + pause >= deadline {
                         let (reason, message) = ("TooManyRequests".into(), error.to_string());
                         return Err(ApiError::Status { code: 429, reason, message });

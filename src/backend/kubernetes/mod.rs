@@ -30,10 +30,13 @@ use self::{
     client::Api, environments::Environments, etcd::Etcd, exec::Exec, gates::Proof, lock::Lock, manifest::Template,
     probe::Probe, survey::Survey, tracker::Tracker,
 };
-use super::{Backend, BackendError, ByteStream, Capabilities, Hint, Phase, Progress, RunnerInfo, bootstrap};
+use super::{
+    Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Hint, Leadership, Parts, Phase, Progress,
+    RecordStore, RunnerInfo, RunnerLimits, bootstrap,
+};
 use crate::{
     config::{DataDir, KubernetesSettings, Settings},
-    model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId},
+    model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId, StoredEnvironments},
 };
 
 type Result<T, E = BackendError> = std::result::Result<T, E>;
@@ -54,7 +57,7 @@ struct Cluster {
     proof: Sender<Proof>,
 }
 
-pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Arc<dyn Backend>> {
+pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> {
     let cluster = Cluster::new(settings, data).await?;
     tracing::info!(server = cluster.api.server, namespace = cluster.api.namespace, "runners are pods");
     if !cluster.settings.require_isolation {
@@ -64,7 +67,7 @@ pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Arc<dyn
         tracing::warn!("runners may have no process limit: TIDEPOOL_KUBERNETES_REQUIRE_PIDS_LIMIT is off");
     }
     Survey::export(&cluster.survey);
-    Ok(Arc::new(Kubernetes(Arc::new(cluster))))
+    Ok(Parts::of_engine(Arc::new(Kubernetes(Arc::new(cluster)))))
 }
 
 impl Cluster {
@@ -124,28 +127,17 @@ impl Backend for Kubernetes {
         }
     }
 
-    async fn lead(&self) -> Result<BoxFuture<'static, ()>> {
-        let cluster = self.0.clone();
-        cluster.lock.acquire(&cluster.api).await?;
-        // A task of its own, so that reading a long listing delays neither the pool nor a renewal.
-        let keeper = cluster.clone();
-        let upkeep = AbortOnDropHandle::new(tokio::spawn(async move { keeper.keep_up().await }));
-        Ok(Box::pin(async move {
-            tokio::select! {
-                () = cluster.lock.keep(&cluster.api) => {}
-                Err(error) = upkeep => if let Ok(panic) = error.try_into_panic() {
-                    std::panic::resume_unwind(panic)
-                },
-            }
-        }))
-    }
-
     fn unhealthy(&self) -> Option<String> {
         self.0.gate().err().map(|closed| closed.to_string())
     }
 
-    async fn load_environments(&self) -> Result<Vec<Environment>> {
-        self.0.environments.load(&self.0.api).await
+    fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
+        let disk_bytes = spec.disk_limit.map_or(self.0.settings.disk_limit.max, |limit| limit.bytes());
+        RunnerLimits { processes: None, disk_bytes: Some(disk_bytes), own_disk: false }
+    }
+
+    fn check(&self, spec: &EnvironmentSpec) -> std::result::Result<(), String> {
+        manifest::check(spec)
     }
 
     async fn resolve(&self, spec: &EnvironmentSpec, _: Progress) -> Result<Option<String>> {
@@ -157,14 +149,6 @@ impl Backend for Kubernetes {
         self.0.refuse_if_unsafe()?;
         // Only the nodes are sure to have the registry's address and credentials.
         Ok(None)
-    }
-
-    async fn store_environment(&self, environment: &Environment) -> Result<()> {
-        self.0.environments.store(&self.0.api, environment).await
-    }
-
-    async fn delete_environment(&self, id: EnvironmentId) -> Result<()> {
-        self.0.environments.delete(&self.0.api, id).await
     }
 
     async fn list(&self) -> Result<Vec<RunnerInfo>> {
@@ -196,23 +180,60 @@ impl Backend for Kubernetes {
         bootstrap::start_agent(exec.map_err(|error| BackendError::Unreachable(error.to_string()))?).await
     }
 
-    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
-        if runners::begins_lease(expected, new) {
-            self.0.refuse_if_unsafe()?;
-        }
-        self.0.swap_record(id, expected, new).await
-    }
-
-    async fn destroy(&self, id: &RunnerId) -> Result<()> {
+    async fn destroy(&self, id: &RunnerId, _expected: &Record) -> Result<()> {
         self.0.destroy_runner(id).await
     }
+}
 
-    async fn close(&self) {
+#[async_trait]
+impl Leadership for Kubernetes {
+    async fn acquire(&self) -> Result<BoxFuture<'static, ()>> {
+        let cluster = self.0.clone();
+        cluster.lock.acquire(&cluster.api).await?;
+        // A task of its own, so that reading a long listing delays neither the pool nor a renewal.
+        let keeper = cluster.clone();
+        let upkeep = AbortOnDropHandle::new(tokio::spawn(async move { keeper.keep_up().await }));
+        Ok(Box::pin(async move {
+            tokio::select! {
+                () = cluster.lock.keep(&cluster.api) => {}
+                Err(error) = upkeep => if let Ok(panic) = error.try_into_panic() {
+                    std::panic::resume_unwind(panic)
+                },
+            }
+        }))
+    }
+
+    async fn release(&self) {
         let Cluster { api, lock, server_id, .. } = &*self.0;
         let probe = Probe { cluster: &self.0, prober: server_id };
         let closing = async { tokio::join!(lock.release(api), probe.remove_pods()).0 };
         if !matches!(tokio::time::timeout(Duration::from_secs(5), closing).await, Ok(Ok(()))) {
             tracing::warn!("could not give up the Lease: a standby takes over once it expires");
         }
+    }
+}
+
+#[async_trait]
+impl EnvironmentStore for Kubernetes {
+    async fn load(&self) -> Result<StoredEnvironments> {
+        self.0.environments.load(&self.0.api).await.map(StoredEnvironments::from)
+    }
+
+    async fn store(&self, environment: &Environment) -> Result<()> {
+        self.0.environments.store(&self.0.api, environment).await
+    }
+
+    async fn delete(&self, id: EnvironmentId) -> Result<()> {
+        self.0.environments.delete(&self.0.api, id).await
+    }
+}
+
+#[async_trait]
+impl RecordStore for Kubernetes {
+    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
+        if runners::begins_lease(expected, new) {
+            self.0.refuse_if_unsafe()?;
+        }
+        self.0.swap_record(id, expected, new).await
     }
 }

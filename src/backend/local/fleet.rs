@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 use tokio::{net::UnixStream, sync::broadcast};
 
 use super::{
-    BackendError, Hint, Result, RunnerInfo,
+    BackendError, Hint, Result, RunnerInfo, RunnerLimits,
     cgroups::{self, Limits},
     fault,
     host::Host,
@@ -140,13 +140,16 @@ impl Fleet {
         Ok(())
     }
 
+    pub fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
+        RunnerLimits::with_files_in_memory(spec, self.settings.pids_limit, self.settings.disk_limit.max)
+    }
+
     /// Takes over the runners of the server before.
     pub fn recover(self: &Arc<Self>) -> anyhow::Result<()> {
         self.table().leading = true;
         self.launcher()?;
         for id in self.with_files() {
             if self.get(&id).is_err()
-                && self.directory.join(id.as_str()).exists()
                 && let Some(runner) = Runner::load(&self.directory, &id)?
             {
                 self.memory.adopt(runner.facts.memory_limit);
@@ -336,7 +339,13 @@ impl Fleet {
 
     pub fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
         let runner = self.get(id)?;
-        if self.has_ended(&runner) { Err(BackendError::Gone) } else { runner.write_record(expected, new) }
+        if self.has_ended(&runner) { Err(BackendError::Gone) } else { Ok(runner.file.swap_record(expected, new)?) }
+    }
+
+    /// Refuses further writes to the runner's record, if that record permits destroying it.
+    pub fn seal(&self, id: &RunnerId, expected: &Record) -> Result<()> {
+        let Ok(runner) = self.get(id) else { return Ok(()) };
+        Ok(runner.file.seal(expected)?)
     }
 
     pub fn destroy(&self, id: &RunnerId) -> anyhow::Result<()> {

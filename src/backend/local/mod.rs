@@ -4,7 +4,6 @@
 
 mod cgroups;
 mod delegation;
-pub(super) mod environments;
 mod fleet;
 mod host;
 mod images;
@@ -20,11 +19,15 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use tokio::sync::broadcast::error::RecvError;
 
-use self::{environments::Environments, fleet::Fleet, host::Host};
-use super::{Backend, BackendError, ByteStream, Capabilities, Finding, Hint, Phase, Progress, RunnerInfo, Severity};
+use self::{fleet::Fleet, host::Host};
+use super::{
+    Backend, BackendError, ByteStream, Capabilities, Finding, Hint, Parts, Phase, Progress, RecordStore, RunnerInfo,
+    RunnerLimits, Severity,
+};
 use crate::{
     config::{DataDir, Settings},
-    model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId},
+    model::{Environment, EnvironmentSpec, Record, RunnerId},
+    store::environment_files::EnvironmentFiles,
 };
 
 type Result<T> = std::result::Result<T, BackendError>;
@@ -32,16 +35,18 @@ type Result<T> = std::result::Result<T, BackendError>;
 const HOUSEKEEPING: Duration = Duration::from_secs(60);
 
 /// Fails, with the cure, unless a sandbox can really be made here.
-pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Arc<dyn Backend>> {
+pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> {
     let (settings, data) = (settings.clone(), data.clone());
     tokio::task::spawn_blocking(move || {
         let host = Host::examine(&settings.local, &data)?;
         for weakness in host.weaknesses() {
             tracing::warn!("{}", weakness.detail);
         }
-        let environments = Environments::at(data.path().join("local/environments"))?;
+        let environments = EnvironmentFiles::open(data.path().join("local/environments"))?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Ok(Arc::new(Local { environments, fleet: Arc::new(Fleet::new(host, &settings, &data)?), cores }) as _)
+        let fleet = Arc::new(Fleet::new(host, &settings, &data)?);
+        let local = Arc::new(Local { environments: environments.clone(), fleet, cores });
+        Ok(Parts { backend: local.clone(), leadership: None, environments: Arc::new(environments), records: local })
     })
     .await?
 }
@@ -53,7 +58,7 @@ pub async fn diagnose(settings: &Settings, data: &DataDir) -> Vec<Finding> {
 }
 
 struct Local {
-    environments: Environments,
+    environments: EnvironmentFiles,
     fleet: Arc<Fleet>,
     cores: usize,
 }
@@ -85,8 +90,7 @@ impl Backend for Local {
         }
     }
 
-    /// The lock on the data directory is the only one here, so the future just keeps house.
-    async fn lead(&self) -> Result<BoxFuture<'static, ()>> {
+    async fn start(&self) -> Result<BoxFuture<'static, ()>> {
         let (fleet, environments) = (self.fleet.clone(), self.environments.clone());
         let recovering = fleet.clone();
         blocking(move || recovering.recover().map_err(fault)).await?;
@@ -96,10 +100,13 @@ impl Backend for Local {
                 let (sweeping, environments) = (fleet.clone(), environments.clone());
                 let stored = blocking(move || {
                     sweeping.sweep();
-                    Ok((environments.load()?, sweeping.list()))
+                    Ok((environments.load().map_err(fault)?, sweeping.list()))
                 });
-                if let Ok((stored, runners)) = stored.await {
-                    let pinned = stored.into_iter().map(|environment| environment.pin.digest);
+                // A damaged environment may pin any image, so none is removed until it is repaired.
+                if let Ok((stored, runners)) = stored.await
+                    && stored.damaged.is_empty()
+                {
+                    let pinned = stored.readable.into_iter().map(|environment| environment.pin.digest);
                     let running = runners.into_iter().map(|runner| runner.digest);
                     fleet.images.collect(pinned.chain(running).flatten().collect()).await;
                 }
@@ -107,24 +114,17 @@ impl Backend for Local {
         }))
     }
 
-    async fn load_environments(&self) -> Result<Vec<Environment>> {
-        let environments = self.environments.clone();
-        blocking(move || environments.load()).await
+    fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
+        self.fleet.limits(spec)
+    }
+
+    fn check(&self, spec: &EnvironmentSpec) -> std::result::Result<(), String> {
+        self.fleet.check(spec)
     }
 
     async fn resolve(&self, spec: &EnvironmentSpec, progress: Progress) -> Result<Option<String>> {
         self.fleet.check(spec).map_err(BackendError::Rejected)?;
         self.fleet.images.resolve(&spec.image, progress).await.map(Some)
-    }
-
-    async fn store_environment(&self, environment: &Environment) -> Result<()> {
-        let (environments, environment) = (self.environments.clone(), environment.clone());
-        blocking(move || environments.store(&environment)).await
-    }
-
-    async fn delete_environment(&self, id: EnvironmentId) -> Result<()> {
-        let environments = self.environments.clone();
-        blocking(move || environments.delete(id)).await
     }
 
     async fn list(&self) -> Result<Vec<RunnerInfo>> {
@@ -159,12 +159,8 @@ impl Backend for Local {
         Ok(Box::new(self.fleet.connect(id).await?))
     }
 
-    /// One write to the page cache, which is quicker than handing it to another thread.
-    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
-        self.fleet.write_record(id, expected, new)
-    }
-
-    async fn destroy(&self, id: &RunnerId) -> Result<()> {
+    async fn destroy(&self, id: &RunnerId, expected: &Record) -> Result<()> {
+        self.fleet.seal(id, expected)?;
         let (fleet, id) = (self.fleet.clone(), id.clone());
         blocking(move || fleet.destroy(&id).map_err(fault)).await
     }
@@ -172,5 +168,13 @@ impl Backend for Local {
     async fn close(&self) {
         let fleet = self.fleet.clone();
         let _ = tokio::task::spawn_blocking(move || fleet.close()).await;
+    }
+}
+
+#[async_trait]
+impl RecordStore for Local {
+    /// One write to the page cache, which is quicker than handing it to another thread.
+    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
+        self.fleet.write_record(id, expected, new)
     }
 }

@@ -201,7 +201,10 @@ mod tests {
             exposed_ports: vec![90, 80],
             ..EnvironmentSpec::default()
         };
-        Environment { spec, pin: Pin { digest: Some("sha256:ab".into()), revision: 2, drain_leases: true } }
+        Environment {
+            spec,
+            pin: Pin { digest: Some("sha256:ab".into()), revision: 2, drain_leases: true, ..Pin::default() },
+        }
     }
 
     fn runner(template: Value, settings: &NomadSettings, environment: &Environment, options: Options) -> Value {

@@ -26,10 +26,13 @@ pub use doctor::diagnose;
 use futures_util::{future::BoxFuture, stream::BoxStream};
 
 use self::{cluster::Cluster, environments::Environments, exec::Channels, lock::Lock, runners::Runners};
-use super::{Backend, BackendError, ByteStream, Capabilities, Hint, Progress, RunnerInfo};
+use super::{
+    Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Hint, Leadership, Parts, Progress, RecordStore,
+    RunnerInfo, RunnerLimits,
+};
 use crate::{
     config::{DataDir, PullPolicy, Settings},
-    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Record, RunnerId},
+    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Record, RunnerId, StoredEnvironments},
 };
 
 type Result<T, E = BackendError> = std::result::Result<T, E>;
@@ -47,22 +50,22 @@ struct Nomad {
     listed_at: AtomicU64,
 }
 
-pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Arc<dyn Backend>> {
+pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> {
     let cluster = Arc::new(Cluster::new(&settings.nomad)?);
-    // A Nomad that is down does not stop the start: `lead` asks again.
+    // A Nomad that is down does not stop the start: `acquire` asks again.
     if let Ok(Err(BackendError::Rejected(cause))) =
         tokio::time::timeout(Duration::from_secs(10), cluster.template()).await
     {
         anyhow::bail!(cause);
     }
-    Ok(Arc::new(Nomad {
+    Ok(Parts::of_engine(Arc::new(Nomad {
         environments: Environments::new(Arc::clone(&cluster), &settings.images),
         runners: Runners::new(Arc::clone(&cluster), settings.images.pull == PullPolicy::Always),
         channels: Channels::new(Arc::clone(&cluster)),
         lock: Lock::new(Arc::clone(&cluster), data.server_id()),
         listed_at: AtomicU64::new(0),
         cluster,
-    }))
+    })))
 }
 
 #[async_trait]
@@ -81,25 +84,20 @@ impl Backend for Nomad {
         }
     }
 
-    async fn lead(&self) -> Result<BoxFuture<'static, ()>> {
-        self.cluster.template().await?;
-        self.lock.take().await
+    fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
+        RunnerLimits {
+            processes: spec.pids_limit,
+            disk_bytes: spec.disk_limit.map(|limit| limit.bytes()),
+            own_disk: false,
+        }
     }
 
-    async fn load_environments(&self) -> Result<Vec<Environment>> {
-        self.environments.load().await
+    fn check(&self, spec: &EnvironmentSpec) -> std::result::Result<(), String> {
+        job::check(spec)
     }
 
     async fn resolve(&self, spec: &EnvironmentSpec, progress: Progress) -> Result<Option<String>> {
         self.environments.resolve(spec, progress).await
-    }
-
-    async fn store_environment(&self, environment: &Environment) -> Result<()> {
-        self.environments.store(environment).await
-    }
-
-    async fn delete_environment(&self, id: EnvironmentId) -> Result<()> {
-        self.environments.delete(id).await
     }
 
     async fn list(&self) -> Result<Vec<RunnerInfo>> {
@@ -141,15 +139,41 @@ impl Backend for Nomad {
         })
     }
 
-    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
-        self.runners.write_record(id, expected, new).await
-    }
-
-    async fn destroy(&self, id: &RunnerId) -> Result<()> {
+    async fn destroy(&self, id: &RunnerId, _expected: &Record) -> Result<()> {
         self.runners.destroy(id).await
     }
+}
 
-    async fn close(&self) {
+#[async_trait]
+impl Leadership for Nomad {
+    async fn acquire(&self) -> Result<BoxFuture<'static, ()>> {
+        self.cluster.template().await?;
+        self.lock.take().await
+    }
+
+    async fn release(&self) {
         self.lock.release().await;
+    }
+}
+
+#[async_trait]
+impl EnvironmentStore for Nomad {
+    async fn load(&self) -> Result<StoredEnvironments> {
+        self.environments.load().await.map(StoredEnvironments::from)
+    }
+
+    async fn store(&self, environment: &Environment) -> Result<()> {
+        self.environments.store(environment).await
+    }
+
+    async fn delete(&self, id: EnvironmentId) -> Result<()> {
+        self.environments.delete(id).await
+    }
+}
+
+#[async_trait]
+impl RecordStore for Nomad {
+    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
+        self.runners.write_record(id, expected, new).await
     }
 }

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    BackendError, Hint, Result, RunnerInfo,
+    BackendError, Hint, Result, RunnerInfo, blocking,
     cluster::Cluster,
     login::Shell,
     queue::Row,
@@ -22,6 +22,7 @@ use super::{
 use crate::{
     backend::Phase,
     model::{Ending, Environment, Record, RunnerId},
+    store::runner_file::{Layout, RunnerFile},
 };
 
 /// While nothing is about to start, listings are this many poll intervals apart.
@@ -79,8 +80,10 @@ impl Fleet {
         for entry in fs::read_dir(&self.directory)? {
             let entry = entry?;
             if let Ok(id) = entry.file_name().to_string_lossy().parse::<RunnerId>() {
-                let runner = Runner::load(id.clone(), entry.path())?;
-                self.table().runners.insert(id, Arc::new(runner));
+                match Runner::load(id.clone(), entry.path())? {
+                    Some(runner) => drop(self.table().runners.insert(id, Arc::new(runner))),
+                    None => drop(fs::remove_file(entry.path())),
+                }
             }
         }
         Ok(())
@@ -134,7 +137,7 @@ impl Fleet {
             if matches!(state.seen.phase, Phase::Ended(_)) {
                 return;
             }
-            (state.seen.clone(), state.stored.facts.is_some())
+            (state.seen.clone(), runner.file.details().facts.is_some())
         };
         let settings = &self.cluster.settings;
         let margin = settings.renew_before.min(settings.time_limit / 2);
@@ -217,12 +220,13 @@ impl Fleet {
     }
 
     pub async fn create(&self, id: RunnerId, environment: &Environment, record: Record) -> Result<RunnerInfo> {
-        let stored =
-            Stored { record, created_at: Timestamp::now(), digest: environment.pin.digest.clone(), facts: None };
-        let runner = Arc::new(Runner::new(id.clone(), self.directory.join(id.as_str()), stored));
+        let stored = Stored { created_at: Timestamp::now(), digest: environment.pin.digest.clone(), facts: None };
+        let file = RunnerFile::new(self.directory.join(id.as_str()), Layout::Synced, record, stored);
+        let runner = Arc::new(Runner::new(id.clone(), file));
         self.table().runners.insert(id.clone(), runner.clone());
         let submitted = async {
-            runner.clone().change(|_| Ok(())).await?;
+            let saved = runner.clone();
+            blocking(move || Ok(saved.file.save()?)).await?;
             self.cluster.submit(&id, &environment.spec).await
         };
         // If the outcome is unknown, the runner is given up, and a listing cancels any job of its.
@@ -259,19 +263,18 @@ impl Fleet {
                 return Err(error);
             }
         };
-        if runner.state().stored.facts.is_none() {
-            let learn = runner.change(|stored| {
-                stored.facts = Some(facts);
-                Ok(())
-            });
-            learn.await?;
+        if runner.file.details().facts.is_none() {
+            blocking(move || Ok(runner.file.update_details(|stored| stored.facts = Some(facts))?)).await?;
             self.hint(Hint::Changed(id.clone()));
         }
         Ok(shell)
     }
 
-    pub async fn destroy(&self, id: &RunnerId) -> Result<()> {
+    pub async fn destroy(&self, id: &RunnerId, expected: &Record) -> Result<()> {
         let Ok(runner) = self.get(id) else { return Ok(()) };
+        // The file goes first. If this server dies, the next one cannot lease a job whose cancellation is on its way.
+        let (sealed, expected) = (runner.clone(), expected.clone());
+        blocking(move || Ok(sealed.file.seal(&expected).and_then(|()| sealed.file.remove())?)).await?;
         self.refresh_within(self.cluster.settings.poll_interval * QUIET).await?;
         let job = runner.state().live_job;
         self.cluster.cancel(job.as_slice()).await?;
@@ -283,7 +286,8 @@ impl Fleet {
     }
 
     async fn forget(&self, runner: Arc<Runner>) -> Result<()> {
-        runner.clone().remove_file().await?;
+        let removed = runner.clone();
+        blocking(move || Ok(removed.file.remove()?)).await?;
         self.table().runners.remove(&runner.id);
         Ok(())
     }

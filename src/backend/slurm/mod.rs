@@ -20,25 +20,27 @@ use tokio::time::Instant;
 
 use self::{cluster::Cluster, fleet::Fleet};
 use super::{
-    Backend, BackendError, ByteStream, Capabilities, Hint, Progress, RunnerInfo, local::environments::Environments,
+    Backend, BackendError, ByteStream, Capabilities, Hint, Parts, Progress, RecordStore, RunnerInfo, RunnerLimits,
 };
 use crate::{
     config::{DataDir, Settings},
-    model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId},
+    model::{Environment, EnvironmentSpec, Record, RunnerId},
+    store::environment_files::EnvironmentFiles,
 };
 
 type Result<T> = std::result::Result<T, BackendError>;
 
 /// Checks the settings. The cluster may be out of reach: `/ready` then says so.
-pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Arc<dyn Backend>> {
+pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> {
     let directory = data.path().join("slurm");
     let cluster = Cluster::new(&settings.slurm, data.server_id(), directory.join("ssh"))?;
-    let environments = Environments::at(directory.join("environments"))?;
-    Ok(Arc::new(Slurm { environments, fleet: Arc::new(Fleet::new(cluster, directory.join("runners"))) }))
+    let environments = Arc::new(EnvironmentFiles::open(directory.join("environments"))?);
+    let slurm = Arc::new(Slurm { fleet: Arc::new(Fleet::new(cluster, directory.join("runners"))) });
+    // The lock on the data directory is enough, since jobs are named for that directory's id.
+    Ok(Parts { backend: slurm.clone(), leadership: None, environments, records: slurm })
 }
 
 struct Slurm {
-    environments: Environments,
     fleet: Arc<Fleet>,
 }
 
@@ -68,31 +70,24 @@ impl Backend for Slurm {
         }
     }
 
-    /// The lock on the data directory is the only one, since jobs are named for that directory's id.
-    async fn lead(&self) -> Result<BoxFuture<'static, ()>> {
+    async fn start(&self) -> Result<BoxFuture<'static, ()>> {
         let fleet = self.fleet.clone();
         blocking(move || fleet.recover().map_err(fault)).await?;
         Ok(Box::pin(std::future::pending()))
     }
 
-    async fn load_environments(&self) -> Result<Vec<Environment>> {
-        let environments = self.environments.clone();
-        blocking(move || environments.load()).await
+    fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
+        let settings = &self.fleet.cluster.settings;
+        RunnerLimits::with_files_in_memory(spec, settings.pids_limit, settings.disk_limit.max)
+    }
+
+    fn check(&self, spec: &EnvironmentSpec) -> std::result::Result<(), String> {
+        job::resources(spec, &self.fleet.cluster.settings).map(drop)
     }
 
     /// Slurm judges the rest when the trial runner is submitted.
     async fn resolve(&self, spec: &EnvironmentSpec, _: Progress) -> Result<Option<String>> {
         self.fleet.cluster.resolve(spec).await
-    }
-
-    async fn store_environment(&self, environment: &Environment) -> Result<()> {
-        let (environments, environment) = (self.environments.clone(), environment.clone());
-        blocking(move || environments.store(&environment)).await
-    }
-
-    async fn delete_environment(&self, id: EnvironmentId) -> Result<()> {
-        let environments = self.environments.clone();
-        blocking(move || environments.delete(id)).await
     }
 
     async fn list(&self) -> Result<Vec<RunnerInfo>> {
@@ -122,19 +117,15 @@ impl Backend for Slurm {
         Ok(Box::new(self.fleet.connect(id).await?))
     }
 
-    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
-        let (expected, new) = (expected.clone(), new.clone());
-        let swap = self.fleet.get(id)?.change(move |stored| {
-            if stored.record != expected {
-                return Err(BackendError::Conflict);
-            }
-            stored.record = new;
-            Ok(())
-        });
-        swap.await
+    async fn destroy(&self, id: &RunnerId, expected: &Record) -> Result<()> {
+        self.fleet.destroy(id, expected).await
     }
+}
 
-    async fn destroy(&self, id: &RunnerId) -> Result<()> {
-        self.fleet.destroy(id).await
+#[async_trait]
+impl RecordStore for Slurm {
+    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
+        let (runner, expected, new) = (self.fleet.get(id)?, expected.clone(), new.clone());
+        blocking(move || Ok(runner.file.swap_record(&expected, &new)?)).await
     }
 }

@@ -1,25 +1,22 @@
 //! One runner, and its file in the data directory.
 
-use std::{collections::BTreeMap, fs, io, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, io, path::PathBuf};
 
-use anyhow::Context;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{BackendError, Result, RunnerInfo, blocking, fault};
 use crate::{
-    backend::Phase,
-    config::write_atomically,
-    model::{Record, RunnerId, stored},
+    backend::{Phase, RunnerInfo},
+    model::RunnerId,
+    store::runner_file::{Layout, RunnerFile},
 };
 
-/// Synced to disk, since a job outlives the server's machine.
+/// What is stored beside the runner's record.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stored {
-    pub record: Record,
     pub created_at: Timestamp,
     pub digest: Option<String>,
     /// What the job found on its node. Known from the first link on.
@@ -43,7 +40,6 @@ impl Seen {
 }
 
 pub struct State {
-    pub stored: Stored,
     pub seen: Seen,
     /// When `sbatch` returned. A listing that began earlier proves nothing by lacking the job.
     pub submitted: Option<Instant>,
@@ -54,28 +50,22 @@ pub struct State {
 pub struct Runner {
     pub id: RunnerId,
     state: Mutex<State>,
-    /// Held while the file is written. `None` once it is removed.
-    file: Mutex<Option<PathBuf>>,
+    pub file: RunnerFile<Stored>,
 }
 
 impl Runner {
-    pub fn new(id: RunnerId, file: PathBuf, stored: Stored) -> Self {
+    pub fn new(id: RunnerId, file: RunnerFile<Stored>) -> Self {
         let phase = Phase::Queued("its Slurm job is being submitted".into());
         let seen = Seen { job: None, phase, node: None, partition: None, retiring: false };
-        Self {
-            id,
-            state: Mutex::new(State { stored, seen, submitted: None, live_job: None }),
-            file: Mutex::new(Some(file)),
-        }
+        Self { id, state: Mutex::new(State { seen, submitted: None, live_job: None }), file }
     }
 
-    /// Blocks. A file that cannot be read is an error, since leaving it out would cancel a lease's job.
-    pub fn load(id: RunnerId, file: PathBuf) -> anyhow::Result<Self> {
-        let read = || anyhow::Ok(stored::decode(&fs::read_to_string(&file)?)?);
-        let stored = read().with_context(|| format!("cannot read {}", file.display()))?;
-        let runner = Self::new(id, file, stored);
+    /// Blocks. Gives `None` if the file is damaged; the next listing then cancels the runner's job.
+    pub fn load(id: RunnerId, path: PathBuf) -> io::Result<Option<Self>> {
+        let Some(file) = RunnerFile::recover(path, Layout::Synced)? else { return Ok(None) };
+        let runner = Self::new(id, file);
         runner.state().submitted = Some(Instant::now());
-        Ok(runner)
+        Ok(Some(runner))
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -83,7 +73,8 @@ impl Runner {
     }
 
     pub fn info(&self) -> RunnerInfo {
-        let State { stored, seen, .. } = &*self.state();
+        let stored = self.file.details();
+        let seen = &self.state().seen;
         let mut attributes = stored.facts.clone().unwrap_or_default();
         let known = [
             ("jobId", seen.job.map(|job| job.to_string())),
@@ -96,34 +87,7 @@ impl Runner {
             attributes,
             digest: stored.digest.clone(),
             retiring: seen.retiring,
-            ..RunnerInfo::new(self.id.clone(), stored.record.clone(), seen.phase.clone(), stored.created_at)
+            ..RunnerInfo::new(self.id.clone(), self.file.record(), seen.phase.clone(), stored.created_at)
         }
-    }
-
-    /// Writes the file as `edit` leaves it, and only then lets others see the change.
-    pub async fn change(self: Arc<Self>, edit: impl FnOnce(&mut Stored) -> Result<()> + Send + 'static) -> Result<()> {
-        blocking(move || {
-            let file = self.file.lock();
-            let path = file.as_ref().ok_or(BackendError::Gone)?;
-            let mut changed = self.state().stored.clone();
-            edit(&mut changed)?;
-            let written = write_atomically(path, stored::encode(&changed).as_bytes());
-            written.with_context(|| format!("cannot write {}", path.display())).map_err(fault)?;
-            self.state().stored = changed;
-            Ok(())
-        })
-        .await
-    }
-
-    pub async fn remove_file(self: Arc<Self>) -> Result<()> {
-        blocking(move || {
-            let mut file = self.file.lock();
-            match file.as_ref().map(fs::remove_file) {
-                Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(fault(error)),
-                _ => *file = None,
-            }
-            Ok(())
-        })
-        .await
     }
 }

@@ -109,7 +109,7 @@ pub enum Action {
         new: Record,
         ticket: Option<Ticket>,
     },
-    Destroy(RunnerId),
+    Destroy(RunnerId, Record),
     /// Tells the runner's visitors their fate, and closes its link.
     Evict(RunnerId, EndReason),
     /// Tells the runner's agent whether it is held.

@@ -125,7 +125,7 @@ impl Machine {
             let due = runner.retry.pending(now);
             if due.is_none() && !runner.destroying && runner.writing.is_none() {
                 runner.destroying = true;
-                self.actions.push(Action::Destroy(runner.id()));
+                self.actions.push(Action::Destroy(runner.id(), runner.info.record.finalized()));
             }
             return due;
         }

@@ -18,9 +18,12 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    backend::{Backend, BackendError, ByteStream, Capabilities, Hint, Phase, Progress, RunnerInfo},
+    backend::{
+        Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Hint, Leadership, Phase, Progress,
+        RecordStore, RunnerInfo, RunnerLimits,
+    },
     link::{LinkError, LinkOptions},
-    model::{Ending, Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId},
+    model::{Ending, Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId, StoredEnvironments},
     pool::Channel,
 };
 
@@ -215,32 +218,16 @@ impl Backend for Fake {
         }
     }
 
-    async fn lead(&self) -> Result<BoxFuture<'static, ()>> {
-        while self.world().deposed.is_cancelled() {
-            sleep(Duration::from_secs(1)).await;
-        }
-        self.call("lead", |world| Ok(world.deposed.clone().cancelled_owned().boxed())).await
+    fn limits(&self, _: &EnvironmentSpec) -> RunnerLimits {
+        RunnerLimits::default()
     }
 
-    async fn close(&self) {
-        *self.world().calls.entry("close").or_default() += 1;
-    }
-
-    async fn load_environments(&self) -> Result<Vec<Environment>> {
-        self.call("load", |world| Ok(world.environments.values().cloned().collect())).await
+    fn check(&self, _: &EnvironmentSpec) -> std::result::Result<(), String> {
+        Ok(())
     }
 
     async fn resolve(&self, _: &EnvironmentSpec, _: Progress) -> Result<Option<String>> {
         self.call("resolve", |world| Ok(world.digest.clone())).await
-    }
-
-    async fn store_environment(&self, environment: &Environment) -> Result<()> {
-        let environment = environment.clone();
-        self.call("store", |world| Ok(world.environments.insert(environment.spec.id, environment))).await.map(drop)
-    }
-
-    async fn delete_environment(&self, id: EnvironmentId) -> Result<()> {
-        self.call("delete", move |world| Ok(world.environments.remove(&id))).await.map(drop)
     }
 
     async fn list(&self) -> Result<Vec<RunnerInfo>> {
@@ -293,22 +280,7 @@ impl Backend for Fake {
         .await
     }
 
-    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
-        let (id, expected, new) = (id.clone(), expected.clone(), new.clone());
-        self.call("write", move |world| {
-            let sandbox = world.sandboxes.get_mut(&id).filter(|sandbox| sandbox.ending.is_none());
-            let sandbox = sandbox.ok_or(BackendError::Gone)?;
-            if sandbox.record != expected {
-                return Err(BackendError::Conflict);
-            }
-            sandbox.record = new;
-            world.hint(Duration::ZERO, Hint::Changed(id));
-            Ok(())
-        })
-        .await
-    }
-
-    async fn destroy(&self, id: &RunnerId) -> Result<()> {
+    async fn destroy(&self, id: &RunnerId, _: &Record) -> Result<()> {
         let id = id.clone();
         let unpromised = self.world().promise(&id).is_none();
         let asker = self.world().servers_started;
@@ -319,6 +291,54 @@ impl Backend for Fake {
                 world.violations.push(format!("{id} was destroyed in spite of its {promise}"));
             }
             world.remove(&id);
+            world.hint(Duration::ZERO, Hint::Changed(id));
+            Ok(())
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Leadership for Fake {
+    async fn acquire(&self) -> Result<BoxFuture<'static, ()>> {
+        while self.world().deposed.is_cancelled() {
+            sleep(Duration::from_secs(1)).await;
+        }
+        self.call("lead", |world| Ok(world.deposed.clone().cancelled_owned().boxed())).await
+    }
+
+    async fn release(&self) {
+        *self.world().calls.entry("close").or_default() += 1;
+    }
+}
+
+#[async_trait]
+impl EnvironmentStore for Fake {
+    async fn load(&self) -> Result<StoredEnvironments> {
+        self.call("load", |world| Ok(world.environments.values().cloned().collect::<Vec<_>>().into())).await
+    }
+
+    async fn store(&self, environment: &Environment) -> Result<()> {
+        let environment = environment.clone();
+        self.call("store", |world| Ok(world.environments.insert(environment.spec.id, environment))).await.map(drop)
+    }
+
+    async fn delete(&self, id: EnvironmentId) -> Result<()> {
+        self.call("delete", move |world| Ok(world.environments.remove(&id))).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl RecordStore for Fake {
+    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
+        let (id, expected, new) = (id.clone(), expected.clone(), new.clone());
+        self.call("write", move |world| {
+            let sandbox = world.sandboxes.get_mut(&id).filter(|sandbox| sandbox.ending.is_none());
+            let sandbox = sandbox.ok_or(BackendError::Gone)?;
+            if sandbox.record != expected {
+                return Err(BackendError::Conflict);
+            }
+            sandbox.record = new;
             world.hint(Duration::ZERO, Hint::Changed(id));
             Ok(())
         })

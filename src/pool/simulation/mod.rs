@@ -14,7 +14,7 @@ use super::{
     machine::{Flaw, Rules},
 };
 use crate::{
-    backend::Backend,
+    backend::{Backend, Parts},
     config::Settings,
     events::Events,
     model::{EnvironmentId, EnvironmentSpec, Megabytes, Megahertz, Purpose},
@@ -32,7 +32,7 @@ impl Server {
         let rules = Rules { flaw, ..Rules::new(&SETTINGS, &fake.capabilities()) };
         fake.world().servers_started += 1;
         let (seed, events) = (fake.world().rng.u64(..), Events::new(1000));
-        let (pool, task) = Pool::new(Arc::new(fake.clone()), rules, seed, events.clone());
+        let (pool, task) = Pool::new(Parts::of_engine(Arc::new(fake.clone())), rules, seed, events.clone());
         Self { pool, events, task: tokio::spawn(task.run(None)) }
     }
 

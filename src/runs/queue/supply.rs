@@ -14,6 +14,7 @@ use tokio::{
 };
 
 use crate::{
+    backoff::Backoff,
     model::{EnvironmentId, Purpose},
     pool::{Access, Claim, Claimed, Pool, PoolError},
 };
@@ -65,7 +66,7 @@ struct Stock {
     /// The oldest first.
     claims: Vec<AbortHandle>,
     /// Before the next claim, after one has failed.
-    pause: Duration,
+    failures: u32,
 }
 
 impl Stock {
@@ -115,7 +116,7 @@ impl Supply {
             let missing = wanted - stock.at_hand.len();
             stock.claims.drain(missing.min(stock.claims.len())..).for_each(|claim| claim.abort());
             while stock.claims.len() < missing {
-                let pause = stock.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+                let pause = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).delay(stock.failures);
                 let claim = Lease::claim(self.pool.clone(), environment, self.timeout);
                 stock.claims.push(self.claims.spawn(async move {
                     if !pause.is_zero() {
@@ -136,9 +137,9 @@ impl Supply {
             self.stocks.values_mut().for_each(|stock| stock.claims.retain(|claim| claim.id() != task));
             let Ok((_, (environment, claimed))) = joined else { continue };
             let stock = self.stocks.entry(environment).or_default();
-            stock.pause = match claimed {
-                Ok(_) => Duration::ZERO,
-                Err(_) => (2 * stock.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE),
+            stock.failures = match claimed {
+                Ok(_) => 0,
+                Err(_) => stock.failures.saturating_add(1),
             };
             let claimed = claimed.map(|lease| stock.at_hand.push_back(lease));
             stock.serve_workers();

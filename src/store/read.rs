@@ -1,0 +1,33 @@
+//! Reading a stored file, and telling damage from a fault that passes.
+
+use std::{fs, io, path::Path};
+
+use crate::model::stored::Unreadable;
+
+/// Why a stored file was not read.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("it does not exist")]
+    Missing,
+    /// The file itself is at fault, so reading it again would not help.
+    #[error("{0}")]
+    Damaged(String),
+    /// The machine is short of descriptors or memory. The file may be fine.
+    #[error(transparent)]
+    Exhausted(io::Error),
+}
+
+impl From<Unreadable> for ReadError {
+    fn from(error: Unreadable) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+pub(super) fn read_text(path: &Path) -> Result<String, ReadError> {
+    let bytes = fs::read(path).map_err(|error| match error.raw_os_error() {
+        Some(libc::ENOENT) => ReadError::Missing,
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => ReadError::Exhausted(error),
+        _ => ReadError::Damaged(error.to_string()),
+    })?;
+    Ok(crate::text::decode_lossy(&bytes).into_owned())
+}

@@ -1,0 +1,263 @@
+//! The file that holds one runner's record, where no engine stores it. The calls block.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::read::{ReadError, read_text};
+use crate::{
+    config::write_atomically,
+    model::{Record, stored},
+};
+
+/// The length of the first line in `Layout::InPlace`, which lies within one page.
+const RECORD_LINE: usize = 1024;
+
+/// How a runner's file is laid out and written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// For sandboxes that end with this machine. The first line is the record, padded to a fixed
+    /// length, and the second holds the details. A record is replaced by one write to the page cache,
+    /// which a killed server cannot leave half done and a full disk cannot refuse.
+    InPlace,
+    /// For sandboxes that outlive this machine: one JSON object, replaced atomically and synced.
+    Synced,
+}
+
+/// Why a runner's file was not changed.
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error("the runner is gone")]
+    Gone,
+    #[error("the stored record is not the expected one")]
+    Conflict,
+    #[error("a runner's record must be shorter than {RECORD_LINE} bytes")]
+    TooLong,
+    #[error("cannot write {}: {error}", path.display())]
+    Io { path: PathBuf, error: io::Error },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Content<D> {
+    record: Record,
+    #[serde(flatten)]
+    details: D,
+}
+
+/// A runner's record, and the details `D` that its backend keeps beside it.
+pub struct RunnerFile<D> {
+    path: PathBuf,
+    layout: Layout,
+    /// Held during a write. It is true once the runner is being destroyed.
+    sealed: Mutex<bool>,
+    /// What the file holds. It has a lock of its own, so that readers never wait for the disk.
+    content: Mutex<Content<D>>,
+}
+
+impl<D: Clone + Serialize + DeserializeOwned> RunnerFile<D> {
+    /// A file that is not on disk until `save` is called.
+    pub fn new(path: PathBuf, layout: Layout, record: Record, details: D) -> Self {
+        Self { path, layout, sealed: Mutex::new(false), content: Mutex::new(Content { record, details }) }
+    }
+
+    /// Reads the file that an earlier server left. A missing or damaged one gives `None`: the backend
+    /// then removes that runner, and recovers the others.
+    pub fn recover(path: PathBuf, layout: Layout) -> io::Result<Option<Self>> {
+        match Self::load(path.clone(), layout) {
+            Ok(file) => Ok(Some(file)),
+            Err(ReadError::Missing) => Ok(None),
+            Err(ReadError::Damaged(problem)) => {
+                tracing::warn!(file = %path.display(), problem, "a runner's file is damaged, so that runner is removed");
+                Ok(None)
+            }
+            Err(ReadError::Exhausted(error)) => Err(error),
+        }
+    }
+
+    fn load(path: PathBuf, layout: Layout) -> Result<Self, ReadError> {
+        let text = read_text(&path)?;
+        let content = match layout {
+            Layout::Synced => stored::decode(&text)?,
+            Layout::InPlace => {
+                let (record, details) = text.split_once('\n').ok_or(ReadError::Damaged("it is cut off".into()))?;
+                Content { record: Record::decode(record), details: stored::decode(details)? }
+            }
+        };
+        Ok(Self::new(path, layout, content.record, content.details))
+    }
+
+    pub fn record(&self) -> Record {
+        self.content.lock().record.clone()
+    }
+
+    pub fn details(&self) -> D {
+        self.content.lock().details.clone()
+    }
+
+    /// Writes the whole file.
+    pub fn save(&self) -> Result<(), WriteError> {
+        self.update_details(|_| {})
+    }
+
+    /// Writes the whole file with the details as `edit` leaves them. Readers see them only afterwards.
+    pub fn update_details(&self, edit: impl FnOnce(&mut D)) -> Result<(), WriteError> {
+        let sealed = self.sealed.lock();
+        if *sealed {
+            return Err(WriteError::Gone);
+        }
+        let mut content = self.content.lock().clone();
+        edit(&mut content.details);
+        self.write_whole(&content)?;
+        *self.content.lock() = content;
+        Ok(())
+    }
+
+    /// Stores `new` if the stored record equals `expected`.
+    pub fn swap_record(&self, expected: &Record, new: &Record) -> Result<(), WriteError> {
+        let sealed = self.sealed.lock();
+        if *sealed {
+            return Err(WriteError::Gone);
+        }
+        if self.content.lock().record != *expected {
+            return Err(WriteError::Conflict);
+        }
+        match self.layout {
+            Layout::Synced => self.write_whole(&Content { record: new.clone(), details: self.details() })?,
+            Layout::InPlace => {
+                let line = record_line(new)?;
+                match File::options().write(true).open(&self.path) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(WriteError::Gone),
+                    opened => opened.and_then(|file| file.write_all_at(&line, 0)).map_err(failed(&self.path))?,
+                }
+            }
+        }
+        self.content.lock().record = new.clone();
+        Ok(())
+    }
+
+    /// The first step of destroying the runner: refuses all later writes, provided that the stored
+    /// record permits a destroy by someone who has seen `expected`.
+    pub fn seal(&self, expected: &Record) -> Result<(), WriteError> {
+        let mut sealed = self.sealed.lock();
+        if !*sealed && !self.content.lock().record.permits_destroy(expected) {
+            return Err(WriteError::Conflict);
+        }
+        *sealed = true;
+        Ok(())
+    }
+
+    /// Seals and removes the file. Succeeds if it is already gone.
+    pub fn remove(&self) -> Result<(), WriteError> {
+        let mut sealed = self.sealed.lock();
+        *sealed = true;
+        match fs::remove_file(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            other => other.map_err(failed(&self.path)),
+        }
+    }
+
+    fn write_whole(&self, content: &Content<D>) -> Result<(), WriteError> {
+        let written = match self.layout {
+            Layout::Synced => write_atomically(&self.path, stored::encode(content).as_bytes()),
+            Layout::InPlace => {
+                let mut bytes = record_line(&content.record)?;
+                bytes.extend(stored::encode(&content.details).bytes());
+                bytes.push(b'\n');
+                File::create(&self.path).and_then(|mut file| file.write_all(&bytes))
+            }
+        };
+        written.map_err(failed(&self.path))
+    }
+}
+
+fn failed(path: &Path) -> impl FnOnce(io::Error) -> WriteError {
+    move |error| WriteError::Io { path: path.into(), error }
+}
+
+fn record_line(record: &Record) -> Result<Vec<u8>, WriteError> {
+    let mut line = record.encode().into_bytes();
+    if line.len() >= RECORD_LINE {
+        return Err(WriteError::TooLong);
+    }
+    line.resize(RECORD_LINE - 1, b' ');
+    line.push(b'\n');
+    Ok(line)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Lease;
+
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Details {
+        pid: u32,
+    }
+
+    fn leased() -> Record {
+        Record { used: true, lease: Some(Lease::default()), ..Record::default() }
+    }
+
+    fn for_each_layout(test: impl Fn(RunnerFile<Details>)) {
+        for layout in [Layout::InPlace, Layout::Synced] {
+            let directory = tempfile::tempdir().unwrap();
+            let file = RunnerFile::new(directory.path().join("runner"), layout, Record::default(), Details { pid: 7 });
+            file.save().unwrap();
+            test(file);
+        }
+    }
+
+    #[test]
+    fn both_layouts_are_written_as_format_1_has_them() {
+        let record = r#""fingerprint":null,"used":false,"lease":null,"idleBehavior":"run""#;
+        for_each_layout(|file| {
+            let expected = match file.layout {
+                Layout::InPlace => {
+                    format!("{:1023}\n{{\"format\":1,\"pid\":7}}\n", format!("{{\"format\":1,{record}}}"))
+                }
+                Layout::Synced => format!("{{\"format\":1,\"record\":{{{record}}},\"pid\":7}}"),
+            };
+            assert_eq!(fs::read_to_string(&file.path).unwrap(), expected);
+        });
+    }
+
+    #[test]
+    fn of_two_writes_from_one_record_the_second_conflicts() {
+        for_each_layout(|file| {
+            file.swap_record(&Record::default(), &leased()).unwrap();
+            assert!(matches!(file.swap_record(&Record::default(), &leased()), Err(WriteError::Conflict)));
+            let read = RunnerFile::<Details>::load(file.path.clone(), file.layout).unwrap();
+            assert_eq!((read.record(), read.details()), (leased(), Details { pid: 7 }));
+        });
+    }
+
+    #[test]
+    fn a_runner_is_leased_or_destroyed_as_idle_but_never_both() {
+        for_each_layout(|file| {
+            file.swap_record(&Record::default(), &leased()).unwrap();
+            assert!(matches!(file.seal(&Record::default()), Err(WriteError::Conflict)));
+        });
+        for_each_layout(|file| {
+            file.seal(&Record::default()).unwrap();
+            assert!(matches!(file.swap_record(&Record::default(), &leased()), Err(WriteError::Gone)));
+        });
+    }
+
+    #[test]
+    fn a_file_that_is_cut_off_reads_as_damaged() {
+        for_each_layout(|file| {
+            let whole = fs::read(&file.path).unwrap();
+            for length in [0, 20, whole.len() - 3] {
+                fs::write(&file.path, &whole[..length]).unwrap();
+                let read = RunnerFile::<Details>::load(file.path.clone(), file.layout);
+                assert!(matches!(read, Err(ReadError::Damaged(_))), "{length}");
+            }
+        });
+    }
+}
