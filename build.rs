@@ -5,10 +5,15 @@ mod agent;
 #[path = "build/console.rs"]
 mod console;
 
-use std::{env, error::Error, path::PathBuf};
+use std::{
+    env,
+    error::Error,
+    path::{Path, PathBuf},
+};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(test_support_in_library)");
     // The agent's own build runs this script too, without the feature.
     if env::var_os("CARGO_FEATURE_SERVER").is_none() {
         return Ok(());
@@ -16,5 +21,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     agent::build(&out)?;
     console::build(&out)?;
+    // Every suite links the library, so the test support is compiled there, once. A feature would do the
+    // same, but `cargo build` and `cargo test` would then each need a library of their own.
+    if env::var("PROFILE")? == "debug" && Path::new("tests/support").exists() {
+        println!("cargo::rustc-cfg=test_support_in_library");
+    }
     Ok(())
 }

@@ -54,3 +54,7 @@ pub mod text;
 
 #[cfg(test)]
 mod fuzz;
+#[cfg(all(test_support_in_library, not(test)))]
+#[doc(hidden)]
+#[path = "../tests/support/all.rs"]
+pub mod test_support;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde_json::{Value, json};
 
-use super::{EventStream, PATIENCE, Runner, eventually, image};
+use super::{EventStream, PATIENCE, eventually, image};
 
 /// Poseidon's fields for a small environment of the test image, with `changes` on top.
 pub fn environment(changes: Value) -> Value {
@@ -26,6 +26,7 @@ pub fn merged(mut object: Value, changes: Value) -> Value {
     object
 }
 
+/// An HTTP response, read to its end.
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
@@ -75,6 +76,7 @@ impl Reply {
     }
 }
 
+/// A server's address, and the token to send to it.
 #[derive(Clone)]
 pub struct Api {
     /// Shared, so that every client follows a restarted server to its new port.
@@ -183,14 +185,6 @@ impl Api {
         self.get(&format!("/execution-environments/{environment}/status")).await.expect(200)
     }
 
-    /// The admin's view of an environment's runners that are in `state`.
-    pub async fn runners_in(&self, environment: u32, state: &str) -> Vec<Runner> {
-        let list = self.get("/runners").await.expect(200);
-        let all = list["runners"].as_array().expect("a list of runners").iter();
-        let chosen = all.filter(|runner| runner["executionEnvironmentId"] == environment && runner["state"] == state);
-        chosen.map(|runner| self.runner(runner["id"].as_str().expect("an id"))).collect()
-    }
-
     /// Waits until exactly `idle` runners are idle, and none is starting or stopping.
     pub async fn settled(&self, environment: u32, idle: u32) {
         eventually(&format!("environment {environment} has {idle} idle runners"), async || {
@@ -200,19 +194,6 @@ impl Api {
             if still && counts["idle"] == idle { Ok(()) } else { Err(status) }
         })
         .await
-    }
-
-    pub async fn claim(&self, environment: u32) -> Runner {
-        self.claim_with(json!({"executionEnvironmentId": environment})).await
-    }
-
-    pub async fn claim_with(&self, body: Value) -> Runner {
-        let answer = self.post("/runners", body).await.expect(200);
-        self.runner(answer["runnerId"].as_str().expect("a runnerId"))
-    }
-
-    pub fn runner(&self, id: &str) -> Runner {
-        Runner::new(self.clone(), id)
     }
 
     /// Listens from now, or from after `last_id`.

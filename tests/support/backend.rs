@@ -1,4 +1,4 @@
-//! The backend under test, seen from behind the server's back.
+//! The backend under test, reached directly and not through the server.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,6 +12,7 @@ use rustix::process::Signal;
 
 use super::process;
 
+/// The kind of backend that the suite runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
     Local,
@@ -44,7 +45,7 @@ pub fn image() -> String {
     env::var("TIDEPOOL_TEST_IMAGE").unwrap_or_else(|_| "host".into())
 }
 
-/// Runs `tests/engines/ENGINE.sh VERB DIR ARGUMENTS…` and gives what it printed.
+/// Runs `tests/engines/ENGINE.sh VERB DIR ARGUMENTS…` and returns what it printed.
 pub fn engine(verb: &str, arguments: &[&str]) -> String {
     try_engine(verb, arguments).unwrap_or_else(|failure| panic!("{failure}"))
 }

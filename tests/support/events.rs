@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::in_time;
 
+/// One server-sent event.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Event {
     pub id: String,
@@ -12,6 +13,7 @@ pub struct Event {
     pub data: Value,
 }
 
+/// An open response of `GET /events`.
 pub struct EventStream {
     response: reqwest::Response,
     unread: Vec<u8>,

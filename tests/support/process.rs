@@ -3,7 +3,7 @@
 #![allow(unsafe_code)] // neither atexit nor pre_exec has a safe form
 
 use std::{
-    fs, io,
+    env, fs, io,
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command},
@@ -12,18 +12,25 @@ use std::{
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-/// The program under test: the one that cargo built, or `TIDEPOOL_TEST_BINARY`.
+/// The program under test: `TIDEPOOL_TEST_BINARY`, or the one that cargo built.
 pub fn binary() -> PathBuf {
-    std::env::var_os("TIDEPOOL_TEST_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_tidepool").into(), PathBuf::from)
+    if let Some(path) = env::var_os("TIDEPOOL_TEST_BINARY").or_else(|| env::var_os("CARGO_BIN_EXE_tidepool")) {
+        return path.into();
+    }
+    // The suite was started without cargo, for example in a debugger.
+    let target = env::var_os("CARGO_TARGET_DIR").unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/target").into());
+    PathBuf::from(target).join(if cfg!(debug_assertions) { "debug/tidepool" } else { "release/tidepool" })
 }
 
 /// Starts a child that gets SIGTERM if this process is killed.
 pub fn spawn(mut command: Command) -> io::Result<Child> {
-    type Order = (Command, mpsc::Sender<io::Result<Child>>);
+    type Request = (Command, mpsc::Sender<io::Result<Child>>);
     // The kernel sends that signal when the parent *thread* ends, so one lasting thread is the parent.
-    static PARENT: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
-        let (sender, orders) = mpsc::channel::<Order>();
-        std::thread::spawn(move || orders.into_iter().for_each(|(mut command, reply)| _ = reply.send(command.spawn())));
+    static PARENT: LazyLock<mpsc::Sender<Request>> = LazyLock::new(|| {
+        let (sender, requests) = mpsc::channel::<Request>();
+        std::thread::spawn(move || {
+            requests.into_iter().for_each(|(mut command, reply)| _ = reply.send(command.spawn()))
+        });
         sender
     });
     // SAFETY: the closure makes one system call and allocates nothing.

@@ -10,18 +10,42 @@ pub fn base64(bytes: impl AsRef<[u8]>) -> String {
     base64::engine::general_purpose::STANDARD.encode(bytes)
 }
 
-/// The answer to `execute`.
+/// The answer to `execute`: the URL of the socket that starts the command.
 #[derive(Clone, Debug)]
 pub struct Ticket {
     pub url: String,
     pub execution_id: String,
 }
 
+/// A client of one runner.
 #[derive(Clone)]
 pub struct Runner {
     pub api: Api,
     pub id: String,
     inspect: bool,
+}
+
+impl Api {
+    pub async fn claim(&self, environment: u32) -> Runner {
+        self.claim_with(json!({"executionEnvironmentId": environment})).await
+    }
+
+    pub async fn claim_with(&self, body: Value) -> Runner {
+        let answer = self.post("/runners", body).await.expect(200);
+        self.runner(answer["runnerId"].as_str().expect("a runnerId"))
+    }
+
+    pub fn runner(&self, id: &str) -> Runner {
+        Runner::new(self.clone(), id)
+    }
+
+    /// The admin's view of an environment's runners that are in `state`.
+    pub async fn runners_in(&self, environment: u32, state: &str) -> Vec<Runner> {
+        let list = self.get("/runners").await.expect(200);
+        let all = list["runners"].as_array().expect("a list of runners").iter();
+        let chosen = all.filter(|runner| runner["executionEnvironmentId"] == environment && runner["state"] == state);
+        chosen.map(|runner| self.runner(runner["id"].as_str().expect("an id"))).collect()
+    }
 }
 
 impl Runner {

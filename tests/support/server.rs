@@ -61,7 +61,7 @@ impl Options {
             fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, content)).expect("a file");
         }
         let data = directory.path().join("data");
-        Server::at(Arc::new(Site { directory, tenant: Tenant::new() }), data, self)
+        Server::at(Arc::new(Shared { directory, tenant: Tenant::new() }), data, self)
     }
 
     /// Returns once `/ready` answers 204.
@@ -81,19 +81,19 @@ impl Options {
 }
 
 /// What the servers of one test have in common. The last of them removes it.
-struct Site {
+struct Shared {
     directory: TempDir,
     tenant: Tenant,
 }
 
-/// It is also the admin's `Api`. Dropping it removes its environments and sandboxes, and fails the test
+/// A server process. It dereferences to the admin's `Api`. Dropping it removes its environments and sandboxes, and fails the test
 /// if any is left. When a test fails, the end of its log is shown.
 pub struct Server {
     api: Api,
-    site: Arc<Site>,
+    shared: Arc<Shared>,
     data: PathBuf,
     log: PathBuf,
-    /// Those of the next start.
+    /// The options for the next start.
     pub options: Options,
     child: Option<Child>,
 }
@@ -114,9 +114,9 @@ impl Server {
         Self::with().start().await
     }
 
-    fn at(site: Arc<Site>, data: PathBuf, options: Options) -> Self {
+    fn at(shared: Arc<Shared>, data: PathBuf, options: Options) -> Self {
         let log = site.directory.path().join(format!("server-{:08x}.log", fastrand::u32(..)));
-        Self { api: Api::new("", Some(TOKEN)), site, data, log, options, child: None }
+        Self { api: Api::new("", Some(TOKEN)), shared, data, log, options, child: None }
     }
 
     /// A second server on the same tenant and data directory. It listens, and need not be ready.
@@ -130,7 +130,7 @@ impl Server {
     }
 
     async fn sibling(&self, data: PathBuf) -> Self {
-        let mut server = Self::at(self.site.clone(), data, self.options.clone());
+        let mut server = Self::at(self.shared.clone(), data, self.options.clone());
         server.launch().await;
         server
     }
@@ -148,7 +148,7 @@ impl Server {
             }
         }
         command.current_dir(self.directory()).env("TIDEPOOL_DATA_DIR", &self.data).stdin(Stdio::null());
-        command.env("TIDEPOOL_BACKEND", Backend::current().name()).envs(self.site.tenant.variables.iter().cloned());
+        command.env("TIDEPOOL_BACKEND", Backend::current().name()).envs(self.shared.tenant.variables.iter().cloned());
         command
     }
 
@@ -179,7 +179,7 @@ impl Server {
     /// Starts the process, and returns once it listens. Its port is new; its clients follow.
     pub async fn launch(&mut self) {
         let (earlier, url_file) = (self.log().len(), self.data.join("url"));
-        let alone = Arc::strong_count(&self.site) == 1;
+        let alone = Arc::strong_count(&self.shared) == 1;
         if alone {
             _ = fs::remove_file(&url_file);
         }
@@ -283,7 +283,7 @@ impl Server {
 
     /// Its working directory, which a test may use too.
     pub fn directory(&self) -> &Path {
-        self.site.directory.path()
+        self.shared.directory.path()
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -292,22 +292,22 @@ impl Server {
 
     /// The name of its namespace on an engine.
     pub fn tenant(&self) -> &str {
-        &self.site.tenant.name
+        &self.shared.tenant.name
     }
 
-    /// The ids of the runners that really exist, by the backend's word and not the server's.
+    /// The ids of the runners that really exist, according to the backend and not the server.
     pub fn sandboxes(&self) -> BTreeSet<String> {
-        self.site.tenant.sandboxes(&self.data)
+        self.shared.tenant.sandboxes(&self.data)
     }
 
-    /// Kills a sandbox behind the server's back.
+    /// Kills a sandbox without telling the server.
     pub fn kill_sandbox(&self, runner: &str) {
-        self.site.tenant.kill(&self.data, runner).unwrap_or_else(|failure| panic!("killing {runner}: {failure}"));
+        self.shared.tenant.kill(&self.data, runner).unwrap_or_else(|failure| panic!("killing {runner}: {failure}"));
     }
 
-    /// False if it had already ended.
+    /// Like `kill_sandbox`, but returns false if the sandbox had already ended.
     pub fn try_kill_sandbox(&self, runner: &str) -> bool {
-        self.site.tenant.kill(&self.data, runner).is_ok()
+        self.shared.tenant.kill(&self.data, runner).is_ok()
     }
 
     /// On the local backend, the host's process ids in each sandbox.
@@ -353,7 +353,7 @@ impl Drop for Server {
         if failed {
             self.show_log();
         }
-        let (last, log) = (Arc::strong_count(&self.site) == 1, self.log());
+        let (last, log) = (Arc::strong_count(&self.shared) == 1, self.log());
         let cleaned = block_on(async || match Backend::current() {
             _ if !last => {}
             Backend::Local => self.remove_local_sandboxes().await,
