@@ -1,26 +1,35 @@
-//! The `.env` file in the working directory.
+//! Reads the `.env` file in the working directory.
+//!
+//! Values are literal. The usual libraries expand `$` and refuse a space, which would cut a token short.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::BTreeMap, env, path::Path};
 
 use super::{SettingError, read_text};
 
+/// The file may also serve other programs, so lines that start otherwise are not even parsed.
 const PREFIXES: [&str; 5] = ["TIDEPOOL_", "POSEIDON_", "NOMAD_", "OTEL_", "KUBECONFIG"];
 
 /// Sets the file's variables, except those that are set already. Call it before any thread starts.
+#[allow(unsafe_code)] // libraries read `OTEL_*` and `KUBECONFIG` from the environment itself
 pub fn load_dotenv() -> Result<(), SettingError> {
     let path = Path::new(".env");
     // Python projects often have a directory of that name.
     if !path.is_file() {
         return Ok(());
     }
-    dotenvy::from_read(tidy(&read_text(path)?)?.as_bytes())
-        .map_err(|_| SettingError(".env cannot be read as NAME=value lines".into()))
+    for (name, value) in parse(&read_text(path)?)? {
+        if env::var_os(&name).is_none() {
+            // SAFETY: `main` calls this first, so no other thread can be reading the environment.
+            unsafe { env::set_var(name, value) };
+        }
+    }
+    Ok(())
 }
 
-/// Keeps our own variables, quoted so that `dotenvy` takes each value literally: it would
-/// otherwise cut a token short at a `$`, and refuse a space.
-fn tidy(text: &str) -> Result<String, SettingError> {
-    let (mut tidy, mut seen) = (String::new(), HashMap::new());
+/// Returns our own variables, with their names in upper case.
+fn parse(text: &str) -> Result<BTreeMap<String, String>, SettingError> {
+    let mut variables = BTreeMap::new();
+    let mut line_numbers = BTreeMap::new();
     for (number, line) in (1..).zip(text.lines()) {
         let refuse = |problem: &str| SettingError(format!("line {number} of .env {problem}"));
         let line = line.trim();
@@ -28,36 +37,50 @@ fn tidy(text: &str) -> Result<String, SettingError> {
         if !PREFIXES.iter().any(|prefix| line.to_uppercase().starts_with(prefix)) {
             continue;
         }
-        let pair = line.split_once('=').map(|(name, value)| (name.trim().to_uppercase(), value));
-        let pair = pair.filter(|(name, _)| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
-        let (name, value) = pair.ok_or_else(|| refuse("must have the form NAME=value"))?;
-        let value = match value.trim_start().chars().next() {
-            Some(quote @ ('"' | '\'')) => {
-                let quoted = &value.trim_start()[1..];
-                let closes = |at: &usize| matches!(quoted[at + 1..].trim_start().chars().next(), None | Some('#'));
-                let end = quoted
-                    .match_indices(quote)
-                    .map(|(at, _)| at)
-                    .find(closes)
-                    .ok_or_else(|| refuse("lacks its closing quote"))?;
-                if quote == '"' { quoted[..end].replace("\\\"", "\"") } else { quoted[..end].into() }
-            }
-            Some('“' | '”' | '„' | '‘' | '’') => return Err(refuse("has typographic quotes; use \" or '")),
-            _ => value.replace("\t#", " #").split(" #").next().unwrap_or_default().trim().into(),
-        };
+        let (name, written) = split_assignment(line).ok_or_else(|| refuse("must have the form NAME=value"))?;
+        let value = unquote(written).map_err(refuse)?;
         if value.contains('\0') {
             return Err(refuse("holds a NUL character"));
         }
-        if let Some((first, _)) =
-            seen.insert(name.clone(), (number, value.clone())).filter(|(_, other)| *other != value)
-        {
+        let first = *line_numbers.entry(name.clone()).or_insert(number);
+        if variables.get(&name).is_some_and(|earlier| *earlier != value) {
             return Err(refuse(&format!("sets {name} again, after line {first}; keep one")));
         }
-        // Backslashes go outside the quotes too: inside, `dotenvy` misses a closing quote after one.
-        let pieces: Vec<_> = value.split('\\').map(|piece| piece.replace('\'', r"'\''")).collect();
-        tidy += &format!("{name}='{}'\n", pieces.join(r"'\\'"));
+        variables.insert(name, value);
     }
-    Ok(tidy)
+    Ok(variables)
+}
+
+fn split_assignment(line: &str) -> Option<(String, &str)> {
+    let (name, value) = line.split_once('=')?;
+    let name = name.trim().to_uppercase();
+    let is_valid = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_valid.then_some((name, value))
+}
+
+/// Removes a value's quotes, and the comment after it.
+fn unquote(written: &str) -> Result<String, &'static str> {
+    let trimmed = written.trim_start();
+    match trimmed.chars().next() {
+        Some('\'') => Ok(up_to_closing_quote(&trimmed[1..], '\'')?.into()),
+        Some('"') => Ok(up_to_closing_quote(&trimmed[1..], '"')?.replace("\\\"", "\"")),
+        Some('“' | '”' | '„' | '‘' | '’') => Err("has typographic quotes; use \" or '"),
+        _ => {
+            let comment = [" #", "\t#"].iter().filter_map(|start| written.find(start)).min();
+            Ok(written[..comment.unwrap_or(written.len())].trim().into())
+        }
+    }
+}
+
+/// The closing quote is the first one that is followed by nothing, or by a comment.
+fn up_to_closing_quote(text: &str, quote: char) -> Result<&str, &'static str> {
+    for (at, _) in text.match_indices(quote) {
+        let rest = text[at + 1..].trim_start();
+        if rest.is_empty() || rest.starts_with('#') {
+            return Ok(&text[..at]);
+        }
+    }
+    Err("lacks its closing quote")
 }
 
 #[cfg(test)]
@@ -65,17 +88,20 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Vec<(String, String)> {
-        dotenvy::from_read_iter(tidy(text).unwrap().as_bytes()).map(Result::unwrap).collect()
+        parse(text).unwrap().into_iter().collect()
     }
 
     #[test]
     fn fuzzed_files_are_refused_or_give_our_own_variables() {
         let sample = "export TIDEPOOL_TOKEN=\"a\\\"$b\" # c\nOTHER=1\nnomad_addr = 'x y'\nOTEL_A=b\\ #c\n";
         crate::fuzz::text(3000, &[sample], |text| {
-            let ours = |(name, _): &(String, String)| PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-            tidy(text)
-                .inspect(|tidy| assert_eq!(read(text).into_iter().filter(ours).count(), tidy.lines().count()))
-                .is_ok()
+            let Ok(variables) = parse(text) else { return false };
+            for (name, value) in variables {
+                assert!(PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
+                // `set_var` panics on these.
+                assert!(!name.contains(['=', '\0']) && !value.contains('\0'));
+            }
+            true
         });
     }
 
@@ -94,7 +120,7 @@ mod tests {
     fn a_backslash_stays_wherever_it_stands() {
         for value in [r"a\", r"\", r"a\'b", r"\\n\ c"] {
             let read = read(&format!("TIDEPOOL_TOKEN={value}\nOTEL_A=b"));
-            assert_eq!(read, [("TIDEPOOL_TOKEN".into(), value.into()), ("OTEL_A".into(), "b".into())]);
+            assert_eq!(read, [("OTEL_A".into(), "b".into()), ("TIDEPOOL_TOKEN".into(), value.into())]);
         }
     }
 
@@ -105,7 +131,7 @@ mod tests {
             ("TIDEPOOL_TOKEN=\"secret", "line 1 of .env lacks its closing quote"),
             ("TIDEPOOL_TOKEN=a\nTIDEPOOL_TOKEN=b", "line 2 of .env sets TIDEPOOL_TOKEN again, after line 1; keep one"),
         ] {
-            assert_eq!(tidy(text).unwrap_err().0, message);
+            assert_eq!(parse(text).unwrap_err().0, message);
         }
     }
 }
