@@ -1,173 +1,312 @@
-//! Seeded inputs for the tests whose names start with `fuzzed_`.
+//! Damaged inputs from `proptest`, for the tests whose names start with `fuzzed_`.
 //!
 //! Each function takes a count, valid samples, and a check that says whether an input was accepted.
-//! A check that panics or hangs fails the test, which shows the input. `TIDEPOOL_TEST_FUZZ` multiplies
-//! the counts, and `TIDEPOOL_TEST_SEED` gives other inputs.
+//! An input is a sample with a few edits. If the check panics, `proptest` drops and simplifies edits,
+//! and the test shows the simplest input that still fails. `TIDEPOOL_TEST_FUZZ` multiplies the counts,
+//! and `TIDEPOOL_TEST_SEED` gives other inputs.
 
 use std::{
+    cell::{Cell, RefCell},
     fmt::Debug,
     sync::mpsc::{self, RecvTimeoutError},
     time::Duration,
 };
 
-use fastrand::Rng;
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+    test_runner::{Config, RngSeed, TestRunner},
+};
 use serde_json::{Value, json};
 
-const PATIENCE: Duration = Duration::from_secs(120);
-const SIGNS: &[u8] = b"\0\t\n\r !\"#$%&'()*+,-./:;<=>?@[\\]_`{|}~\x7f\x80\xff";
+/// A check that takes longer than this for one input counts as hung.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(120);
+const PUNCTUATION: &[u8] = b"\0\t\n\r !\"#$%&'()*+,-./:;<=>?@[\\]_`{|}~\x7f\x80\xff";
 /// Characters of each length, those whose other letter case has another length, and what formats reserve.
 const WORDS: &str = "é € 🌊 İ ß \u{212a} \u{a0} \u{2028} \u{feff} “ \r\n .. ../ // %00 %2f %ff \\u0000 \\ud800 \
     ${ &a *a <<: --- null true nan inf 1e999 1e-999 -0 0x10";
-const NUMBERS: [i128; 14] = [
-    -1,
-    0,
-    1,
-    255,
-    256,
-    65_535,
-    65_536,
-    1 << 31,
-    (1 << 32) - 1,
-    1 << 32,
-    (1 << 63) - 1,
-    1 << 63,
-    (1 << 64) - 1,
-    1 << 64,
-];
+/// The edges of the integer types.
+const NUMBERS: &str = "0 1 -1 255 256 65535 65536 2147483648 4294967295 4294967296 9223372036854775807 \
+    9223372036854775808 18446744073709551615 18446744073709551616";
 
 pub fn bytes(count: u64, samples: &[impl AsRef<[u8]>], mut check: impl FnMut(&[u8]) -> bool + Send + 'static) {
-    let samples = samples.iter().map(|sample| sample.as_ref().to_vec()).collect();
-    let vary = |random: &mut Rng, samples: &[Vec<u8>]| {
-        let [sample, other] = [pick(random, samples), pick(random, samples)];
-        vary_bytes(random, sample, other)
-    };
-    run(count, samples, vary, move |input| check(input));
+    let samples: Vec<Vec<u8>> = samples.iter().map(|sample| sample.as_ref().to_vec()).collect();
+    run(count, samples, damaged_bytes, Box::new(move |input| check(input)));
 }
 
 pub fn text(count: u64, samples: &[&str], mut check: impl FnMut(&str) -> bool + Send + 'static) {
     let samples = samples.iter().map(|sample| sample.to_string()).collect();
-    let vary = |random: &mut Rng, samples: &[String]| {
-        let [sample, other] = [pick(random, samples), pick(random, samples)];
-        vary_text(random, sample, other)
-    };
-    run(count, samples, vary, move |input| check(input));
+    run(count, samples, damaged_text, Box::new(move |input| check(input)));
 }
 
-/// Always well formed, so that it gets past the JSON parser to the code that reads the values.
+/// The inputs are well formed, so that they get past the JSON parser to the code that reads the values.
 pub fn json(count: u64, samples: &[Value], check: impl FnMut(&Value) -> bool + Send + 'static) {
-    let vary = |random: &mut Rng, samples: &[Value]| {
-        let mut value = pick(random, samples).clone();
-        (0..random.u8(1..4)).for_each(|_| change_value(random, &mut value));
-        value
-    };
-    run(count, samples.to_vec(), vary, check);
+    run(count, samples.to_vec(), damaged_json, Box::new(check));
 }
 
+type Check<T> = Box<dyn FnMut(&T) -> bool + Send>;
+
+/// Runs the checks on a thread of their own, so that this one can report an input on which they hang.
 fn run<T: Clone + Debug + Send + 'static>(
     count: u64,
     samples: Vec<T>,
-    vary: fn(&mut Rng, &[T]) -> T,
-    mut check: impl FnMut(&T) -> bool + Send + 'static,
+    damaged: fn(Vec<T>) -> BoxedStrategy<T>,
+    check: Check<T>,
 ) {
-    let number = |name| std::env::var(name).map_or(1, |text| text.parse::<u64>().expect(name));
-    let (count, mut random) = (count * number("TIDEPOOL_TEST_FUZZ"), Rng::with_seed(number("TIDEPOOL_TEST_SEED")));
     let (announce, inputs) = mpsc::channel();
     let worker = std::thread::spawn(move || {
-        let mut accepts = |input: &T| announce.send(input.clone()).is_ok() && check(input);
-        samples.iter().for_each(|sample| assert!(accepts(sample), "a sample was refused"));
-        (0..count).filter(|_| accepts(&vary(&mut random, &samples))).count()
+        let check = RefCell::new(check);
+        let accepts = |input: &T| announce.send(input.clone()).is_ok() && check.borrow_mut()(input);
+        for sample in &samples {
+            assert!(accepts(sample), "the sample {sample:?} was refused");
+        }
+        let accepted = Cell::new(0);
+        let outcome = TestRunner::new(config(count)).run(&damaged(samples), |input| {
+            accepted.set(accepted.get() + u64::from(accepts(&input)));
+            Ok(())
+        });
+        outcome.map(|()| accepted.get())
     });
     let mut last = None;
     loop {
-        match inputs.recv_timeout(PATIENCE) {
+        match inputs.recv_timeout(CHECK_TIMEOUT) {
             Ok(input) => last = Some(input),
-            Err(RecvTimeoutError::Timeout) => panic!("it hangs on {last:?}"),
+            Err(RecvTimeoutError::Timeout) => panic!("the check hangs on {last:?}"),
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
-    let accepted = worker.join().unwrap_or_else(|_| panic!("it fails on {last:?}"));
-    println!("{accepted} of {count} inputs were accepted");
-    assert!(accepted > 0, "no input got past the first checks");
-}
-
-fn pick<'a, T>(random: &mut Rng, choices: &'a [T]) -> &'a T {
-    &choices[random.usize(..choices.len())]
-}
-
-fn piece<'a>(random: &mut Rng, bytes: &'a [u8]) -> &'a [u8] {
-    let rest = &bytes[random.usize(..=bytes.len())..];
-    &rest[..random.usize(..=rest.len().min(40))]
-}
-
-fn fragment(random: &mut Rng, sample: &[u8]) -> Vec<u8> {
-    match random.u8(..8) {
-        0 | 1 => vec![*pick(random, SIGNS)],
-        2 => pick(random, &WORDS.split(' ').collect::<Vec<_>>()).as_bytes().into(),
-        3 => pick(random, &NUMBERS).to_string().into(),
-        4 => (0..random.u8(1..5)).map(|_| random.u8(..)).collect(),
-        5 if random.u8(..8) == 0 => fragment(random, b"").repeat(random.usize(..300)),
-        _ => piece(random, sample).into(),
+    match worker.join() {
+        Ok(Ok(accepted)) => assert!(accepted > 0, "no input got past the first checks"),
+        Ok(Err(failure)) => panic!("{failure}"),
+        Err(_) => panic!("the check fails on the sample {last:?}"),
     }
 }
 
-/// A few changes to `sample`, or at times an input made of fragments alone.
-fn vary_bytes(random: &mut Rng, sample: &[u8], other: &[u8]) -> Vec<u8> {
-    if random.u8(..8) == 0 {
-        return (0..random.u8(..12)).flat_map(|_| fragment(random, other)).collect();
+fn config(count: u64) -> Config {
+    let number = |name| std::env::var(name).map_or(1, |text| text.parse::<u64>().expect(name));
+    Config {
+        cases: (count * number("TIDEPOOL_TEST_FUZZ")).try_into().expect("TIDEPOOL_TEST_FUZZ is too large"),
+        rng_seed: RngSeed::Fixed(number("TIDEPOOL_TEST_SEED")),
+        // The seed repeats a failure, so none is written into the sources.
+        failure_persistence: None,
+        max_shrink_time: 30_000,
+        ..Config::default()
     }
-    let mut bytes = sample.to_vec();
-    for _ in 0..random.u8(1..4) {
-        let (mut at, mut new) = (random.usize(..=bytes.len()), fragment(random, other));
-        let removed = match random.u8(..12) {
-            0 => usize::MAX,
-            1..=3 => 0,
-            // In place, which keeps the offsets of a binary format.
-            4..=6 => new.len(),
-            7 | 8 => std::mem::take(&mut new).len(),
-            // A whole word or number.
-            _ => {
-                at -= bytes[..at].iter().rev().take_while(|byte| byte.is_ascii_alphanumeric()).count();
-                bytes[at..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count()
+}
+
+/// The bytes that an edit puts in.
+#[derive(Clone, Debug)]
+enum Fragment {
+    Literal(Vec<u8>),
+    /// A piece of a sample.
+    Copied {
+        start: Index,
+        length: usize,
+    },
+}
+
+impl Fragment {
+    fn resolve<'a>(&'a self, sample: &'a [u8]) -> &'a [u8] {
+        match self {
+            Self::Literal(bytes) => bytes,
+            Self::Copied { start, length } => {
+                let rest = &sample[start.index(sample.len() + 1)..];
+                &rest[..rest.len().min(*length)]
             }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Action {
+    Insert,
+    /// Keeps the offsets of a binary format.
+    Overwrite,
+    Delete,
+    ReplaceWord,
+    ReplaceRest,
+}
+
+#[derive(Clone, Debug)]
+struct Edit {
+    action: Action,
+    position: Index,
+    fragment: Fragment,
+}
+
+fn literal() -> BoxedStrategy<Vec<u8>> {
+    let one_of = |words: &'static str| select(words.split(' ').map(Vec::from).collect::<Vec<_>>());
+    prop_oneof![
+        2 => select(PUNCTUATION).prop_map(|byte| vec![byte]),
+        1 => one_of(WORDS),
+        1 => one_of(NUMBERS),
+        1 => vec(any::<u8>(), 1..5),
+    ]
+    .boxed()
+}
+
+fn fragment() -> BoxedStrategy<Fragment> {
+    prop_oneof![
+        40 => literal().prop_map(Fragment::Literal),
+        23 => (any::<Index>(), 0..=40usize).prop_map(|(start, length)| Fragment::Copied { start, length }),
+        1 => (literal(), 0..300usize).prop_map(|(bytes, times)| Fragment::Literal(bytes.repeat(times))),
+    ]
+    .boxed()
+}
+
+fn edits() -> BoxedStrategy<Vec<Edit>> {
+    let action = prop_oneof![
+        3 => Just(Action::Insert),
+        3 => Just(Action::Overwrite),
+        2 => Just(Action::Delete),
+        3 => Just(Action::ReplaceWord),
+        1 => Just(Action::ReplaceRest),
+    ];
+    let edit = (action, any::<Index>(), fragment());
+    vec(edit.prop_map(|(action, position, fragment)| Edit { action, position, fragment }), 1..4).boxed()
+}
+
+/// Applies `edits` to `sample`. Copied fragments come from `other`.
+fn apply(edits: &[Edit], sample: &[u8], other: &[u8]) -> Vec<u8> {
+    let mut bytes = sample.to_vec();
+    for edit in edits {
+        let at = edit.position.index(bytes.len() + 1);
+        let new = edit.fragment.resolve(other);
+        let covered = at..bytes.len().min(at + new.len());
+        let (removed, inserted) = match edit.action {
+            Action::Insert => (at..at, new),
+            Action::Overwrite => (covered, new),
+            Action::Delete => (covered, &[][..]),
+            Action::ReplaceWord => {
+                let before = bytes[..at].iter().rev().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+                let after = bytes[at..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+                (at - before..at + after, new)
+            }
+            Action::ReplaceRest => (at..bytes.len(), new),
         };
-        bytes.splice(at..at.saturating_add(removed).min(bytes.len()), new);
+        bytes.splice(removed, inserted.iter().copied());
     }
     bytes
 }
 
-fn vary_text(random: &mut Rng, sample: &str, other: &str) -> String {
-    String::from_utf8_lossy(&vary_bytes(random, sample.as_bytes(), other.as_bytes())).into_owned()
+fn lossy(bytes: Vec<u8>) -> String {
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
-fn any_value(random: &mut Rng) -> Value {
-    match random.u8(..8) {
-        0 => Value::Null,
-        1 => random.bool().into(),
-        2 => json!([any_value(random)]),
-        3 => json!({vary_text(random, "", ""): any_value(random)}),
-        4 => pick(random, &[json!([]), json!({}), json!(0.5), json!(f64::MAX), json!(f64::MIN_POSITIVE)]).clone(),
-        5 => vary_text(random, "", "").into(),
-        _ => any_number(random),
-    }
+/// A sample with a few edits, or at times an input made of fragments alone.
+fn damaged_bytes(samples: Vec<Vec<u8>>) -> BoxedStrategy<Vec<u8>> {
+    let sample = select(samples);
+    let edited = (sample.clone(), sample.clone(), edits());
+    let assembled = (sample, vec(fragment(), 0..12));
+    prop_oneof![
+        7 => edited.prop_map(|(sample, other, edits)| apply(&edits, &sample, &other)),
+        1 => assembled.prop_map(|(sample, parts)| parts.iter().flat_map(|part| part.resolve(&sample)).copied().collect()),
+    ]
+    .boxed()
 }
 
-fn any_number(random: &mut Rng) -> Value {
-    pick(random, &NUMBERS).to_string().parse().expect("a number")
+fn damaged_text(samples: Vec<String>) -> BoxedStrategy<String> {
+    damaged_bytes(samples.into_iter().map(String::into_bytes).collect()).prop_map(lossy).boxed()
 }
 
-fn change_value(random: &mut Rng, value: &mut Value) {
-    let size = value.as_array().map(Vec::len).or(value.as_object().map(|fields| fields.len())).unwrap_or(0);
-    let (choice, index) = (random.u8(..12), random.usize(..size.max(1)));
-    match (choice, value) {
-        (1, Value::Array(items)) if size > 0 => drop(items.remove(index)),
-        (2 | 3, Value::Array(items)) if size > 0 => items.push(items[index].clone()),
-        (4.., Value::Array(items)) if size > 0 => change_value(random, &mut items[index]),
-        (1.., Value::Object(fields)) if size > 0 => {
-            let name = fields.keys().nth(index).cloned().unwrap_or_default();
-            if choice == 1 { drop(fields.remove(&name)) } else { change_value(random, &mut fields[&name]) }
+/// A change to one value within a JSON document.
+#[derive(Clone, Debug)]
+enum Change {
+    /// Edits a string, or gives a number another value.
+    WithinType(Vec<Edit>, Value),
+    Replace(Value),
+    /// Removes an item from an array, or a field from an object.
+    Remove(Index),
+    /// Appends a copy of one of an array's items.
+    Repeat(Index),
+}
+
+fn damaged_json(samples: Vec<Value>) -> BoxedStrategy<Value> {
+    let change = prop_oneof![
+        6 => (edits(), number()).prop_map(|(edits, number)| Change::WithinType(edits, number)),
+        3 => any_value().prop_map(Change::Replace),
+        2 => any::<Index>().prop_map(Change::Remove),
+        1 => any::<Index>().prop_map(Change::Repeat),
+    ];
+    let changed = |(mut document, changes): (Value, Vec<(Index, Change)>)| {
+        for (place, change) in changes {
+            change_document(&mut document, place, change);
         }
-        (3.., Value::String(text)) => *text = vary_text(random, text, text),
-        (3.., value @ Value::Number(_)) => *value = any_number(random),
-        (_, value) => *value = any_value(random),
+        document
+    };
+    (select(samples), vec((any::<Index>(), change), 1..4)).prop_map(changed).boxed()
+}
+
+fn number() -> BoxedStrategy<Value> {
+    select(NUMBERS.split(' ').map(|text| text.parse().expect("a number")).collect::<Vec<Value>>()).boxed()
+}
+
+fn any_value() -> BoxedStrategy<Value> {
+    let string = || literal().prop_map(lossy);
+    let special = [Value::Null, json!(true), json!(false), json!(""), json!([]), json!({}), json!(0.5)];
+    let extreme = [json!(f64::MAX), json!(f64::MIN_POSITIVE)];
+    let leaf = prop_oneof![select([&special[..], &extreme].concat()), number(), string().prop_map(Value::from)].boxed();
+    prop_oneof![
+        6 => leaf.clone(),
+        1 => leaf.clone().prop_map(|item| json!([item])),
+        1 => (string(), leaf).prop_map(|(name, field)| json!({name: field})),
+    ]
+    .boxed()
+}
+
+/// Applies `change` at one of the places where it fits, if there is any.
+fn change_document(document: &mut Value, place: Index, change: Change) {
+    let fits = |value: &Value| match (&change, value) {
+        (Change::Replace(_), _) | (Change::WithinType(..), Value::String(_) | Value::Number(_)) => true,
+        (Change::Remove(_) | Change::Repeat(_), Value::Array(items)) => !items.is_empty(),
+        (Change::Remove(_), Value::Object(fields)) => !fields.is_empty(),
+        _ => false,
+    };
+    let mut pointers = Vec::new();
+    find_pointers(document, String::new(), &fits, &mut pointers);
+    if pointers.is_empty() {
+        return;
     }
+    let target = document.pointer_mut(&pointers[place.index(pointers.len())]).expect("the pointer was just found");
+    match (change, target) {
+        (Change::WithinType(edits, _), Value::String(text)) => {
+            *text = lossy(apply(&edits, text.as_bytes(), text.as_bytes()));
+        }
+        (Change::WithinType(_, new) | Change::Replace(new), target) => *target = new,
+        (Change::Remove(which), Value::Array(items)) => drop(items.remove(which.index(items.len()))),
+        (Change::Repeat(which), Value::Array(items)) => items.push(items[which.index(items.len())].clone()),
+        (Change::Remove(which), Value::Object(fields)) => {
+            let name = fields.keys().nth(which.index(fields.len())).cloned().unwrap_or_default();
+            fields.remove(&name);
+        }
+        _ => unreachable!("the change fits its target"),
+    }
+}
+
+/// Collects the JSON pointers of `value` and of all within it, where `wanted` holds.
+fn find_pointers(value: &Value, pointer: String, wanted: &dyn Fn(&Value) -> bool, found: &mut Vec<String>) {
+    for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+        find_pointers(item, format!("{pointer}/{index}"), wanted, found);
+    }
+    for (name, field) in value.as_object().into_iter().flatten() {
+        find_pointers(field, format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1")), wanted, found);
+    }
+    if wanted(value) {
+        found.push(pointer);
+    }
+}
+
+#[test]
+fn a_failure_shows_an_input_that_was_shrunk_to_one_edit() {
+    let refuse_dollars = || {
+        text(1000, &["abc"], |input| {
+            assert!(!input.contains('$'));
+            true
+        })
+    };
+    let failure = std::panic::catch_unwind(refuse_dollars).unwrap_err();
+    let message = failure.downcast_ref::<String>().unwrap();
+    let input = message.rsplit_once("minimal failing input: ").unwrap().1;
+    assert!(input.contains('$') && input.len() <= r#""${abc""#.len(), "{message}");
 }
