@@ -115,7 +115,7 @@ impl Server {
     }
 
     fn at(shared: Arc<Shared>, data: PathBuf, options: Options) -> Self {
-        let log = site.directory.path().join(format!("server-{:08x}.log", fastrand::u32(..)));
+        let log = shared.directory.path().join(format!("server-{:08x}.log", fastrand::u32(..)));
         Self { api: Api::new("", Some(TOKEN)), shared, data, log, options, child: None }
     }
 

@@ -22,7 +22,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use async_trait::async_trait;
 pub use doctor::diagnose;
 use futures_util::{future::BoxFuture, stream::BoxStream};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch::Sender;
 use tokio_util::task::AbortOnDropHandle;
 

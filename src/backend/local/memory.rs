@@ -6,7 +6,7 @@
 use std::fs;
 
 use anyhow::Context;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::cgroups::{Cgroups, field};
 use crate::config::LocalSettings;
@@ -40,7 +40,7 @@ impl Memory {
         IDLE.max((limit as f64 * self.share) as u64)
     }
 
-    fn reserved(&self) -> std::sync::MutexGuard<'_, u64> {
+    fn reserved(&self) -> MutexGuard<'_, u64> {
         self.reserved.lock()
     }
 
