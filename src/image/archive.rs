@@ -13,8 +13,8 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    Reference, Result,
-    layer::{self, Budget, MAX_HEADERS, damaged},
+    Reference, Result, damaged,
+    layer::{self, Budget, MAX_HEADERS},
     manifest::{self, Descriptor, Document, MAX_DOCUMENT},
     rejected,
 };
@@ -24,6 +24,7 @@ enum Member {
     Link(PathBuf),
 }
 
+/// An image archive, with the place of each of its members.
 pub struct Archive {
     file: Arc<File>,
     members: HashMap<PathBuf, Member>,

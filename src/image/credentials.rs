@@ -12,6 +12,7 @@ use crate::config::ImageSettings;
 /// The user name by which a helper marks its secret as an identity token.
 const IDENTITY: &str = "<token>";
 
+/// What a registry is logged in to with.
 #[derive(PartialEq, Eq)]
 #[cfg_attr(test, derive(Debug))]
 pub enum Credentials {
@@ -19,11 +20,11 @@ pub enum Credentials {
     Password(String, String),
     /// A user and an OAuth refresh token.
     Identity(String, String),
-    /// Sent to the registry as it is.
+    /// A bearer token, which is sent to the registry as it is.
     Token(String),
 }
 
-/// Reads the file anew each time, so that a `docker login` needs no restart.
+/// Finds the credentials for `image`. The file is read anew each time, so that a `docker login` needs no restart.
 pub async fn find(settings: &ImageSettings, image: &Reference) -> Result<Credentials> {
     let usual = || std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or(Some(std::env::home_dir()?.join(".docker")));
     let Some(path) = settings.credentials.clone().or_else(|| Some(usual()?.join("config.json"))) else {
@@ -52,7 +53,7 @@ async fn look_up(bytes: &[u8], image: &Reference, settings: &ImageSettings) -> F
     let entry = for_image(field(&file, "auths"), image);
     let own_helper = for_image(field(&file, "credHelpers"), image).and_then(Value::as_str);
     if let Some(helper) = own_helper.or(string(&file, "credsStore")).filter(|helper| !helper.is_empty()) {
-        let answer = tokio::time::timeout(settings.timeout, ask(helper, image.registry())).await;
+        let answer = tokio::time::timeout(settings.timeout, ask_helper(helper, image.registry())).await;
         match answer.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(Some(auth)) => return Ok(auth),
             Err(error) if own_helper.is_some() => return Err(format!("docker-credential-{helper} failed: {error}")),
@@ -88,7 +89,7 @@ fn from_entry(entry: &Value) -> Found {
     })
 }
 
-async fn ask(helper: &str, registry: &str) -> io::Result<Option<Credentials>> {
+async fn ask_helper(helper: &str, registry: &str) -> io::Result<Option<Credentials>> {
     let mut command = tokio::process::Command::new(format!("docker-credential-{helper}"));
     command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
     let mut child = command.spawn()?;
@@ -107,7 +108,7 @@ async fn ask(helper: &str, registry: &str) -> io::Result<Option<Credentials>> {
     }
 }
 
-/// Docker reads field names in any letter case.
+/// Finds a field by its name in any letter case, as Docker does.
 fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
     object.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
@@ -119,18 +120,33 @@ fn string<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
 /// The entry whose key is the longest prefix of the image. A key is a URL, a host, or a host and a namespace.
 fn for_image<'a>(entries: Option<&'a Value>, image: &Reference) -> Option<&'a Value> {
     let wanted = format!("{}/{}/", image.registry().to_lowercase(), image.repository());
-    let prefix = |key: &str| {
+    let entries = entries?.as_object()?.iter().filter_map(|(key, entry)| Some((Key::parse(key)?, entry)));
+    let matching = entries.filter(|(key, _)| wanted.starts_with(&key.prefix));
+    matching.max_by_key(|(key, _)| (key.prefix.len(), key.is_exact)).map(|(_, entry)| entry)
+}
+
+/// A key of `auths` or `credHelpers`.
+struct Key {
+    /// What the names of the images that it applies to start with.
+    prefix: String,
+    /// False for a URL whose path was ignored. As in Docker, such a key counts only if there is no other.
+    is_exact: bool,
+}
+
+impl Key {
+    /// `None` for the tokens that `docker login` stores for its own use, beside the password for pulls.
+    fn parse(key: &str) -> Option<Self> {
         let key = key.trim().to_lowercase();
         let (is_url, rest) = key.split_once("://").map_or((false, key.as_str()), |(_, rest)| (true, rest));
         let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
         let host = if matches!(host, "index.docker.io" | "registry-1.docker.io") { "docker.io" } else { host };
         match path.trim_matches('/') {
-            path if is_url || matches!(path, "" | "v1" | "v2") => format!("{host}/"),
-            path => format!("{host}/{path}/"),
+            "v1/access-token" | "v1/refresh-token" => None,
+            "" | "v1" | "v2" => Some(Self { prefix: format!("{host}/"), is_exact: true }),
+            _ if is_url => Some(Self { prefix: format!("{host}/"), is_exact: false }),
+            namespace => Some(Self { prefix: format!("{host}/{namespace}/"), is_exact: true }),
         }
-    };
-    let matching = entries?.as_object()?.iter().map(|(key, entry)| (prefix(key), entry));
-    matching.filter(|(key, _)| wanted.starts_with(key)).max_by_key(|(key, _)| key.len()).map(|(_, entry)| entry)
+    }
 }
 
 #[cfg(test)]

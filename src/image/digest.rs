@@ -2,15 +2,15 @@
 
 use std::{
     fmt,
-    io::{self, Read},
+    io::{self, BufRead, Read},
 };
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256, Sha512};
 
-use super::{ImageError, Result, rejected, shown};
+use super::{ImageError, Result, damaged, rejected, shown};
 
-/// Well formed, and therefore safe in a path or a URL.
+/// A digest that is well formed, and therefore safe in a path or a URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Digest(String);
@@ -37,6 +37,16 @@ impl fmt::Display for Digest {
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(format!("sha256:{}", hex::encode(Sha256::digest(bytes))))
+    }
+
+    pub fn of_reader(reader: impl Read) -> io::Result<Self> {
+        let (mut reader, mut hasher) = (io::BufReader::with_capacity(64 << 10, reader), Sha256::new());
+        while let chunk @ [_, ..] = reader.fill_buf()? {
+            let length = chunk.len();
+            hasher.update(chunk);
+            reader.consume(length);
+        }
+        Ok(Self(format!("sha256:{}", hex::encode(hasher.finalize()))))
     }
 
     pub fn hex(&self) -> &str {
@@ -74,7 +84,7 @@ impl<R: Read> Checked<R> {
 
     /// Reads the rest, and compares.
     pub fn finish(mut self) -> Result<()> {
-        io::copy(&mut self, &mut io::sink()).map_err(super::layer::damaged)?;
+        io::copy(&mut self, &mut io::sink()).map_err(damaged)?;
         let Some((expected, hasher)) = self.expected else { return Ok(()) };
         let found = match hasher {
             Hasher::Sha256(hasher) => hex::encode(hasher.finalize()),

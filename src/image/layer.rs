@@ -1,7 +1,7 @@
 //! Unpacks one layer. The content of entry N goes to the file `N`, and names go only into the index.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     fs::{self, File},
     io::{self, BufRead, BufReader, Read, Write},
     path::Path,
@@ -13,17 +13,21 @@ use tar::EntryType;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    ImageError, Result,
+    ImageError, Result, damaged,
     digest::{Checked, Digest},
+    headers::Headers,
     rejected, shown,
 };
 use crate::config::{ImageSettings, Limit};
 
-/// `tar` holds an entry's long names and extensions in memory.
+/// A tar archive consists of blocks of this size.
+const BLOCK: u64 = 512;
+/// Bounds an entry's long names and extensions, which `tar` holds in memory.
 pub const MAX_HEADERS: u64 = 1 << 20;
-/// Names are in memory until the root is written.
+/// Bounds all names of an image, which are in memory until the root is written.
 const MAX_NAMES: u64 = 512 << 20;
 
+/// The mode, owner and time of an entry.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Meta {
     pub mode: u32,
@@ -32,6 +36,7 @@ pub struct Meta {
     pub modified: i64,
 }
 
+/// The type of an entry, with the target of a link.
 #[derive(Serialize, Deserialize)]
 pub enum Kind {
     Directory,
@@ -39,10 +44,11 @@ pub enum Kind {
     Symlink(Vec<u8>),
     HardLink(Vec<u8>),
     Fifo,
-    /// Never made, but it hides what a lower layer has in its place.
+    /// A device is never made, but it hides what a lower layer has in its place.
     Device,
 }
 
+/// One file, directory or link of a layer.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
     pub path: Vec<u8>,
@@ -50,6 +56,7 @@ pub struct Entry {
     pub meta: Meta,
 }
 
+/// A layer's entries in order, and its unpacked size.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Index {
     pub size: u64,
@@ -132,12 +139,6 @@ impl<R: Read, F: FnMut(u64) -> Result<()>> Read for Tap<R, F> {
     }
 }
 
-/// A failed read is the image's fault, unless the reader said otherwise.
-pub fn damaged(error: io::Error) -> ImageError {
-    let cause = |error: io::Error| shown(error.to_string().as_bytes());
-    error.downcast().unwrap_or_else(|error| rejected(format!("it is not a sound tar archive: {}", cause(error))))
-}
-
 /// Like `io::copy`, but tells a bad image from a full disk.
 pub fn copy(from: &mut impl Read, to: &mut File) -> Result<u64> {
     let (mut buffer, mut total) = ([0; 64 << 10], 0);
@@ -208,58 +209,78 @@ fn read_entries(
     budget: &Budget,
     charge: &impl Fn(u64) -> Result<()>,
 ) -> Result<()> {
-    let allowance = Cell::new(MAX_HEADERS);
-    let mut archive = tar::Archive::new(Tap(content, |count| {
-        let too_long = || rejected(format!("an entry's headers are larger than {MAX_HEADERS} bytes"));
-        allowance.set(allowance.get().checked_sub(count).ok_or_else(too_long)?);
-        Ok(())
-    }));
+    let recording = RefCell::new(Some(Vec::new()));
+    let mut archive = tar::Archive::new(Recorder { inner: content, position: 0, recording: &recording });
     for item in archive.entries().map_err(damaged)? {
         let mut item = item.map_err(damaged)?;
-        if let Some(entry) = describe(&mut item)? {
+        let header_blocks = recording.take().unwrap_or_default();
+        if let Some(entry) = describe(&item, &header_blocks)? {
             budget.entry(entry.name_bytes())?;
             entries.push(entry);
             if let Some(Entry { kind: Kind::File, path, .. }) = entries.last() {
-                allowance.set(u64::MAX);
                 let sparse = item.header().entry_type().is_gnu_sparse();
                 let mut file = File::create_new(into.join((entries.len() - 1).to_string()))?;
-                // Holes are written out, but never pass through the stream.
+                // Holes are written out, but never pass through the stream, so they are charged here.
                 let copied = copy(&mut Tap(&mut item, |count| charge(if sparse { count } else { 0 })), &mut file)?;
                 if copied != item.size() {
                     return Err(rejected(format!("it ends in the middle of {}", shown(path))));
                 }
             }
         }
-        allowance.set(MAX_HEADERS);
+        // Content that nobody wants must not be recorded as the next entry's headers.
+        io::copy(&mut item, &mut io::sink()).map_err(damaged)?;
+        recording.replace(Some(Vec::new()));
     }
     Ok(())
 }
 
-fn describe(item: &mut tar::Entry<impl Read>) -> Result<Option<Entry>> {
-    let path = item.path_bytes().into_owned();
-    let target = || item.link_name_bytes().unwrap_or_default().into_owned();
-    let kind = match item.header().entry_type() {
-        EntryType::XGlobalHeader => return Ok(None),
+/// Copies what is read into `recording` while that is `Some`, from the next block's start on.
+struct Recorder<'a, R> {
+    inner: R,
+    position: u64,
+    recording: &'a RefCell<Option<Vec<u8>>>,
+}
+
+impl<R: Read> Read for Recorder<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        if let Some(blocks) = &mut *self.recording.borrow_mut() {
+            let padding = if blocks.is_empty() { self.position.next_multiple_of(BLOCK) - self.position } else { 0 };
+            blocks.extend(buffer[..count].iter().skip(padding as usize));
+            if blocks.len() as u64 > MAX_HEADERS {
+                let too_long = rejected(format!("an entry's headers are larger than {MAX_HEADERS} bytes"));
+                return Err(io::Error::other(too_long));
+            }
+        }
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+/// The entry that `item` stands for, or `None` for a header that describes no file.
+fn describe(item: &tar::Entry<impl Read>, header_blocks: &[u8]) -> Result<Option<Entry>> {
+    let header = item.header();
+    if header.entry_type() == EntryType::XGlobalHeader {
+        return Ok(None);
+    }
+    let Headers { path, link_target, size, uid, gid, is_pax_sparse } = Headers::parse(header_blocks)?;
+    let kind = match header.entry_type() {
         EntryType::Directory => Kind::Directory,
         EntryType::Regular if path.ends_with(b"/") => Kind::Directory,
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => Kind::File,
-        EntryType::Symlink => Kind::Symlink(target()),
-        EntryType::Link => Kind::HardLink(target()),
+        EntryType::Symlink => Kind::Symlink(link_target),
+        EntryType::Link => Kind::HardLink(link_target),
         EntryType::Fifo => Kind::Fifo,
         EntryType::Char | EntryType::Block => Kind::Device,
         other => return Err(rejected(format!("{} has the unsupported type {other:?}", shown(&path)))),
     };
-    let mut extensions = item.pax_extensions().map_err(damaged)?.into_iter().flatten().flatten();
-    if extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse.")) {
+    if is_pax_sparse {
         return Err(rejected(format!("{} is a PAX sparse file; build the layer without --sparse", shown(&path))));
     }
-    // Some tools leave these fields blank.
-    let header = item.header();
-    let meta = Meta {
-        mode: header.mode().unwrap_or(0) & 0o7777,
-        uid: header.uid().unwrap_or(0),
-        gid: header.gid().unwrap_or(0),
-        modified: header.mtime().unwrap_or(0).try_into().unwrap_or(0),
-    };
-    Ok(Some(Entry { path, kind, meta }))
+    if matches!(kind, Kind::File) && size != item.size() {
+        return Err(rejected(format!("the size of {} follows a PAX attribute with a line break", shown(&path))));
+    }
+    let mode = header.mode().unwrap_or(0) & 0o7777;
+    let modified = header.mtime().unwrap_or(0).try_into().unwrap_or(0);
+    Ok(Some(Entry { path, kind, meta: Meta { mode, uid, gid, modified } }))
 }

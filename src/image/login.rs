@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use reqwest::{
-    StatusCode,
+    Response, StatusCode,
     header::{CONTENT_TYPE, HeaderMap, HeaderValue, WWW_AUTHENTICATE},
 };
 use serde_json::Value;
@@ -18,21 +18,41 @@ pub async fn answer(
     credentials: &Credentials,
     repository: &str,
 ) -> Result<Option<HeaderValue>> {
-    let mut challenges = challenge.get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
-    let text = match (credentials, challenges.find_map(token_service)) {
+    let scope = pull_scope(repository);
+    let text = match (credentials, find_token_service(challenge)) {
         (Credentials::Token(token), _) => format!("Bearer {token}"),
-        (_, Some(service)) => format!("Bearer {}", fetch_token(transport, &service, credentials, repository).await?),
+        (_, Some(service)) => format!("Bearer {}", fetch_token(transport, &service, credentials, &scope).await?),
         (Credentials::Password(user, secret) | Credentials::Identity(user, secret), None) => {
             format!("Basic {}", STANDARD.encode(format!("{user}:{secret}")))
         }
         (Credentials::Anonymous, None) => return Ok(None),
     };
+    secret_header(transport, text).map(Some)
+}
+
+/// The `Authorization` header for another registry that a redirect led to, if that offers anonymous tokens.
+pub async fn answer_anonymously(transport: &Transport, challenge: &Response) -> Result<Option<HeaderValue>> {
+    let Some(service) = find_token_service(challenge.headers()) else { return Ok(None) };
+    // The other registry has its own name for the repository.
+    let path = challenge.url().path().trim_start_matches("/v2/");
+    let repository = path.rsplitn(3, '/').last().unwrap_or_default();
+    let scope = service.scope.clone().unwrap_or_else(|| pull_scope(repository));
+    let token = fetch_token(transport, &service, &Credentials::Anonymous, &scope).await?;
+    secret_header(transport, format!("Bearer {token}")).map(Some)
+}
+
+fn secret_header(transport: &Transport, text: String) -> Result<HeaderValue> {
     let unfit = |_| rejected(format!("the token for {} has characters that HTTP does not allow", transport.host));
     let mut header = HeaderValue::try_from(text).map_err(unfit)?;
     header.set_sensitive(true);
-    Ok(Some(header))
+    Ok(header)
 }
 
+fn pull_scope(repository: &str) -> String {
+    format!("repository:{repository}:pull")
+}
+
+/// The error for a login that `host` did not accept.
 pub fn refused(host: &str, credentials: &Credentials) -> ImageError {
     let how = if *credentials == Credentials::Anonymous { "without" } else { "with the stored" };
     rejected(format!(
@@ -40,10 +60,14 @@ pub fn refused(host: &str, credentials: &Credentials) -> ImageError {
     ))
 }
 
-#[derive(Debug, PartialEq)]
 struct TokenService {
     realm: String,
     name: Option<String>,
+    scope: Option<String>,
+}
+
+fn find_token_service(challenge: &HeaderMap) -> Option<TokenService> {
+    challenge.get_all(WWW_AUTHENTICATE).iter().find_map(|value| token_service(value.to_str().ok()?))
 }
 
 /// Reads the `Bearer` challenge of a `WWW-Authenticate` header, which may hold others too.
@@ -62,17 +86,20 @@ fn token_service(header: &str) -> Option<TokenService> {
             parameters.insert(name.to_lowercase(), value.trim().trim_matches('"').to_owned());
         }
     }
-    Some(TokenService { realm: parameters.remove("realm")?, name: parameters.remove("service") })
+    Some(TokenService {
+        realm: parameters.remove("realm")?,
+        name: parameters.remove("service"),
+        scope: parameters.remove("scope"),
+    })
 }
 
 async fn fetch_token(
     transport: &Transport,
     service: &TokenService,
     credentials: &Credentials,
-    repository: &str,
+    scope: &str,
 ) -> Result<String> {
-    let scope = format!("repository:{repository}:pull");
-    let mut wanted = vec![("scope", scope.as_str())];
+    let mut wanted = vec![("scope", scope)];
     wanted.extend(service.name.as_deref().map(|name| ("service", name)));
 
     let mut response = None;
@@ -106,8 +133,7 @@ mod tests {
 
     #[test]
     fn the_bearer_challenge_is_found_among_others() {
-        let service =
-            |realm: &str, name: Option<&str>| Some(TokenService { realm: realm.into(), name: name.map(Into::into) });
+        let service = |realm: &str, name: Option<&str>| Some((realm.to_owned(), name.map(String::from)));
         for (header, expected) in [
             (
                 r#"Bearer realm="https://a/t?x=1",scope="r:a:pull,push",service="b c""#,
@@ -118,7 +144,7 @@ mod tests {
             (r#"Basic realm="Bearer realm=no""#, None),
             ("Bearer", None),
         ] {
-            assert_eq!(token_service(header), expected, "{header}");
+            assert_eq!(token_service(header).map(|found| (found.realm, found.name)), expected, "{header}");
         }
     }
 }

@@ -8,6 +8,7 @@ use super::{Result, digest::Digest, rejected};
 
 pub const MAX_DOCUMENT: u64 = 4 << 20;
 
+/// A reference to a manifest or a blob.
 #[derive(Clone, Deserialize)]
 pub struct Descriptor {
     pub digest: Digest,

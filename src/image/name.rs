@@ -6,6 +6,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::{Reference, Result, rejected};
 
+/// Where an image comes from.
 pub enum Name<'a> {
     Registry(Reference),
     OciArchive(&'a str),

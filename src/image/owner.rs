@@ -4,7 +4,7 @@
 use std::{
     io::{self, Read, Write},
     os::{
-        fd::{AsFd, AsRawFd},
+        fd::{AsFd, AsRawFd, BorrowedFd},
         unix::net::UnixStream,
     },
     panic::{AssertUnwindSafe, catch_unwind},
@@ -31,6 +31,7 @@ pub struct IdRange {
     pub count: u32,
 }
 
+/// Which host ids own an image's files.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ownership {
     /// Every file belongs to the server's user.
@@ -50,7 +51,7 @@ fn outside(ranges: &[IdRange], id: u64) -> io::Result<u32> {
 }
 
 impl Ownership {
-    /// Keeps files that were stored under different maps apart.
+    /// A suffix for names in the store, which keeps files of different maps apart.
     pub(super) fn tag(&self) -> String {
         let Self::Mapped { uids, gids } = self else { return "single".into() };
         let line = |range: &IdRange| format!("{} {} {}\n", range.inside, range.outside, range.count);
@@ -89,22 +90,48 @@ impl Ownership {
     /// Runs `work` with power over the mapped ids. For an ordinary user that is in a forked process, so
     /// `work` must open its own files, and must not log or take a lock.
     pub(super) fn act(&self, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        self.act_keeping(None, work)
+    }
+
+    /// Like `act`, but `work` may also use the descriptor `kept`.
+    pub(super) fn act_keeping(
+        &self,
+        kept: Option<BorrowedFd>,
+        work: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
         match self {
-            Self::Mapped { uids, gids } if !process::geteuid().is_root() => in_user_namespace(uids, gids, work),
+            Self::Mapped { uids, gids } if !process::geteuid().is_root() => in_user_namespace(uids, gids, kept, work),
             _ => work(),
         }
     }
+
+    /// The user and group that a sandbox sees as the owners of a file with these host ids.
+    pub(super) fn inside(&self, uid: u32, gid: u32) -> (u64, u64) {
+        let Self::Mapped { uids, gids } = self else { return (0, 0) };
+        let shift = |ranges: &[IdRange], id: u32| {
+            let range = ranges.iter().find(|range| id.checked_sub(range.outside).is_some_and(|at| at < range.count));
+            range.map_or(NOBODY, |range| u64::from(range.inside + (id - range.outside)))
+        };
+        (shift(uids, uid), shift(gids, gid))
+    }
 }
 
-/// A process with threads cannot enter a user namespace, hence the fork.
-fn in_user_namespace(uids: &[IdRange], gids: &[IdRange], work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+/// Runs `work` in a forked child, since a process with threads cannot enter a user namespace.
+fn in_user_namespace(
+    uids: &[IdRange],
+    gids: &[IdRange],
+    kept: Option<BorrowedFd>,
+    work: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
     let (mut channel, mut theirs) = UnixStream::pair()?;
+    let mut kept = [theirs.as_fd(), kept.unwrap_or(theirs.as_fd())].map(|descriptor| descriptor.as_raw_fd() as u32);
+    kept.sort_unstable();
     // SAFETY: the child makes system calls and allocates, which glibc and musl allow after a fork. It
     // takes no other lock, and leaves by `_exit`.
     let pid = unsafe { libc::fork() };
     if pid == 0 {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            let entered = isolate(theirs.as_raw_fd() as u32);
+            let entered = isolate(kept);
             theirs.write_all(&[u8::from(entered.is_ok())])?;
             entered?;
             theirs.read_exact(&mut [0])?;
@@ -118,30 +145,30 @@ fn in_user_namespace(uids: &[IdRange], gids: &[IdRange], work: impl FnOnce() -> 
     }
     let child = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
     drop(theirs);
-    let mut converse = || -> io::Result<String> {
-        let (mut entered, mut complaint) = ([0], String::new());
+    let mut talk_to_child = || -> io::Result<String> {
+        let (mut entered, mut message) = ([0], String::new());
         channel.read_exact(&mut entered)?;
         if entered == [1] {
             map("newuidmap", pid, process::geteuid().as_raw(), uids)?;
             map("newgidmap", pid, process::getegid().as_raw(), gids)?;
             channel.write_all(&[1])?;
         }
-        channel.read_to_string(&mut complaint)?;
-        Ok(complaint)
+        channel.read_to_string(&mut message)?;
+        Ok(message)
     };
-    let complaint = converse();
-    if complaint.is_err() {
+    let message = talk_to_child();
+    if message.is_err() {
         let _ = process::kill_process(child, Signal::KILL);
     }
     let status = rustix::io::retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()))?;
-    match (complaint?, status.and_then(|(_, status)| status.exit_status())) {
+    match (message?, status.and_then(|(_, status)| status.exit_status())) {
         (_, Some(0)) => Ok(()),
-        (complaint, _) => Err(io::Error::other(format!("cannot act for the subordinate ids: {complaint}"))),
+        (message, _) => Err(io::Error::other(format!("cannot act for the subordinate ids: {message}"))),
     }
 }
 
-/// Lets go of the server's sockets, locks and signal handlers, and enters a new user namespace.
-fn isolate(keep: u32) -> io::Result<()> {
+/// Closes all descriptors but the two given, blocks the server's signal handlers, and enters a new user namespace.
+fn isolate([low, high]: [u32; 2]) -> io::Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     // SAFETY: the signal set is filled before it is read, and the child never again uses or drops the
     // descriptors that are closed here.
@@ -149,8 +176,9 @@ fn isolate(keep: u32) -> io::Result<()> {
         let mut all = std::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::sigprocmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
-        libc::syscall(libc::SYS_close_range, 3, keep.saturating_sub(1), 0);
-        libc::syscall(libc::SYS_close_range, keep + 1, u32::MAX, 0);
+        libc::syscall(libc::SYS_close_range, 3, low.saturating_sub(1), 0);
+        libc::syscall(libc::SYS_close_range, low + 1, high.saturating_sub(1), 0);
+        libc::syscall(libc::SYS_close_range, high + 1, u32::MAX, 0);
         libc::unshare(libc::CLONE_NEWUSER)
     };
     if entered == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::Read,
+    os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -15,11 +16,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::{
     io::{StreamReader, SyncIoBridge},
-    sync::CancellationToken,
+    sync::{CancellationToken, DropGuard},
 };
 
 use super::{
-    Image, ImageError, Progress, Reference, Result,
+    Image, ImageError, Reference, Result,
     archive::Archive,
     blocking,
     digest::Digest,
@@ -27,15 +28,19 @@ use super::{
     layer::{self, Budget, Index, Kind, Tap},
     manifest::{self, Document, MAX_DOCUMENT, Runtime},
     name::{Name, open_confined},
+    overlay,
     registry::Registry,
     rejected,
-    store::{self, RECORD, Record, Shared},
+    store_dir::{self, RECORD, Record, StoreDir},
     tree::Tree,
 };
 use crate::{
     config::{PullPolicy, write_atomically},
     model::stored,
 };
+
+/// A callback that is told which step a pull is at, with the bytes done and in all (0 where unknown).
+pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
 const LAYERS_AT_ONCE: usize = 3;
 const MAX_NESTING: usize = 4;
@@ -60,14 +65,14 @@ impl Source {
 struct Blob {
     /// Its path in an archive.
     member: String,
-    /// A Docker archive states none.
+    /// `None` in a Docker archive, which states no digests.
     digest: Option<Digest>,
     size: u64,
 }
 
-/// Shared with blocking work, which can outlive the future, and so keeps the store's lock.
+/// The state of one pull. Blocking work can outlive the future, so it shares this and keeps the store's lock.
 struct Pull {
-    store: Arc<Shared>,
+    store: Arc<StoreDir>,
     budget: Budget,
     abandoned: CancellationToken,
     progress: Progress,
@@ -83,15 +88,11 @@ impl Drop for Pull {
     }
 }
 
-pub async fn resolve(store: Arc<Shared>, name: &str, progress: Progress) -> Result<Image> {
+/// Finds what `name` means now, and fetches what the store lacks.
+pub async fn resolve(store: Arc<StoreDir>, name: &str, progress: Progress) -> Result<Image> {
     let name = Name::parse(name)?;
     progress("resolving", 0, 0);
-    let lock = store.lock_file()?;
-    let lock = blocking(move || Ok(lock.lock_shared().map(|()| lock)?)).await?;
-    let abandoned = CancellationToken::new();
-    let _stop = abandoned.clone().drop_guard();
-    let budget = Budget::new(&store.settings, abandoned.clone());
-    let pull = Arc::new(Pull { store, budget, abandoned, progress, done: 0.into(), total: 0.into(), lock });
+    let (pull, _abandon_on_drop) = Pull::begin(store, progress).await?;
     let digest = match name {
         Name::Registry(image) => pull.registry(image).await?,
         Name::OciArchive(path) => {
@@ -102,16 +103,67 @@ pub async fn resolve(store: Arc<Shared>, name: &str, progress: Progress) -> Resu
         Name::DockerArchive(path) => pull.docker_archive(path).await?,
         Name::Directory(path) => pull.directory(path).await?,
     };
-    let path = pull.store.image_path(&digest);
-    File::open(&path)?.set_modified(SystemTime::now())?;
-    pull.store.get(&digest).ok_or_else(|| ImageError::Storage(format!("{} is damaged: delete it", path.display())))
+    pull.finish(&digest)
+}
+
+/// Stores `base` with one more layer, made from an overlay's upper directory.
+pub async fn extend(store: Arc<StoreDir>, base: Option<&str>, upper: OwnedFd, key: &str) -> Result<Image> {
+    let base = base.map(|digest| Digest::try_from(digest.to_owned())).transpose()?;
+    let memo = store.name_path(key);
+    let (pull, _abandon_on_drop) = Pull::begin(store, Arc::new(|_, _, _| {})).await?;
+    let packing = pull.clone();
+    let (digest, runtime, layers) = blocking(move || {
+        let store = &packing.store;
+        let (mut layers, mut runtime) = (Vec::new(), Runtime::default());
+        if let Some(base) = &base {
+            let record = store_dir::record(&store.image_path(base))?;
+            runtime = record.runtime;
+            for name in record.layers {
+                let path = store.layer_named(&name);
+                let index = Index::read(&path)?;
+                layers.push((path, index));
+            }
+        }
+        let archive = tempfile::NamedTempFile::new_in(store.staging())?;
+        overlay::pack(upper.as_fd(), archive.path(), &store.ownership, store.settings.max_size)?;
+        let diff_id = Digest::of_reader(archive.reopen()?)?;
+        let (path, content) = (store.layer_path(&diff_id), archive.reopen()?);
+        let index = packing.store_layer(&path, |into| layer::unpack(content, None, &diff_id, into, &packing.budget))?;
+        layers.push((path, index));
+        let base = base.as_ref().map(Digest::hex).unwrap_or_default();
+        Ok((Digest::of(format!("{base} {diff_id}").as_bytes()), runtime, layers))
+    })
+    .await?;
+    if let Some(guard) = pull.lock_if_missing(&digest).await {
+        pull.assemble(digest.clone(), runtime, layers, guard).await?;
+    }
+    let text = digest.to_string();
+    blocking(move || Ok(write_atomically(&memo, text.as_bytes())?)).await?;
+    pull.finish(&digest)
 }
 
 impl Pull {
+    /// Takes the store's shared lock. Dropping the guard stops the work that is still under way.
+    async fn begin(store: Arc<StoreDir>, progress: Progress) -> Result<(Arc<Self>, DropGuard)> {
+        let lock = store.lock_file()?;
+        let lock = blocking(move || Ok(lock.lock_shared().map(|()| lock)?)).await?;
+        let abandoned = CancellationToken::new();
+        let guard = abandoned.clone().drop_guard();
+        let budget = Budget::new(&store.settings, abandoned.clone());
+        Ok((Arc::new(Self { store, budget, abandoned, progress, done: 0.into(), total: 0.into(), lock }), guard))
+    }
+
+    /// Marks the image as just used, and returns it.
+    fn finish(&self, digest: &Digest) -> Result<Image> {
+        let path = self.store.image_path(digest);
+        File::open(&path)?.set_modified(SystemTime::now())?;
+        self.store.get(digest).ok_or_else(|| ImageError::Storage(format!("{} is damaged: delete it", path.display())))
+    }
+
     async fn registry(self: &Arc<Self>, image: Reference) -> Result<Digest> {
         let memo = self.store.name_path(&image.whole());
         let pinned = image.digest().map(|digest| Digest::try_from(digest.to_owned())).transpose()?;
-        let last = store::named(&memo);
+        let last = store_dir::named(&memo);
         let known = pinned.clone().or(last.clone().filter(|_| self.store.settings.pull == PullPolicy::Missing));
         if let Some(digest) = known.filter(|digest| self.store.get(digest).is_some()) {
             return Ok(digest);
@@ -141,7 +193,7 @@ impl Pull {
     }
 
     async fn oci(self: &Arc<Self>, source: &Source, digest: Digest) -> Result<Digest> {
-        let Some(turn) = self.turn_to_make(&digest).await else { return Ok(digest) };
+        let Some(guard) = self.lock_if_missing(&digest).await else { return Ok(digest) };
         let mut next = digest.clone();
         for _ in 0..MAX_NESTING {
             let bytes = match source {
@@ -163,7 +215,7 @@ impl Pull {
             let config = blob(config);
             let config = source.retry(|| self.configuration(source, &config)).await?;
             let blobs = document.layers.into_iter().flatten().map(blob).collect();
-            return self.fetch(source, digest, &config, blobs, turn).await;
+            return self.fetch(source, digest, &config, blobs, guard).await;
         }
         Err(rejected(format!("its indexes are nested more than {MAX_NESTING} deep")))
     }
@@ -187,29 +239,29 @@ impl Pull {
         let saved = archive.docker_image(wanted)?;
         let config = archive.document(&saved.config)?;
         let digest = Digest::of(&config);
-        let Some(turn) = self.turn_to_make(&digest).await else { return Ok(digest) };
+        let Some(guard) = self.lock_if_missing(&digest).await else { return Ok(digest) };
         let blob = |member: String| Ok(Blob { size: archive.member(&member)?.limit(), member, digest: None });
         let blobs = saved.layers.into_iter().map(blob).collect::<Result<_>>()?;
-        self.fetch(&Source::Archive(archive), digest, &config, blobs, turn).await
+        self.fetch(&Source::Archive(archive), digest, &config, blobs, guard).await
     }
 
     async fn directory(self: &Arc<Self>, path: &str) -> Result<Digest> {
         let (pull, root) = (self.clone(), open_confined(&self.store.sources, path)?);
         let ((digest, index), root) = blocking(move || Ok((directory::scan(&root, &pull.budget)?, root))).await?;
-        let Some(turn) = self.turn_to_make(&digest).await else { return Ok(digest) };
+        let Some(guard) = self.lock_if_missing(&digest).await else { return Ok(digest) };
         (self.progress)("copying", 0, 0);
         let (pull, path) = (self.clone(), self.store.layer_path(&digest));
         let layer = blocking(move || {
             let index = pull.store_layer(&path, |into| directory::copy(&root, index, into, &pull.budget))?;
             Ok((path, index))
         });
-        self.assemble(digest, Runtime::default(), vec![layer.await?], turn).await
+        self.assemble(digest, Runtime::default(), vec![layer.await?], guard).await
     }
 
-    /// None if the store has the image, perhaps from a pull that this one waited for.
-    async fn turn_to_make(&self, digest: &Digest) -> Option<OwnedMutexGuard<()>> {
-        let turn = self.store.turn(&self.store.image_path(digest)).await;
-        self.store.get(digest).is_none().then_some(turn)
+    /// The right to make the image. `None` if the store has the image, perhaps from a pull that this one waited for.
+    async fn lock_if_missing(&self, digest: &Digest) -> Option<OwnedMutexGuard<()>> {
+        let guard = self.store.lock_path(&self.store.image_path(digest)).await;
+        self.store.get(digest).is_none().then_some(guard)
     }
 
     async fn fetch(
@@ -218,7 +270,7 @@ impl Pull {
         digest: Digest,
         config: &[u8],
         blobs: Vec<Blob>,
-        turn: OwnedMutexGuard<()>,
+        guard: OwnedMutexGuard<()>,
     ) -> Result<Digest> {
         let settings = &self.store.settings;
         if blobs.len() > settings.max_layers.as_usize() {
@@ -237,12 +289,12 @@ impl Pull {
         let mut layers: Vec<_> = layers.buffer_unordered(LAYERS_AT_ONCE).try_collect().await?;
         layers.sort_by_key(|(number, _)| *number);
         (self.progress)("pulling", total, total);
-        self.assemble(digest, runtime, layers.into_iter().map(|(_, layer)| layer).collect(), turn).await
+        self.assemble(digest, runtime, layers.into_iter().map(|(_, layer)| layer).collect(), guard).await
     }
 
     async fn layer(self: &Arc<Self>, source: &Source, blob: Blob, diff_id: Digest) -> Result<(PathBuf, Index)> {
         let path = self.store.layer_path(&diff_id);
-        let turn = Arc::new(self.store.turn(&path).await);
+        let guard = Arc::new(self.store.lock_path(&path).await);
         if path.exists() {
             self.advance(blob.size);
             let pull = self.clone();
@@ -254,7 +306,7 @@ impl Pull {
             })
             .await;
         }
-        Ok((path, source.retry(|| self.download(source, &blob, diff_id.clone(), turn.clone())).await?))
+        Ok((path, source.retry(|| self.download(source, &blob, diff_id.clone(), guard.clone())).await?))
     }
 
     async fn download(
@@ -262,11 +314,11 @@ impl Pull {
         source: &Source,
         blob: &Blob,
         diff_id: Digest,
-        turn: Arc<OwnedMutexGuard<()>>,
+        guard: Arc<OwnedMutexGuard<()>>,
     ) -> Result<Index> {
         let (pull, digest, reader) = (self.clone(), blob.digest.clone(), self.open(source, blob).await?);
         blocking(move || {
-            let (_turn, mut read) = (turn, 0);
+            let (_guard, mut read) = (guard, 0);
             let reader = Tap(reader, |count| {
                 read += count;
                 pull.advance(count);
@@ -319,12 +371,12 @@ impl Pull {
         digest: Digest,
         runtime: Runtime,
         layers: Vec<(PathBuf, Index)>,
-        turn: OwnedMutexGuard<()>,
+        guard: OwnedMutexGuard<()>,
     ) -> Result<Digest> {
         (self.progress)("assembling", 0, 0);
         let pull = self.clone();
         blocking(move || {
-            let (_turn, store, tree) = (turn, &pull.store, Tree::merge(&layers, &pull.budget)?);
+            let (_guard, store, tree) = (guard, &pull.store, Tree::merge(&layers, &pull.budget)?);
             let names = layers.iter().filter_map(|(path, _)| path.file_name()).map(PathBuf::from).collect();
             let record = Record { digest, layers: names, runtime };
             store.publish(&store.image_path(&record.digest), |staged| {

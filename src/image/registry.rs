@@ -22,6 +22,9 @@ use super::{
 };
 use crate::config::ImageSettings;
 
+/// The host that Docker itself pulls from, and that firewalls therefore allow.
+const DOCKER_HUB: &str = "registry-1.docker.io";
+
 const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 
@@ -37,9 +40,10 @@ pub async fn remote_digest(name: &str, settings: &ImageSettings) -> Result<Strin
     ask.await.map_err(|error| error.about(format_args!("image {name}")))
 }
 
+/// A client for one repository, which is logged in.
 pub struct Registry {
     pub transport: Transport,
-    /// Ends in `/v2/`.
+    /// The base URL, which ends in `/v2/`.
     api: Url,
     image: Reference,
     credentials: Credentials,
@@ -52,9 +56,10 @@ impl Registry {
         let plain = settings.plain_http.iter().any(|host| {
             host.trim_start_matches("http://").trim_end_matches('/').eq_ignore_ascii_case(image.registry())
         });
-        let api = format!("{}://{}/v2/", if plain { "http" } else { "https" }, image.resolve_registry());
-        let api = api.parse().map_err(|error| rejected(format!("its registry has no valid address: {error}")))?;
-        let transport = Transport::new(image.registry(), plain, settings).await?;
+        let host = if image.registry() == "docker.io" { DOCKER_HUB } else { image.registry() };
+        let api = format!("{}://{host}/v2/", if plain { "http" } else { "https" });
+        let api: Url = api.parse().map_err(|error| rejected(format!("its registry has no valid address: {error}")))?;
+        let transport = Transport::new(&api, plain, settings).await?;
         let registry = Self { transport, api, image, credentials, authorization: Mutex::default() };
         registry.transport.retry(|| registry.greet()).await?;
         Ok(registry)
@@ -75,7 +80,7 @@ impl Registry {
         Ok(())
     }
 
-    /// Asks with HEAD, which Docker Hub does not count as a pull.
+    /// The digest of the image's tag. It is asked for with HEAD, which Docker Hub does not count as a pull.
     pub async fn digest(&self) -> Result<Digest> {
         let tag = self.image.tag().unwrap_or("latest");
         let head = self.transport.retry(|| self.ask(Method::HEAD, "manifests", tag)).await?;
@@ -86,16 +91,18 @@ impl Registry {
         }
     }
 
-    /// By its tag or its digest.
+    /// Fetches a manifest by its tag or its digest.
     pub async fn manifest(&self, name: &str) -> Result<Vec<u8>> {
         let fetch = || async { self.transport.document("manifest", self.get("manifests", name).await?).await };
         self.transport.retry(fetch).await
     }
 
-    /// One try. Asked for by digest alone, so that the `urls` in a manifest are never followed.
+    /// Starts a download, without retries. A blob is asked for by its digest alone, so that the `urls` in a manifest are never followed.
     pub async fn blob(&self, digest: &Digest) -> Result<BoxStream<'static, io::Result<Bytes>>> {
-        let broke = |error| ImageError::Unreachable(format!("the download broke off: {}", causes(error)));
         let response = self.get("blobs", &digest.to_string()).await?;
+        let host = self.transport.describe(response.url());
+        let broke =
+            move |error| ImageError::Unreachable(format!("the download from {host} broke off: {}", causes(error)));
         Ok(response.bytes_stream().map_err(move |error| io::Error::other(broke(error))).boxed())
     }
 
@@ -103,7 +110,7 @@ impl Registry {
         let response = self.ask(Method::GET, kind, name).await?;
         match response.status() {
             StatusCode::OK => Ok(response),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if self.is_own(&response) => {
                 Err(login::refused(&self.transport.host, &self.credentials))
             }
             _ => Err(self.transport.refusal(response).await),
@@ -120,11 +127,32 @@ impl Registry {
             self.transport.send(request).await
         };
         let response = send().await?;
-        // A token may last only a minute. A host that a redirect led to gets no login by asking for one.
-        if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == self.api.origin() {
-            self.log_in(&response).await?;
-            return send().await;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
         }
-        Ok(response)
+        if self.is_own(&response) {
+            // A token may last only a minute.
+            self.log_in(&response).await?;
+            return self.follow_challenge(&method, send().await?).await;
+        }
+        self.follow_challenge(&method, response).await
+    }
+
+    /// Asks again with an anonymous token, if a redirect led to another registry that wants one. That
+    /// registry never gets this one's login.
+    async fn follow_challenge(&self, method: &Method, response: Response) -> Result<Response> {
+        if response.status() != StatusCode::UNAUTHORIZED || self.is_own(&response) {
+            return Ok(response);
+        }
+        let Some(authorization) = login::answer_anonymously(&self.transport, &response).await? else {
+            return Ok(response);
+        };
+        let request = self.transport.http.request(method.clone(), response.url().clone());
+        self.transport.send(request.header(ACCEPT, MANIFESTS).header(AUTHORIZATION, authorization)).await
+    }
+
+    /// Whether the registry itself answered, and not a host that it redirected to.
+    fn is_own(&self, response: &Response) -> bool {
+        response.url().origin() == self.api.origin()
     }
 }

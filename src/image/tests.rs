@@ -1,9 +1,10 @@
 #[path = "../../tests/images/fixtures.rs"]
 mod fixtures;
 
-use std::{collections::HashSet, fs, io::Read, os::unix::fs::MetadataExt, time::Duration};
+use std::{collections::HashSet, fs, io::Read, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc, time::Duration};
 
 use fixtures::{docker_archive, docker_archive_for, layer, listing};
+use serde_json::json;
 
 use super::{credentials::Credentials, *};
 use crate::config::ImageSettings;
@@ -211,6 +212,51 @@ async fn credentials_are_found_however_the_file_was_saved() {
         assert_eq!(find("python").await, Credentials::Password("a".into(), "b:c".into()));
         assert_eq!(find("example.org/team/x").await, Credentials::Password("u".into(), "p".into()));
         assert_eq!(find("example.org/teammate/x").await, Credentials::Anonymous);
+    }
+}
+
+#[tokio::test]
+async fn the_password_for_pulls_wins_over_docker_logins_own_tokens_and_other_paths() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let settings = ImageSettings { credentials: Some(file.path().into()), ..Default::default() };
+    let found_among = async |paths: &[&str]| {
+        let entry =
+            |path: &&str| (format!("https://index.docker.io/{path}"), json!({"username": path, "password": "p"}));
+        fs::write(&file, json!({"auths": serde_json::Map::from_iter(paths.iter().map(entry))}).to_string()).unwrap();
+        credentials::find(&settings, &"python:3.13-slim".parse().unwrap()).await.unwrap()
+    };
+    let password = |user: &str| Credentials::Password(user.into(), "p".into());
+    assert_eq!(found_among(&["v1/", "v1/access-token", "v1/refresh-token", "z"]).await, password("v1/"));
+    assert_eq!(found_among(&["v1/access-token", "v1/refresh-token"]).await, Credentials::Anonymous);
+    assert_eq!(found_among(&["v1/refresh-token", "old/path"]).await, password("old/path"));
+}
+
+#[tokio::test]
+async fn line_breaks_in_a_pax_attribute_neither_hide_nor_forge_a_record() {
+    let bench = Bench::new(|_| {});
+    let long = "n".repeat(150);
+    for attribute in ["a\nb", "a\n\nb", "\n\n", "a\n15 path=forged\nb"] {
+        let mut tar = tar::Builder::new(Vec::new());
+        let entries = [
+            (tar::EntryType::Regular, long.as_str(), "", "odd length"),
+            (tar::EntryType::Symlink, "two\n\nlines", long.as_str(), ""),
+        ];
+        for (kind, path, target, content) in entries {
+            let records = [("SCHILY.xattr.user.note", attribute), ("linkpath", target), ("path", path)];
+            tar.append_pax_extensions(records.map(|(key, value)| (key, value.as_bytes()))).unwrap();
+            let mut header = tar::Header::new_ustar();
+            header.set_entry_type(kind);
+            header.set_mode(0o644);
+            header.set_size(content.len() as u64);
+            tar.append_data(&mut header, "cut", content.as_bytes()).unwrap();
+        }
+        docker_archive(&bench.path("images/a.tar"), &[tar.into_inner().unwrap()]);
+        let image = bench.resolve("docker-archive:a.tar").await.unwrap();
+        assert_eq!(
+            listing(image.root()),
+            [format!("{long}=odd length"), format!("two\n\nlines->{long}")],
+            "{attribute:?}"
+        );
     }
 }
 

@@ -1,99 +1,143 @@
-//! HTTP toward a registry and its token service: deadlines, bounds, redirects and further tries.
+//! HTTP toward a registry and its token service: deadlines, bounds, redirects and retries.
 //!
 //! oci-client's own client reads answers of any size, hides `Retry-After`, and takes every failure
 //! of a token service for a refused login.
 
 use std::{
+    collections::HashMap,
     error::Error,
+    io,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Duration,
 };
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use reqwest::{
     Certificate, Client, Method, RequestBuilder, Response, StatusCode,
     header::{AUTHORIZATION, LOCATION, RETRY_AFTER},
     redirect::Policy,
 };
 use serde_json::Value;
+use tokio::time::Instant;
+use url::{Position, Url};
 
 use super::{ImageError, Result, blocking, manifest::MAX_DOCUMENT, rejected, shown};
-use crate::config::ImageSettings;
+use crate::{
+    backoff::{Backoff, Jitter},
+    config::ImageSettings,
+};
 
-const ATTEMPTS: u32 = 3;
 const MAX_REDIRECTS: usize = 10;
 
+/// How often a request is tried, and the pauses between the tries.
+struct Retries {
+    attempts: u32,
+    backoff: Backoff,
+}
+
+const AFTER_A_FAULT: Retries =
+    Retries { attempts: 3, backoff: Backoff::new(Duration::from_millis(250), Duration::from_secs(1)) };
+const AFTER_A_RATE_LIMIT: Retries = Retries {
+    attempts: 5,
+    backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(8)).jitter(Jitter::Longer(0.25)),
+};
+
+/// The least time between requests to a host that has answered 429. Some allow one request a second.
+const PACE: Duration = Duration::from_millis(1100);
+
+/// The HTTP client of one pull.
 pub struct Transport {
     pub http: Client,
-    /// As in the image's name.
+    /// The registry's host, with its port if it has an unusual one.
     pub host: String,
     timeout: Duration,
     /// The longest `Retry-After` so far, in seconds. It holds for all requests of a pull.
     asked_pause: AtomicU64,
+    /// The hosts that have answered 429, each with the time from which it may be asked again.
+    rate_limited: Mutex<HashMap<String, Instant>>,
 }
 
 impl Transport {
-    pub async fn new(host: &str, plain: bool, settings: &ImageSettings) -> Result<Self> {
+    pub async fn new(registry: &Url, plain: bool, settings: &ImageSettings) -> Result<Self> {
         let (timeout, settings) = (settings.timeout, settings.clone());
         let http = blocking(move || client(&settings, plain)).await?;
-        Ok(Self { http, host: host.into(), timeout, asked_pause: 0.into() })
+        Ok(Self { http, host: host_of(registry), timeout, asked_pause: 0.into(), rate_limited: Mutex::default() })
     }
 
-    /// Does `work` again after a passing fault, unless the registry asks for more than the timeout.
+    /// Repeats `work` after a transient fault, unless the registry asks for a pause longer than the timeout.
     pub async fn retry<T, F: Future<Output = Result<T>>>(&self, work: impl Fn() -> F) -> Result<T> {
-        for attempt in 1..ATTEMPTS {
+        let mut attempt = 1;
+        loop {
             let outcome = work().await;
             let asked = Duration::from_secs(self.asked_pause.load(Relaxed));
+            let retries = if self.rate_limited.lock().is_empty() { AFTER_A_FAULT } else { AFTER_A_RATE_LIMIT };
             match outcome {
-                Err(ImageError::Unreachable(cause)) if asked <= self.timeout => {
+                Err(ImageError::Unreachable(cause)) if attempt < retries.attempts && asked <= self.timeout => {
                     tracing::warn!(%cause, attempt, "asking the registry again");
-                    tokio::time::sleep(asked.max(Duration::from_millis(125 << attempt))).await;
+                    tokio::time::sleep(asked.max(retries.backoff.delay(attempt))).await;
                 }
                 outcome => return outcome,
             }
+            attempt += 1;
         }
-        work().await
     }
 
-    /// Any answer but a redirect or a passing fault.
+    /// Sends a request and follows redirects. A status that tells of a transient fault is an error.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let mut request = request.build().map_err(|error| self.explain(error))?;
+        let unfit = |error| rejected(format!("cannot ask {}: {}", self.host, causes(error)));
+        let mut request = request.build().map_err(unfit)?;
         // reqwest's own policy gives the login back to another host that redirects to itself.
         for _ in 0..=MAX_REDIRECTS {
-            let next = request.try_clone().filter(|request| request.method() != Method::POST);
-            let response = self.within(self.http.execute(request)).await?;
-            let location = || response.url().join(response.headers().get(LOCATION)?.to_str().ok()?).ok();
-            let (Some(mut next), true, Some(url)) = (next, response.status().is_redirection(), location()) else {
-                return self.unless_passing_fault(response);
+            let repeated = request.try_clone().filter(|request| request.method() != Method::POST);
+            let asked = request.url().clone();
+            self.keep_pace(&asked).await;
+            let response = self.with_timeout(&asked, self.http.execute(request)).await?;
+            let (Some(mut repeated), Some(target)) = (repeated, redirect_target(&response)) else {
+                return self.unless_transient_fault(response);
             };
-            if url.origin() != next.url().origin() {
-                next.headers_mut().remove(AUTHORIZATION);
+            if target.origin() != asked.origin() {
+                repeated.headers_mut().remove(AUTHORIZATION);
             }
-            *next.url_mut() = url;
-            request = next;
+            *repeated.url_mut() = target;
+            request = repeated;
         }
         Err(rejected(format!("{} redirects more than {MAX_REDIRECTS} times", self.host)))
     }
 
-    fn unless_passing_fault(&self, response: Response) -> Result<Response> {
+    /// Waits for this request's turn, if its host limits the rate.
+    async fn keep_pace(&self, url: &Url) {
+        let start = self.rate_limited.lock().get_mut(&host_of(url)).map(|next| {
+            let start = Instant::now().max(*next);
+            *next = start + PACE;
+            start
+        });
+        if let Some(start) = start {
+            tokio::time::sleep_until(start).await;
+        }
+    }
+
+    fn unless_transient_fault(&self, response: Response) -> Result<Response> {
         let status = response.status();
         if !matches!(status.as_u16(), 408 | 429 | 500 | 502..) {
             return Ok(response);
         }
-        let mut text = format!("{} answered {status}", self.host);
+        let mut text = format!("{} answered {status}", self.describe(response.url()));
         let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         if let Some(seconds) = header.and_then(|header| seconds_to_wait(header, Timestamp::now())) {
             self.asked_pause.fetch_max(seconds, Relaxed);
             text += &format!(", and asks to wait {seconds} s");
         }
         if status == StatusCode::TOO_MANY_REQUESTS {
+            self.rate_limited.lock().entry(host_of(response.url())).or_insert_with(|| Instant::now() + PACE);
             text += "; a login may raise its limit (TIDEPOOL_IMAGES_CREDENTIALS)";
         }
         Err(ImageError::Unreachable(text))
     }
 
-    /// The whole body. Reading stops where it passes the bound.
+    /// Reads the whole body, and stops where it passes the bound for a document.
     pub async fn document(&self, what: &str, mut response: Response) -> Result<Vec<u8>> {
+        let url = response.url().clone();
         let read = async {
             let mut bytes = Vec::new();
             while let Some(chunk) = response.chunk().await? {
@@ -104,42 +148,72 @@ impl Transport {
             }
             Ok(Some(bytes))
         };
-        self.within(read).await?.ok_or_else(|| rejected(format!("its {what} is larger than {MAX_DOCUMENT} bytes")))
+        let bytes = self.with_timeout(&url, read).await?;
+        bytes.ok_or_else(|| rejected(format!("its {what} is larger than {MAX_DOCUMENT} bytes")))
     }
 
     /// The error for an answer that is no success, with the registry's own words if it has any.
     pub async fn refusal(&self, response: Response) -> ImageError {
-        let status = response.status();
+        let (host, status) = (self.describe(response.url()), response.status());
         let body = self.document("error", response).await.unwrap_or_default();
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
         let said = body["errors"][0]["message"].as_str().map(|text| format!(": {}", shown(text.as_bytes())));
-        rejected(format!("{} answered {status}{}", self.host, said.unwrap_or_default()))
+        rejected(format!("{host} answered {status}{}", said.unwrap_or_default()))
     }
 
-    async fn within<T>(&self, work: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
+    /// Names the host of `url` for a message, so that a CDN's or a token service's fault is not blamed on the registry.
+    pub fn describe(&self, url: &Url) -> String {
+        match host_of(url) {
+            host if host == self.host => host,
+            other => format!("{other} (to which {} refers)", self.host),
+        }
+    }
+
+    async fn with_timeout<T>(&self, url: &Url, work: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
         match tokio::time::timeout(self.timeout, work).await {
             Ok(Ok(done)) => Ok(done),
-            Ok(Err(error)) if !error.is_timeout() => Err(self.explain(error)),
+            Ok(Err(error)) if !error.is_timeout() => Err(explain(&self.describe(url), error)),
             _ => Err(ImageError::Unreachable(format!(
                 "{} did not answer within {:?} (TIDEPOOL_IMAGES_TIMEOUT)",
-                self.host, self.timeout
+                self.describe(url),
+                self.timeout
             ))),
         }
     }
+}
 
-    fn explain(&self, error: reqwest::Error) -> ImageError {
-        let (host, unfit) = (&self.host, error.is_builder());
-        match causes(error) {
-            cause if unfit => rejected(format!("cannot ask {host}: {cause}")),
-            cause if cause.contains("certificate") => {
-                rejected(format!("{host} is not trusted: {cause}; see TIDEPOOL_IMAGES_CA_FILE"))
-            }
-            cause if cause.contains("corrupt message") => {
-                rejected(format!("{host} does not speak TLS; to allow that, list it in TIDEPOOL_IMAGES_PLAIN_HTTP"))
-            }
-            cause => ImageError::Unreachable(format!("cannot reach {host}: {cause}")),
+fn host_of(url: &Url) -> String {
+    url[Position::BeforeHost..Position::AfterPort].to_owned()
+}
+
+fn redirect_target(response: &Response) -> Option<Url> {
+    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    response.url().join(location.to_str().ok()?).ok()
+}
+
+fn explain(host: &str, error: reqwest::Error) -> ImageError {
+    let (is_unfit, tls) = (error.is_builder(), tls_error(&error).cloned());
+    let cause = causes(error);
+    match tls {
+        _ if is_unfit => rejected(format!("cannot ask {host}: {cause}")),
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            rejected(format!("{host} is not trusted: {cause}; see TIDEPOOL_IMAGES_CA_FILE"))
         }
+        Some(rustls::Error::InvalidMessage(_)) => {
+            rejected(format!("{host} does not speak TLS; to allow that, list it in TIDEPOOL_IMAGES_PLAIN_HTTP"))
+        }
+        _ => ImageError::Unreachable(format!("cannot reach {host}: {cause}")),
     }
+}
+
+/// Finds the TLS error among an error's causes.
+fn tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
+    // The `source` of an I/O error skips the error that it wraps.
+    let cause: Option<&(dyn Error + 'static)> = match error.downcast_ref::<io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    };
+    error.downcast_ref().or_else(|| tls_error(cause?))
 }
 
 fn client(settings: &ImageSettings, plain: bool) -> Result<Client> {
@@ -165,7 +239,7 @@ fn client(settings: &ImageSettings, plain: bool) -> Result<Client> {
     client.map_err(|error| rejected(format!("cannot set up TLS: {}", causes(error))))
 }
 
-/// `Retry-After` holds seconds or a date.
+/// Reads a `Retry-After` header, which holds seconds or a date.
 fn seconds_to_wait(header: &str, now: Timestamp) -> Option<u64> {
     header.parse().ok().or_else(|| {
         let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok()?;
@@ -173,7 +247,7 @@ fn seconds_to_wait(header: &str, now: Timestamp) -> Option<u64> {
     })
 }
 
-/// Without the URL, which can hold a signature after a redirect.
+/// Lists an error's causes without the URL, which can hold a signature after a redirect.
 pub fn causes(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());

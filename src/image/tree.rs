@@ -27,10 +27,11 @@ enum Node {
 
 struct Directory<'a> {
     meta: Meta,
-    /// Each with the last layer that made or passed through it: whiteouts spare their own layer.
+    /// Each child with the last layer that made it or passed through it, since a whiteout spares its own layer.
     children: BTreeMap<&'a [u8], (usize, Node)>,
 }
 
+/// The files of an image, after all its layers have been applied.
 pub struct Tree<'a> {
     layers: &'a [(PathBuf, Index)],
     /// The root comes first.

@@ -12,8 +12,9 @@ use tidepool::{config::ImageSettings, image::ImageError};
 
 use crate::{
     assert_rejected,
-    fixtures::{ARCHITECTURE, layer, listing, sha256},
+    fixtures::{ARCHITECTURE, layer, listing, programs, sha256},
     pull,
+    support::Server,
 };
 
 /// The status with any further header lines, and the body.
@@ -84,7 +85,11 @@ fn read(stream: &mut impl BufRead) -> Request {
 
 /// It sends no `Docker-Content-Digest`, which is optional.
 fn sound(line: &str) -> Answer {
-    let layer = layer(&["a=1"]);
+    part_of_image(line, layer(&["a=1"]))
+}
+
+/// The blob that `line` asks for, or else the manifest, of an image with one layer.
+fn part_of_image(line: &str, layer: Vec<u8>) -> Answer {
     let config = json!({"os": "linux", "architecture": ARCHITECTURE, "rootfs": {"diff_ids": [sha256(&layer)]}});
     let blobs = [config.to_string().into_bytes(), layer];
     let [config, layer] = blobs.each_ref().map(|blob| json!({"digest": sha256(blob), "size": blob.len()}));
@@ -114,7 +119,7 @@ fn assert_unreachable(outcome: Result<Vec<String>, ImageError>, words: &str) {
 }
 
 #[tokio::test]
-async fn every_request_is_tried_again_after_a_passing_fault() {
+async fn every_request_is_tried_again_after_a_transient_fault() {
     let mock = Mock::start(|request| (request.repeats == 0).then(|| answer("503 Service Unavailable", "")));
     assert_eq!(mock.pull(json!({})).await.unwrap(), ["a=1"]);
     assert_eq!(mock.count("/blobs/"), 4);
@@ -186,11 +191,109 @@ async fn a_login_does_not_follow_a_redirect_to_another_host() {
     assert!(storage.seen.lock().unwrap().iter().all(|request| request.authorization.is_empty()));
 
     let asking = Mock::start(|request| Some(challenge(&request.host)));
-    assert_rejected(registry(&asking).pull(login.clone()).await, "refused access");
-    assert_eq!(asking.count("/token"), 0);
+    assert_rejected(registry(&asking).pull(login.clone()).await, "refused access without credentials");
+    assert!(asking.seen.lock().unwrap().iter().all(|request| request.authorization.is_empty()));
 
     let circle = Mock::start(move |request| Some(moved("", request)));
     assert_rejected(registry(&circle).pull(login).await, "redirects more than 10 times");
+}
+
+/// A registry that sends every request for a blob on to `host`, where the repository is `mirror/course`.
+fn redirecting_to(host: &str) -> Mock {
+    let host = host.to_owned();
+    Mock::start(move |request| {
+        let (_, digest) = request.line.split_once("/blobs/")?;
+        Some(answer(&format!("307 Temporary Redirect\r\nLocation: http://{host}/v2/mirror/course/blobs/{digest}"), ""))
+    })
+}
+
+#[tokio::test]
+async fn a_redirect_to_another_registry_is_followed_with_an_anonymous_token() {
+    let mirror = with_tokens(|request| match request.authorization.as_str() {
+        "" => token("good"),
+        _ => answer("401 Unauthorized", ""),
+    });
+    let login = json!({"username": "u", "password": "p"});
+    assert_eq!(redirecting_to(&mirror.host).pull(login).await.unwrap(), ["a=1"]);
+    assert_eq!(mirror.count("GET /token?scope=repository%3Amirror%2Fcourse%3Apull"), 2);
+}
+
+#[tokio::test]
+async fn an_error_names_the_host_that_failed() {
+    let overloaded = Mock::start(|_| Some(answer("503 Service Unavailable", "")));
+    let registry = redirecting_to(&overloaded.host);
+    let blamed = |host: &str, registry: &Mock| format!("{host} (to which {} refers)", registry.host);
+    assert_unreachable(
+        registry.pull(json!({})).await,
+        &format!("{} answered 503", blamed(&overloaded.host, &registry)),
+    );
+
+    let forbidding = Mock::start(|_| Some(answer("403 Forbidden", "")));
+    let registry = redirecting_to(&forbidding.host);
+    assert_rejected(registry.pull(json!({})).await, &format!("{} answered 403", blamed(&forbidding.host, &registry)));
+
+    let hanging_up = TcpListener::bind("127.0.0.1:0").unwrap();
+    let host = hanging_up.local_addr().unwrap().to_string();
+    std::thread::spawn(move || hanging_up.incoming().for_each(drop));
+    let registry = redirecting_to(&host);
+    assert_unreachable(registry.pull(json!({})).await, &format!("cannot reach {}", blamed(&host, &registry)));
+}
+
+#[tokio::test]
+async fn a_registry_that_allows_one_request_a_second_is_pulled_from() {
+    // Like such registries, it counts the requests that it refuses too, and names no time to wait.
+    let last = Mutex::new(None::<Instant>);
+    let mock = Mock::start(move |request| {
+        let before = last.lock().unwrap().replace(Instant::now());
+        if before.is_some_and(|before| before.elapsed() < Duration::from_secs(1)) {
+            Some(answer("429 Too Many Requests", ""))
+        } else if request.line.contains(" /token") {
+            Some(token("good"))
+        } else {
+            (request.authorization != "Bearer good").then(|| challenge(&request.host))
+        }
+    });
+    assert_eq!(mock.pull(json!({})).await.unwrap(), ["a=1"]);
+}
+
+/// The mock is the server's proxy, and so plays Docker Hub's registry, its token service and its CDN.
+#[tokio::test]
+async fn docker_hub_is_asked_at_the_hosts_and_with_the_login_that_docker_uses() {
+    let image = programs(&["/bin/bash"]);
+    let proxy = Mock::start(move |request| match request.host.as_str() {
+        "auth.hub.test" if request.authorization == "Basic dTpw" => Some(token("good")),
+        "registry-1.docker.io" if request.authorization != "Bearer good" => Some(challenge("auth.hub.test")),
+        "registry-1.docker.io" => Some(match request.line.split_once("/v2/library/python/blobs/") {
+            Some((_, digest)) => {
+                answer(&format!("307 Temporary Redirect\r\nLocation: http://cdn.hub.test/{digest}"), "")
+            }
+            None => part_of_image(&request.line, image.clone()),
+        }),
+        "cdn.hub.test" if request.authorization.is_empty() => Some(part_of_image(&request.line, image.clone())),
+        _ => Some(answer("403 Forbidden", "")),
+    });
+    let stored = |password: &str| json!({"username": "u", "password": password});
+    let logins = json!({"auths": {
+        "https://index.docker.io/v1/": stored("p"),
+        "https://index.docker.io/v1/access-token": stored("access"),
+        "https://index.docker.io/v1/refresh-token": stored("refresh"),
+    }});
+    let mut options = Server::with()
+        .file("auth.json", logins.to_string())
+        .env("TIDEPOOL_IMAGES_CREDENTIALS", "auth.json")
+        .env("TIDEPOOL_IMAGES_PLAIN_HTTP", "docker.io");
+    for name in ["http_proxy", "https_proxy", "all_proxy"] {
+        let url = format!("http://{}", proxy.host);
+        options = options.env(name, &url).env(name.to_uppercase(), &url);
+    }
+    let server = options.without("no_proxy").without("NO_PROXY").start().await;
+    for image in ["docker.io/library/python:3.13-slim", "python:3.13-slim", "index.docker.io/library/python:3.13-slim"]
+    {
+        server.put_environment(1, json!({"image": image})).await;
+        assert_eq!(server.claim(1).await.sh("echo /bin/*").await, "/bin/bash\n");
+    }
+    assert_eq!(proxy.count("HEAD http://registry-1.docker.io/v2/library/python/manifests/3.13-slim"), 3);
+    assert_eq!(proxy.count("GET http://cdn.hub.test/"), 2);
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Layers and Docker archives, made with nothing installed. The unit tests use them too.
 #![allow(dead_code)]
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -75,4 +75,21 @@ pub fn listing(root: &Path) -> Vec<String> {
     }
     lines.sort();
     lines
+}
+
+/// A layer with some of this machine's programs and the libraries that they load.
+pub fn programs(names: &[&str]) -> Vec<u8> {
+    let mut paths = BTreeSet::new();
+    for program in names.iter().copied() {
+        let loaded = Command::new(program).env("LD_TRACE_LOADED_OBJECTS", "1").output().unwrap().stdout;
+        let loaded = String::from_utf8(loaded).unwrap();
+        paths.extend(
+            loaded.split_whitespace().chain([program]).filter_map(|word| word.strip_prefix('/')).map(String::from),
+        );
+    }
+    let mut tar = tar::Builder::new(Vec::new());
+    for path in paths {
+        tar.append_path_with_name(Path::new("/").join(&path), path).unwrap();
+    }
+    tar.into_inner().unwrap()
 }

@@ -4,6 +4,8 @@ mod faults;
 mod fixtures;
 mod owners;
 mod registry;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::{
     fs,

@@ -1,33 +1,19 @@
 //! Images other than `host`, as a runner sees them.
 
-use std::{collections::BTreeSet, fs, path::Path, process::Command};
+use std::fs;
 
 use serde_json::json;
 
 use crate::{
-    fixtures::{docker_archive, layer},
+    fixtures::{docker_archive, layer, programs},
     support::{Runner, Server},
 };
 
-/// A layer with a few of this machine's programs and the libraries that they load.
-fn programs() -> Vec<u8> {
-    let mut paths = BTreeSet::new();
-    for program in ["/bin/bash", "/bin/cat", "/bin/rm"] {
-        let loaded = Command::new(program).env("LD_TRACE_LOADED_OBJECTS", "1").output().unwrap().stdout;
-        let loaded = String::from_utf8(loaded).unwrap();
-        paths.extend(
-            loaded.split_whitespace().chain([program]).filter_map(|word| word.strip_prefix('/')).map(String::from),
-        );
-    }
-    let mut tar = tar::Builder::new(Vec::new());
-    for path in paths {
-        tar.append_path_with_name(Path::new("/").join(&path), path).unwrap();
-    }
-    tar.into_inner().unwrap()
-}
-
 async fn runner_of(server: &Server, top: &[&str]) -> Runner {
-    docker_archive(&server.data_dir().join("images/test.tar"), &[programs(), layer(top)]);
+    docker_archive(
+        &server.data_dir().join("images/test.tar"),
+        &[programs(&["/bin/bash", "/bin/cat", "/bin/rm"]), layer(top)],
+    );
     server.put_environment(1, json!({"image": "docker-archive:test.tar"})).await;
     server.claim(1).await
 }
