@@ -59,7 +59,7 @@ impl Upgraded {
             .without("TIDEPOOL_TOKEN")
             .env("TIDEPOOL_RUNS_WEBHOOK_HOSTS", "127.0.0.1")
             .env("TIDEPOOL_RUNS_AT_ONCE", "2")
-            .env("TIDEPOOL_RUNS_KEEP_TIME", "36500d");
+            .env("TIDEPOOL_RUNS_KEEP_TIME", "3650d");
         let server = options.prepare();
         let data = server.data_dir();
         copy_directory(&path("data"), data);
