@@ -2,7 +2,10 @@
 
 use async_trait::async_trait;
 
-use super::contract::{BackendError, EnvironmentStore, Result};
+use super::{
+    blocking::{blocking, fault},
+    contract::{BackendError, EnvironmentStore, Result},
+};
 use crate::{
     model::{Environment, EnvironmentId, StoredEnvironments},
     store::{environment_files::EnvironmentFiles, runner_file::WriteError},
@@ -29,8 +32,7 @@ async fn on_blocking_thread<T: Send + 'static>(
     work: impl FnOnce(&EnvironmentFiles) -> anyhow::Result<T> + Send + 'static,
 ) -> Result<T> {
     let files = files.clone();
-    let outcome = tokio::task::spawn_blocking(move || work(&files)).await;
-    outcome.map_err(anyhow::Error::from).flatten().map_err(|error| BackendError::Unreachable(format!("{error:#}")))
+    blocking(move || work(&files).map_err(fault)).await
 }
 
 impl From<WriteError> for BackendError {

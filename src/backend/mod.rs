@@ -1,13 +1,15 @@
 //! Where runners live. A backend makes sandboxes, stores small records and supplies byte streams.
 
+mod binds;
+mod blocking;
 pub mod bootstrap;
 mod contract;
 mod files;
 pub mod kubernetes;
-pub mod local;
+mod local;
 pub mod nomad;
 mod observed;
-pub mod slurm;
+mod slurm;
 
 pub use contract::{
     Backend, BackendError, ByteStream, Capabilities, Capacity, EnvironmentStore, Finding, Hint, Leadership, Parts,

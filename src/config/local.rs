@@ -28,6 +28,10 @@ settings! {
         memory_reserve: f64 = "local.memory_reserve", default "0.02";
         /// How long a sandbox that is not held outlives its server.
         orphan_timeout: Duration = "local.orphan_timeout", default "5m", range 1..=604_800;
+        /// How long an environment's `setup` command may take.
+        setup_timeout: Duration = "local.setup_timeout", default "15m", range 1..=86_400;
+        /// Memory for a `setup` command, and at most half of that for all runners. Half of it may hold what it writes.
+        setup_memory: Limit = "local.setup_memory", default "4GiB", range 16_777_216..=1 << 42;
         /// The cgroup under which the runners' are made, such as `/tidepool`. By default it is found.
         cgroup: Option<PathBuf> = "local.cgroup", default "";
         /// For a server that is root: the first of 65,536 unused user and group ids for runners.

@@ -17,7 +17,7 @@ use super::{
 
 const PROGRAMS: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
-/// A trailing `*` stands for any ending. Files in which sites keep credentials, such as `pip.conf`,
+/// What is copied from `/etc`. A trailing `*` stands for any ending. Files in which sites keep credentials, such as `pip.conf`,
 /// `npmrc`, `gitconfig` and Maven's `settings.xml`, are left out on purpose.
 const FROM_ETC: &str = "alternatives ld.so.cache ld.so.conf* ld-musl* os-release debian_version localtime timezone \
     locale.alias mime.types magic protocols services gai.conf inputrc terminfo fonts papersize \
@@ -25,15 +25,31 @@ const FROM_ETC: &str = "alternatives ld.so.cache ld.so.conf* ld-musl* os-release
     pki/tls/openssl.cnf crypto-policies java* jvm* maven/m2.conf maven/logging python* matplotlibrc perl R php* \
     mono octave* ghc* texmf groff ImageMagick* gdb fpc* clang*";
 
-/// A package manager changes one of these when it installs a library or a toolchain.
-const WITNESSES: [&str; 2] = ["/etc/ld.so.cache", "/etc/alternatives"];
+/// Installing, upgrading or removing a program or a library changes one of these. The last are package databases.
+const CHANGED_BY_INSTALLS: [&str; 9] = [
+    "/etc/ld.so.cache",
+    "/etc/alternatives",
+    "/usr/bin",
+    "/usr/local/bin",
+    "/var/lib/dpkg/status",
+    "/var/lib/rpm/rpmdb.sqlite",
+    "/usr/lib/sysimage/rpm/rpmdb.sqlite",
+    "/var/lib/pacman/local",
+    "/lib/apk/db/installed",
+];
 
+/// Times that change when software is installed on this machine. It costs a few system calls.
+pub fn install_times() -> Vec<Option<SystemTime>> {
+    CHANGED_BY_INSTALLS.iter().map(|path| fs::metadata(path).and_then(|found| found.modified()).ok()).collect()
+}
+
+/// The files of the image `host`, which the launcher keeps in memory.
 pub struct HostImage {
     /// Everything but the programs.
     pub root: PathBuf,
     /// The directories to mount on it.
     pub programs: Vec<&'static Path>,
-    built_from: Option<[Option<SystemTime>; 2]>,
+    built_from: Option<Vec<Option<SystemTime>>>,
 }
 
 impl HostImage {
@@ -43,7 +59,7 @@ impl HostImage {
 
     /// Builds the image if it is missing or outdated. Sandboxes keep the one that they started with.
     pub fn refresh(&mut self, owners: Owners) -> Result<()> {
-        let now = Some(WITNESSES.map(|path| fs::metadata(path).and_then(|found| found.modified()).ok()));
+        let now = Some(install_times());
         if self.built_from != now {
             self.built_from = None;
             let _ = unmount(&self.root, UnmountFlags::DETACH);
@@ -133,7 +149,7 @@ impl Builder<'_> {
         self.root.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
     }
 
-    fn give(&self, path: &Path, id: u32) -> io::Result<()> {
+    fn chown(&self, path: &Path, id: u32) -> io::Result<()> {
         let (uid, gid) = self.owners.of(id);
         lchown(path, uid, gid)
     }
@@ -142,19 +158,19 @@ impl Builder<'_> {
         let path = self.inside(path);
         fs::create_dir(&path)?;
         fs::set_permissions(&path, Permissions::from_mode(mode))?;
-        self.give(&path, owner)
+        self.chown(&path, owner)
     }
 
     fn file(&self, path: impl AsRef<Path>, content: &[u8]) -> io::Result<()> {
         let path = self.inside(path);
         io::Write::write_all(&mut fs::File::create_new(&path)?, content)?;
-        self.give(&path, 0)
+        self.chown(&path, 0)
     }
 
     fn link(&self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> io::Result<()> {
         let path = self.inside(path);
         symlink(target, &path)?;
-        self.give(&path, 0)
+        self.chown(&path, 0)
     }
 }
 

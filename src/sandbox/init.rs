@@ -35,8 +35,10 @@ pub enum Lifetime {
 pub fn run(shared: &Shared, spec: &Spec, lifetime: Lifetime, reply: OwnedFd, tether: Option<Tether>) -> ! {
     match confine(shared, spec, lifetime, tether.as_ref()) {
         // With nobody to hear of it, nobody would ever use or remove this sandbox.
-        Ok((listener, options)) if channel::send(&reply, &Reply::Ready, None).is_ok() => {
-            drop(reply);
+        Ok((listener, options, upper))
+            if channel::send(&reply, &Reply::Ready, upper.as_ref().map(AsFd::as_fd)).is_ok() =>
+        {
+            drop((reply, upper));
             let _kept_for_life = tether.map(Tether::into_lifeline);
             agent::serve_listener(listener, options)
         }
@@ -51,7 +53,7 @@ fn confine(
     spec: &Spec,
     lifetime: Lifetime,
     tether: Option<&Tether>,
-) -> Result<(OwnedFd, agent::Options)> {
+) -> Result<(OwnedFd, agent::Options, Option<OwnedFd>)> {
     leave_launcher(&spec.cgroup)?;
     let others = UnshareFlags::NEWNS
         | UnshareFlags::NEWNET
@@ -78,7 +80,7 @@ fn confine(
 
     let listener = listen(&spec.socket).cannot(format_args!("listen at {}", spec.socket.display()))?;
     let oom_counter = spec.oom_counter.as_ref().map(File::open).transpose().cannot("open the OOM counter")?;
-    mounts::enter(shared, spec, proc.as_fd())?;
+    let upper = mounts::enter(shared, spec, proc.as_fd())?;
 
     user_namespace.enter()?;
     sysctl.set("user/max_user_namespaces", 0);
@@ -102,7 +104,7 @@ fn confine(
         oom_counter: oom_counter.map(OwnedFd::from),
         single_uid: shared.owners.single,
     };
-    Ok((listener.into(), options))
+    Ok((listener.into(), options, upper))
 }
 
 /// The first step of a process that the launcher forked for a sandbox.

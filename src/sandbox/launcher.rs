@@ -48,7 +48,7 @@ pub enum Side {
 
 /// Does as little as it can, since sandboxes are forked one at a time and built side by side.
 pub fn fork(shared: &mut Shared, spec: &Spec) -> Result<Side> {
-    if matches!(spec.root, Root::Host) {
+    if matches!(spec.root, Root::Host | Root::HostWith(_)) {
         shared.host_image.refresh(shared.owners)?;
     }
     let cgroup: Option<OwnedFd> = match &spec.cgroup {

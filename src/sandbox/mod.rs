@@ -25,6 +25,7 @@ mod users;
 
 use std::{ffi::OsString, fmt::Display, process::ExitCode};
 
+pub use host_image::install_times;
 pub use spec::{Bind, Cgroup, ID_COUNT, Ids, Job, Network, Range, Reply, Root, Setup, Spec};
 
 /// What follows `sandbox` on the agent's command line:

@@ -45,15 +45,16 @@ pub fn new_proc() -> Result<OwnedFd> {
     make().cannot("mount /proc")
 }
 
-/// Replaces the caller's whole file system with the sandbox's.
-pub fn enter(shared: &Shared, spec: &Spec, proc: BorrowedFd) -> Result<()> {
+/// Replaces the caller's whole file system with the sandbox's. With `keep_writes`, returns the upper directory.
+pub fn enter(shared: &Shared, spec: &Spec, proc: BorrowedFd) -> Result<Option<OwnedFd>> {
     let owners = shared.owners;
-    let (image, programs) = match &spec.root {
-        Root::Host => (&shared.host_image.root, shared.host_image.programs.as_slice()),
-        Root::Directory(path) => (path, [].as_slice()),
+    let host = &shared.host_image;
+    let (layers, programs) = match &spec.root {
+        Root::Host => (vec![&host.root], host.programs.as_slice()),
+        Root::HostWith(top) => (vec![top, &host.root], host.programs.as_slice()),
+        Root::Directory(path) => (vec![path], [].as_slice()),
     };
-    let image = open(image, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
-        .cannot(format_args!("open the image at {}", image.display()))?;
+    let layers = layers.into_iter().map(|path| open_layer(path)).collect::<Result<Vec<_>>>()?;
     let binds = spec.binds.iter().map(|bind| (bind.source.as_path(), bind.target.as_path()));
     let binds = programs.iter().map(|path| (*path, *path)).chain(binds);
     let binds = binds.map(|(source, target)| Ok((read_only(source)?, target))).collect::<Result<Vec<_>>>()?;
@@ -70,8 +71,12 @@ pub fn enter(shared: &Shared, spec: &Spec, proc: BorrowedFd) -> Result<()> {
     directory(Path::new("shm"), 0o1777, owners).cannot("make /dev/shm")?;
     let shm = detach(Path::new("shm")).cannot("take hold of /dev/shm")?;
     let attributes = if owners.real_root { ",metacopy=off" } else { ",userxattr" };
-    let layers = format!("lowerdir=/proc/self/fd/{},upperdir=upper,workdir=work,index=off", image.as_raw_fd());
-    mount_with("overlay", Path::new("root"), PLAIN, layers + attributes)?;
+    // With redirects, the upper directory alone would not hold the content of a renamed directory.
+    let redirects = if spec.keep_writes && owners.real_root { ",redirect_dir=off" } else { "" };
+    let lower: Vec<_> = layers.iter().map(|layer| format!("/proc/self/fd/{}", layer.as_raw_fd())).collect();
+    let options = format!("lowerdir={},upperdir=upper,workdir=work,index=off{attributes}{redirects}", lower.join(":"));
+    mount_with("overlay", Path::new("root"), PLAIN, options)?;
+    let upper = spec.keep_writes.then(|| open_layer(Path::new("upper"))).transpose()?;
 
     let pivot = chdir("root").and_then(|()| pivot_root(".", ".")).and_then(|()| unmount(".", UnmountFlags::DETACH));
     pivot.and_then(|()| chdir("/")).cannot("change the root directory")?;
@@ -93,7 +98,12 @@ pub fn enter(shared: &Shared, spec: &Spec, proc: BorrowedFd) -> Result<()> {
             other => other.cannot(format_args!("mask {path}"))?,
         }
     }
-    Ok(())
+    Ok(upper)
+}
+
+fn open_layer(path: &Path) -> Result<OwnedFd> {
+    let opened = open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    opened.cannot(format_args!("open the image at {}", path.display()))
 }
 
 /// Adds what programs expect of any container.

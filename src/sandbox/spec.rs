@@ -30,6 +30,8 @@ pub enum Ids {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
     pub root: Root,
+    /// Attach the overlay's upper directory to `Reply::Ready`, so that what is written can become a layer.
+    pub keep_writes: bool,
     pub binds: Vec<Bind>,
     /// Where the agent listens. The path may be longer than a socket's address.
     pub socket: PathBuf,
@@ -52,6 +54,8 @@ pub struct Spec {
 pub enum Root {
     /// The machine's own programs, and a generated `/etc`.
     Host,
+    /// Like `Host`, beneath the files of this directory.
+    HostWith(PathBuf),
     /// An unpacked image, whose files belong to the sandbox's ids.
     Directory(PathBuf),
 }

@@ -85,6 +85,7 @@ async fn with_one_uid_the_account_and_the_agent_are_still_safe() {
     let job = Job {
         setup: Setup { ids: Ids::Single, scratch: directory.path().join("scratch"), devices: Vec::new() },
         spec: Spec {
+            keep_writes: false,
             root: Root::Host,
             binds: vec![Bind { source: shown, target: "/shown".into() }],
             socket: socket.clone(),

@@ -17,12 +17,14 @@ use crate::{
     sandbox::{Bind, Cgroup},
 };
 
+/// What one runner may use.
 pub struct Limits {
     pub memory: u64,
     pub pids: u32,
     pub cpu: Megahertz,
 }
 
+/// The cgroups that this server makes its runners' in.
 #[derive(Default)]
 pub struct Cgroups {
     trees: Vec<Tree>,
@@ -45,7 +47,7 @@ impl Tree {
 }
 
 impl Cgroups {
-    /// What this server may use, and why that is not all, if it is not. Changes nothing.
+    /// Finds the cgroups that this server may use, and the reason if some are missing. Changes nothing.
     pub fn find(configured: Option<&Path>, server_id: &str) -> (Self, Option<anyhow::Error>) {
         let mut found = Self::default();
         let lack = found.fill(configured, &format!("tidepool-{server_id}")).err();
@@ -109,7 +111,7 @@ impl Cgroups {
     pub fn prepare(&self, launcher: u32, memory: u64) -> anyhow::Result<()> {
         for tree in &self.trees {
             if let Some(parent) = &self.parent {
-                parent.hand_down(&tree.controllers, launcher)?;
+                parent.delegate(&tree.controllers, launcher)?;
             }
             fs::create_dir_all(&tree.path).with_context(|| format!("cannot make {}", tree.path.display()))?;
             if self.parent.is_some() {
@@ -198,7 +200,7 @@ impl Cgroups {
         self.oom_counter(id).and_then(|path| field(&fs::read_to_string(path).ok()?, "oom_kill")).unwrap_or(0)
     }
 
-    /// The memory that all runners hold. File cache, which is dear to count, is left out above `cheap_below`.
+    /// The memory that all runners hold. File cache, which is slow to count, is left out above `cheap_below`.
     pub fn memory_used(&self, cheap_below: u64) -> u64 {
         let Some(all) = self.tree("memory") else { return 0 };
         let used = number(&all.join(self.by_version("memory.usage_in_bytes", "memory.current"))).unwrap_or(0);
@@ -241,7 +243,7 @@ pub fn remove(cgroup: &Path) -> anyhow::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             other => return other.with_context(|| format!("cannot remove {}", cgroup.display())),
         }
-        // A number may pass to a stranger at any time, so each is looked up again once it is held.
+        // A process id may be reused at any time, so each is checked again once a pidfd holds it.
         let hold = |pid: &str| {
             Some((pid.to_owned(), pidfd_open(Pid::from_raw(pid.parse().ok()?)?, PidfdFlags::empty()).ok()?))
         };

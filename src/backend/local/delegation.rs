@@ -11,7 +11,7 @@ use rustix::fs::{Access, access};
 
 pub const CONTROLLERS: [&str; 3] = ["memory", "pids", "cpu"];
 
-/// Where processes go that stand in the way: a cgroup that hands controllers down may hold none.
+/// The child cgroup into which processes are moved, since one that delegates controllers may hold none.
 const LEAF: &str = "server";
 
 /// A mounted cgroup hierarchy.
@@ -70,7 +70,7 @@ pub struct Parent {
 }
 
 impl Parent {
-    /// Changes nothing. `name` is unique to the server.
+    /// Finds the cgroup, and changes nothing. `name` is unique to the server.
     pub fn find(hierarchy: &Hierarchy, configured: Option<&Path>, name: &str) -> anyhow::Result<Self> {
         let plain = |path, ours| Ok(Self { path, scope: None, ours });
         let uid = rustix::process::geteuid().as_raw();
@@ -136,7 +136,7 @@ impl Parent {
     }
 
     /// Lets the cgroups below use `controllers` of version 2.
-    pub fn hand_down(&self, controllers: &[String], launcher: u32) -> anyhow::Result<()> {
+    pub fn delegate(&self, controllers: &[String], launcher: u32) -> anyhow::Result<()> {
         if self.ours {
             let mut processes = fs::read_to_string(self.path.join("cgroup.procs"))
                 .with_context(|| format!("the cgroup {} is gone", self.path.display()))?;

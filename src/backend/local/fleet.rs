@@ -6,8 +6,8 @@ use std::{
     collections::{HashMap, HashSet},
     fs::{self, File},
     io,
-    os::fd::AsRawFd,
-    path::PathBuf,
+    os::fd::{AsRawFd, OwnedFd},
+    path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -16,28 +16,37 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sha2::{Digest, Sha256};
 use tokio::{net::UnixStream, sync::broadcast};
+use uuid::Uuid;
 
 use super::{
     BackendError, Hint, Result, RunnerInfo, RunnerLimits,
     cgroups::{self, Limits},
     fault,
     host::Host,
-    images::Images,
-    launcher::Launcher,
+    images::{Contents, Images},
+    launcher::{Launcher, Started},
     memory::Memory,
     network::{HostAddresses, Networking},
+    process::Init,
     runner::{self, Facts, Runner},
 };
 use crate::{
+    backend::binds,
     config::{DataDir, LocalSettings, Settings},
-    model::{Ending, Environment, EnvironmentSpec, IdleBehavior, Record, RunnerId},
-    sandbox::{Network, Spec},
+    model::{Ending, Environment, EnvironmentSpec, IdleBehavior, Megabytes, Record, RunnerId},
+    sandbox::{Bind, Network, Spec},
 };
 
+/// The processes and threads of a `setup` command.
+const SETUP_PROCESSES: u32 = 4096;
+
+/// All sandboxes of this server.
 pub struct Fleet {
     pub images: Images,
     host: Host,
-    settings: LocalSettings,
+    pub settings: LocalSettings,
+    mount_sources: Vec<String>,
+    data_dir: PathBuf,
     memory: Memory,
     networking: Networking,
     directory: PathBuf,
@@ -45,26 +54,75 @@ pub struct Fleet {
     handle: File,
     launcher: Mutex<Option<Arc<Launcher>>>,
     table: Mutex<Table>,
-    turn_ended: Condvar,
+    unlocked: Condvar,
     hints: broadcast::Sender<Hint>,
 }
 
 #[derive(Default)]
 struct Table {
     runners: HashMap<RunnerId, Arc<Runner>>,
-    /// Being made or removed.
+    /// The runners that are being made or removed.
     busy: HashSet<RunnerId>,
-    /// From the recovery until `close`. A standby must not touch what the leader has made.
+    /// The sandboxes of `setup` commands.
+    setups: HashSet<RunnerId>,
+    /// True from the recovery until `close`. A standby must not touch what the leader has made.
     leading: bool,
 }
 
-/// While it lives, no other thread makes or removes that runner.
-struct Turn<'a>(&'a Fleet, &'a RunnerId);
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Runner,
+    Setup,
+}
 
-impl Drop for Turn<'_> {
+struct Launched {
+    started: Started,
+    /// With network access, this machine's addresses and a hash of the sandbox's rules.
+    addresses: Option<HostAddresses>,
+    firewall: Option<String>,
+}
+
+/// The sandbox in which a `setup` command runs. It is no runner, and dropping it removes it.
+pub struct SetupSandbox {
+    fleet: Arc<Fleet>,
+    id: RunnerId,
+    init: Option<Init>,
+}
+
+impl SetupSandbox {
+    pub fn socket(&self) -> PathBuf {
+        self.fleet.short_path(&format!("{}.sock", self.id))
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.fleet.host.cgroups.oom_kills(&self.id) > 0
+    }
+
+    /// Returns once none of its processes is left.
+    pub fn stop(self) -> anyhow::Result<()> {
+        self.init.as_ref().map_or(Ok(()), Init::kill)
+    }
+}
+
+impl Drop for SetupSandbox {
+    fn drop(&mut self) {
+        let Self { fleet, id, init } = self;
+        let killed = init.as_ref().map_or(Ok(()), Init::kill);
+        if let Err(error) = killed.and_then(|()| fleet.erase(id, &fleet.host.cgroups.directories(id))) {
+            tracing::warn!("cannot remove the sandbox of a setup command: {error:#}");
+        }
+        fleet.table().setups.remove(id);
+        fleet.memory.release(fleet.setup_memory().bytes());
+    }
+}
+
+/// While it lives, no other thread makes or removes that runner.
+struct RunnerLock<'a>(&'a Fleet, &'a RunnerId);
+
+impl Drop for RunnerLock<'_> {
     fn drop(&mut self) {
         self.0.table().busy.remove(self.1);
-        self.0.turn_ended.notify_all();
+        self.0.unlocked.notify_all();
     }
 }
 
@@ -75,8 +133,8 @@ fn rules_hash(network: &Network) -> String {
 impl Fleet {
     pub fn new(host: Host, settings: &Settings, data: &DataDir) -> anyhow::Result<Self> {
         // Each runner takes two descriptors, and the usual soft limit is 1,024.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        let hard = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
         let directory = data.path().join("local/runners");
         let handle = fs::create_dir_all(&directory).and_then(|()| File::open(&directory));
         Ok(Self {
@@ -84,12 +142,14 @@ impl Fleet {
             memory: Memory::new(&settings.local, &host.cgroups)?,
             networking: Networking::new(settings)?,
             settings: settings.local.clone(),
+            mount_sources: settings.pool.mount_sources.clone(),
+            data_dir: data.path().into(),
             host,
             handle: handle.with_context(|| format!("cannot make {}", directory.display()))?,
             directory,
             launcher: Mutex::default(),
             table: Mutex::default(),
-            turn_ended: Condvar::new(),
+            unlocked: Condvar::new(),
             hints: broadcast::Sender::new(1024),
         })
     }
@@ -98,11 +158,11 @@ impl Fleet {
         self.table.lock()
     }
 
-    fn turn<'a>(&'a self, id: &'a RunnerId) -> Turn<'a> {
+    fn lock_runner<'a>(&'a self, id: &'a RunnerId) -> RunnerLock<'a> {
         let mut table = self.table();
-        self.turn_ended.wait_while(&mut table, |table| table.busy.contains(id));
+        self.unlocked.wait_while(&mut table, |table| table.busy.contains(id));
         table.busy.insert(id.clone());
-        Turn(self, id)
+        RunnerLock(self, id)
     }
 
     fn get(&self, id: &RunnerId) -> Result<Arc<Runner>> {
@@ -133,11 +193,24 @@ impl Fleet {
         }
         if spec.network_access {
             Networking::helper()?;
+        } else if spec.setup.is_some() {
+            Networking::helper().map_err(|lack| format!("setup runs with the network, and {lack}"))?;
         }
+        self.mounts(spec)?;
         if !spec.open_ports().is_empty() {
             self.networking.expose_on()?;
         }
         Ok(())
+    }
+
+    /// The binds for the environment's mounts. Links are followed anew for each runner.
+    fn mounts(&self, spec: &EnvironmentSpec) -> std::result::Result<Vec<Bind>, String> {
+        let mounts = binds::for_mounts(spec.mounts(), &self.mount_sources, Path::canonicalize)?;
+        let overlaps = |bind: &Bind| self.data_dir.starts_with(&bind.source) || bind.source.starts_with(&self.data_dir);
+        match mounts.iter().position(overlaps) {
+            Some(index) => Err(format!("mounts[{index}].source: it would show the data directory to learners")),
+            None => Ok(mounts),
+        }
     }
 
     pub fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
@@ -148,30 +221,31 @@ impl Fleet {
     pub fn recover(self: &Arc<Self>) -> anyhow::Result<()> {
         self.table().leading = true;
         self.launcher()?;
-        for id in self.with_files() {
+        for id in self.runners_with_files() {
             if self.get(&id).is_err()
                 && let Some(runner) = Runner::load(&self.directory, &id)?
             {
                 self.memory.adopt(runner.facts.memory_limit);
-                self.keep(runner);
+                self.track(runner);
             }
         }
         self.sweep();
         Ok(())
     }
 
-    fn with_files(&self) -> HashSet<RunnerId> {
+    fn runners_with_files(&self) -> HashSet<RunnerId> {
         let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok()).collect()
     }
 
     /// Removes what a crash or a failed clean-up left behind.
     pub fn sweep(&self) {
-        let mut found = self.with_files();
+        let mut found = self.runners_with_files();
         found.extend(self.host.cgroups.runners());
         for id in found {
-            let _turn = self.turn(&id);
+            let _lock = self.lock_runner(&id);
             if self.get(&id).is_err()
+                && !self.table().setups.contains(&id)
                 && let Err(error) = self.erase(&id, &self.host.cgroups.directories(&id))
             {
                 tracing::warn!(runner = %id, "cannot remove what is left of a runner: {error:#}");
@@ -180,7 +254,7 @@ impl Fleet {
     }
 
     /// Enters a runner in the table, and watches for its end.
-    fn keep(self: &Arc<Self>, runner: Runner) -> Arc<Runner> {
+    fn track(self: &Arc<Self>, runner: Runner) -> Arc<Runner> {
         let (fleet, runner) = (self.clone(), Arc::new(runner));
         self.table().runners.insert(runner.id.clone(), runner.clone());
         let watched = runner.clone();
@@ -194,7 +268,7 @@ impl Fleet {
         runner
     }
 
-    /// Looks whether it has, and if so notes why.
+    /// Checks whether the sandbox has exited, and records the cause.
     fn has_ended(&self, runner: &Runner) -> bool {
         if runner.is_running() {
             return false;
@@ -217,19 +291,19 @@ impl Fleet {
 
     pub fn list(&self) -> Vec<RunnerInfo> {
         let runners: Vec<_> = self.table().runners.values().cloned().collect();
-        let rules = std::cell::LazyCell::new(|| self.present_rules());
+        let rules = std::cell::LazyCell::new(|| self.current_rules());
         runners.iter().map(|runner| self.describe(runner, || rules.clone())).collect()
     }
 
     pub fn inspect(&self, id: &RunnerId) -> Result<RunnerInfo> {
-        Ok(self.describe(&*self.get(id)?, || self.present_rules()))
+        Ok(self.describe(&*self.get(id)?, || self.current_rules()))
     }
 
-    fn present_rules(&self) -> Option<String> {
+    fn current_rules(&self) -> Option<String> {
         Some(rules_hash(&self.networking.plan(&HostAddresses::read().ok()?, None).ok()?))
     }
 
-    /// A runner retires when the machine's addresses or the operator's ranges have changed.
+    /// Describes a runner, which retires when the machine's addresses or the operator's ranges have changed.
     fn describe(&self, runner: &Runner, rules: impl FnOnce() -> Option<String>) -> RunnerInfo {
         let oom_kills = self.host.cgroups.oom_kills(&runner.id);
         if !self.has_ended(runner) {
@@ -240,7 +314,7 @@ impl Fleet {
     }
 
     pub fn create(self: &Arc<Self>, id: &RunnerId, environment: &Environment, record: &Record) -> Result<RunnerInfo> {
-        let _turn = self.turn(id);
+        let _lock = self.lock_runner(id);
         if let Ok(made) = self.get(id) {
             return Ok(made.info());
         }
@@ -250,7 +324,7 @@ impl Fleet {
         let limit = environment.spec.memory_limit.bytes();
         self.memory.admit(limit, &self.host.cgroups).map_err(BackendError::AtCapacity)?;
         match self.start(id, environment, record) {
-            Ok(runner) => Ok(self.keep(runner).info()),
+            Ok(runner) => Ok(self.track(runner).info()),
             Err(error) => {
                 self.memory.release(limit);
                 if let Err(second) = self.erase(id, &self.host.cgroups.directories(id)) {
@@ -261,12 +335,18 @@ impl Fleet {
         }
     }
 
-    fn start(&self, id: &RunnerId, environment: &Environment, record: &Record) -> Result<Runner> {
-        let (wanted, cgroups) = (&environment.spec, &self.host.cgroups);
-        let contents = self.images.contents(environment)?;
-        let (ports, api_socket) = (wanted.open_ports(), format!("{id}.net"));
+    /// Makes a sandbox with its cgroup, and returns once its agent listens.
+    fn launch(
+        &self,
+        id: &RunnerId,
+        wanted: &EnvironmentSpec,
+        contents: Contents,
+        purpose: Purpose,
+    ) -> Result<Launched> {
+        let cgroups = &self.host.cgroups;
+        let mounts = self.mounts(wanted).map_err(BackendError::Rejected)?;
         let addresses = wanted.network_access.then(HostAddresses::read).transpose().map_err(fault)?;
-        let api_path = (!ports.is_empty()).then(|| self.directory.join(&api_socket));
+        let api_path = (!wanted.open_ports().is_empty()).then(|| self.directory.join(format!("{id}.net")));
         let network = addresses.as_ref().map(|own| self.networking.plan(own, api_path));
         let network = network.transpose().map_err(BackendError::Rejected)?;
 
@@ -281,7 +361,8 @@ impl Fleet {
         })?;
         let spec = Spec {
             root: contents.root,
-            binds: [contents.binds, cgroups.views(id)].concat(),
+            keep_writes: purpose == Purpose::Setup,
+            binds: [contents.binds, mounts, cgroups.views(id)].concat(),
             socket: self.directory.join(format!("{id}.sock")),
             cgroup,
             oom_counter: cgroups.oom_counter(id),
@@ -294,28 +375,35 @@ impl Fleet {
             working_dir: contents.working_dir,
             orphan_timeout: Some(self.settings.orphan_timeout),
         };
-        let init = match launcher.launch(&spec) {
-            Ok(Ok(init)) => init,
+        match launcher.launch(&spec) {
+            Ok(Ok(started)) => Ok(Launched { started, addresses, firewall: spec.network.as_ref().map(rules_hash) }),
             _ if cgroups.oom_kills(id) > 0 => {
-                return Err(BackendError::Rejected("memoryLimit is too small for the runner to start".into()));
+                Err(BackendError::Rejected("memoryLimit is too small for the runner to start".into()))
             }
-            Ok(Err(problem)) => return Err(classify(problem)),
-            Err(error) => return Err(fault(error)),
-        };
+            Ok(Err(problem)) => Err(classify(problem)),
+            Err(error) => Err(fault(error)),
+        }
+    }
 
+    fn start(&self, id: &RunnerId, environment: &Environment, record: &Record) -> Result<Runner> {
+        let wanted = &environment.spec;
+        let contents = self.images.contents(&wanted.image, environment.pin.digest.as_deref().unwrap_or_default())?;
+        let (digest, ports) = (contents.digest.clone(), wanted.open_ports());
+        let Launched { started, addresses, firewall } = self.launch(id, wanted, contents, Purpose::Runner)?;
+        let init = started.init;
         let register = || {
             let facts = Facts {
                 pid: init.pid,
-                birth: runner::birth(init.pid).context("a sandbox ended as soon as it had started")?,
-                cgroups: cgroups.directories(id),
+                start_time: runner::start_time(init.pid).context("a sandbox ended as soon as it had started")?,
+                cgroups: self.host.cgroups.directories(id),
                 created_at: jiff::Timestamp::now(),
-                digest: contents.digest,
-                memory_limit: memory,
+                digest,
+                memory_limit: wanted.memory_limit.bytes(),
                 mapped_ports: match addresses.filter(|_| !ports.is_empty()) {
-                    Some(own) => self.networking.expose(&self.short_path(&api_socket), &ports, &own)?,
+                    Some(own) => self.networking.expose(&self.short_path(&format!("{id}.net")), &ports, &own)?,
                     None => Vec::new(),
                 },
-                firewall: spec.network.as_ref().map(rules_hash),
+                firewall,
             };
             Runner::save(&self.directory, id, record, facts)
         };
@@ -326,6 +414,31 @@ impl Fleet {
             }
             Err(error) => Err(fault(init.kill().err().unwrap_or(error))),
         }
+    }
+
+    /// The memory for a `setup` command.
+    pub fn setup_memory(&self) -> Megabytes {
+        Megabytes((self.settings.setup_memory.max.min(self.memory.budget / 2) >> 20) as u32)
+    }
+
+    /// Makes a sandbox for an environment's `setup`, and returns it with the directory that takes its writes.
+    pub fn start_for_setup(self: &Arc<Self>, spec: &EnvironmentSpec, digest: &str) -> Result<(SetupSandbox, OwnedFd)> {
+        let memory_limit = self.setup_memory();
+        let wanted = EnvironmentSpec {
+            memory_limit,
+            disk_limit: Some(memory_limit),
+            pids_limit: Some(SETUP_PROCESSES),
+            network_access: true,
+            exposed_ports: Vec::new(),
+            ..spec.clone()
+        };
+        let contents = self.images.contents(&spec.image, digest)?;
+        self.memory.admit(memory_limit.bytes(), &self.host.cgroups).map_err(BackendError::AtCapacity)?;
+        let mut sandbox = SetupSandbox { fleet: self.clone(), id: RunnerId::trial(Uuid::new_v4()), init: None };
+        self.table().setups.insert(sandbox.id.clone());
+        let Started { init, writes } = self.launch(&sandbox.id, &wanted, contents, Purpose::Setup)?.started;
+        sandbox.init = Some(init);
+        Ok((sandbox, writes.context("the server has too many open files").map_err(fault)?))
     }
 
     pub async fn connect(&self, id: &RunnerId) -> Result<UnixStream> {
@@ -349,7 +462,7 @@ impl Fleet {
     }
 
     pub fn destroy(&self, id: &RunnerId) -> anyhow::Result<()> {
-        let _turn = self.turn(id);
+        let _lock = self.lock_runner(id);
         let Ok(runner) = self.get(id) else { return Ok(()) };
         let _ = runner.ending.set(Ending::Lost("it was destroyed".into()));
         if let Some(init) = &runner.init {
@@ -361,7 +474,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// The runner's own file goes last, so that a crash midway leaves a trace to follow.
+    /// Removes a runner's cgroups and files. Its own file goes last, so that a crash midway leaves a trace to follow.
     fn erase(&self, id: &RunnerId, directories: &[PathBuf]) -> anyhow::Result<()> {
         directories.iter().try_for_each(|directory| cgroups::remove(directory))?;
         for path in [".sock", ".net", ""].map(|ending| self.directory.join(format!("{id}{ending}"))) {
@@ -378,7 +491,7 @@ impl Fleet {
         if !std::mem::take(&mut table.leading) {
             return;
         }
-        self.turn_ended.wait_while(&mut table, |table| !table.busy.is_empty());
+        self.unlocked.wait_while(&mut table, |table| !table.busy.is_empty());
         drop(table);
         // The pool does not know of a runner that it stopped waiting for.
         let idle =

@@ -1,12 +1,16 @@
-//! What this machine has and lacks, and the cure for each lack. The calls block.
+//! Checks what this machine has and lacks, and says how to fix each lack. The calls block.
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
 use anyhow::{Context, bail};
-use rustix::fs::{Access, access};
 
 use super::{
-    Finding, Severity, cgroups::Cgroups, images::Contents, launcher::Launcher, memory::Memory, network::Networking,
+    Finding, Severity,
+    cgroups::Cgroups,
+    images::HostPaths,
+    launcher::Launcher,
+    memory::Memory,
+    network::{Networking, find_program},
 };
 use crate::{
     config::{DataDir, LocalSettings, Settings},
@@ -19,6 +23,7 @@ const SINGLE_UID: &str = "root and the learner are one user in each runner, so l
 const NO_CGROUPS: &str = "runners lack a limit on memory or a fair share of CPU, so one can exhaust the machine \
     (TIDEPOOL_LOCAL_ALLOW_NO_CGROUPS=true)";
 
+/// The ids and cgroups that sandboxes on this machine can use.
 pub struct Host {
     pub setup: Setup,
     pub cgroups: Cgroups,
@@ -26,8 +31,9 @@ pub struct Host {
 }
 
 impl Host {
+    /// Fails unless a sandbox can be made, and a weaker kind only where the settings allow that.
     pub fn examine(settings: &LocalSettings, data: &DataDir) -> anyhow::Result<Self> {
-        let host = Self::look(settings, data);
+        let host = Self::inspect(settings, data);
         let problems = host.findings.iter().filter(|finding| finding.severity == Severity::Problem);
         let problems: Vec<_> = problems.map(|finding| finding.detail.as_str()).collect();
         if !problems.is_empty() {
@@ -37,7 +43,7 @@ impl Host {
         Ok(host)
     }
 
-    fn look(settings: &LocalSettings, data: &DataDir) -> Self {
+    fn inspect(settings: &LocalSettings, data: &DataDir) -> Self {
         let lacking = |check, lack: anyhow::Error, allowed, weakness| match allowed {
             true => {
                 Finding::new(Severity::Warning, check, format!("weaker protection: {weakness}. The cause: {lack:#}"))
@@ -75,6 +81,7 @@ impl Host {
         fs::create_dir(&image)?;
         let spec = Spec {
             root: Root::Directory(image),
+            keep_writes: false,
             binds: Vec::new(),
             socket: directory.path().join("socket"),
             cgroup: Cgroup::Inherited,
@@ -89,19 +96,18 @@ impl Host {
         };
         let launcher = Launcher::start(&Setup { scratch: mount, ..self.setup.clone() }, None);
         match launcher.and_then(|launcher| launcher.launch(&spec)?.map_err(anyhow::Error::msg)) {
-            Ok(init) => init.kill(),
+            Ok(started) => started.init.kill(),
             Err(error) => {
-                let problem = format!("{error:#}");
-                let read = |name: &str| fs::read_to_string(format!("/proc/sys/{name}")).ok();
-                bail!("{problem}. {}", cure(&problem, rustix::process::geteuid().is_root(), kernel(), read))
+                let read = |name: &str| fs::read_to_string(format!("/proc/{name}")).ok();
+                bail!("{error:#}. {}", advice(rustix::process::geteuid().is_root(), kernel(), read))
             }
         }
     }
 }
 
-/// Why a sandbox could not be made, as far as the kernel's settings tell.
-fn cure(problem: &str, root: bool, kernel: (u32, u32), sysctl: impl Fn(&str) -> Option<String>) -> String {
-    let is = |name, value| sysctl(name).is_some_and(|found| found.trim() == value);
+/// How to make sandboxes possible, as far as the files tell that `read` finds in `/proc`.
+fn advice(root: bool, kernel: (u32, u32), read: impl Fn(&str) -> Option<String>) -> String {
+    let is = |name, value| read(&format!("sys/{name}")).is_some_and(|found| found.trim() == value);
     if kernel < (5, 12) {
         "Tidepool needs Linux 5.12 or later".into()
     } else if is("user/max_user_namespaces", "0") {
@@ -118,7 +124,7 @@ fn cure(problem: &str, root: bool, kernel: (u32, u32), sysctl: impl Fn(&str) -> 
         )
     } else if is("vm/memfd_noexec", "2") {
         "Programs may not run from memory. Run `sudo sysctl -w vm.memfd_noexec=1`".into()
-    } else if problem.contains("overlay") {
+    } else if read("filesystems").is_some_and(|known| !known.split_whitespace().any(|name| name == "overlay")) {
         "Run `sudo modprobe overlay`".into()
     } else {
         "Run a container with --privileged, and a systemd unit without NoNewPrivileges=, RestrictNamespaces=, \
@@ -132,12 +138,6 @@ fn kernel() -> (u32, u32) {
     let release = name.release().to_string_lossy();
     let mut numbers = release.split(|letter: char| !letter.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
-}
-
-pub fn find_program(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-    let mut candidates = std::env::split_paths(&path).map(|directory| directory.join(name));
-    candidates.find(|program| program.is_absolute() && program.is_file() && access(program, Access::EXEC_OK).is_ok())
 }
 
 /// The first user id and group id for sandboxes.
@@ -191,7 +191,7 @@ fn subordinate(table: &str, names: [&str; 2]) -> Option<u32> {
 }
 
 pub fn diagnose(settings: &Settings, data: &DataDir) -> Vec<Finding> {
-    let host = Host::look(&settings.local, data);
+    let host = Host::inspect(&settings.local, data);
     let mut findings = host.findings.to_vec();
     // Without ids, trying the weaker kind still tells whether namespaces are the next obstacle.
     if host.setup.ids != Ids::Single || !rustix::process::geteuid().is_root() {
@@ -199,7 +199,7 @@ pub fn diagnose(settings: &Settings, data: &DataDir) -> Vec<Finding> {
     }
     let memory = Memory::new(&settings.local, &host.cgroups);
     findings.push(Finding::of("memory", memory.map(|memory| format!("{} MB for all runners", memory.budget >> 20))));
-    let image = Contents::host(&settings.local.host_paths, data);
+    let image = HostPaths::new(&settings.local.host_paths, data);
     findings
         .push(Finding::of("image host", image.map(|image| format!("/usr and {} further paths", image.binds.len()))));
     findings.push(match (Networking::new(settings), Networking::helper()) {
@@ -228,15 +228,17 @@ mod tests {
     }
 
     #[test]
-    fn each_restriction_on_user_namespaces_has_its_own_cure() {
+    fn each_restriction_on_user_namespaces_has_its_own_advice() {
         for (name, value, words) in [
             ("user/max_user_namespaces", "0\n", "sysctl -w user.max_user_namespaces="),
             ("kernel/unprivileged_userns_clone", "0\n", "sysctl -w kernel.unprivileged_userns_clone=1"),
             ("kernel/apparmor_restrict_unprivileged_userns", "1\n", "apparmor_parser -r"),
         ] {
-            let found = cure("cannot mount", false, (6, 8), |asked| (asked == name).then(|| value.into()));
+            let found = advice(false, (6, 8), |asked| (asked == format!("sys/{name}")).then(|| value.into()));
             assert!(found.contains(words), "{found}");
         }
-        assert!(cure("cannot mount", true, (5, 10), |_| None).contains("5.12"));
+        let no_overlay = advice(true, (6, 8), |asked| (asked == "filesystems").then(|| "nodev\ttmpfs\n".into()));
+        assert!(no_overlay.contains("modprobe overlay"), "{no_overlay}");
+        assert!(advice(true, (5, 10), |_| None).contains("5.12"));
     }
 }

@@ -17,12 +17,20 @@ use rustix::{
     net::sockopt::{Timeout, set_socket_timeout},
 };
 
-use super::process::{Init, PATIENCE, readable_within};
+use super::process::{Init, SANDBOX_TIMEOUT, readable_within};
 use crate::{
     backend::bootstrap::AGENT,
     sandbox::{Reply, Setup, Spec, channel},
 };
 
+/// A sandbox whose agent listens.
+pub struct Started {
+    pub init: Init,
+    /// With `Spec::keep_writes`, the upper directory of its overlay.
+    pub writes: Option<OwnedFd>,
+}
+
+/// The process that forks this server's sandboxes.
 pub struct Launcher {
     process: Child,
     requests: OwnedFd,
@@ -30,8 +38,8 @@ pub struct Launcher {
 
 fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
     let (ours, theirs) = channel::pair()?;
-    set_socket_timeout(&ours, Timeout::Recv, Some(PATIENCE))?;
-    set_socket_timeout(&ours, Timeout::Send, Some(PATIENCE))?;
+    set_socket_timeout(&ours, Timeout::Recv, Some(SANDBOX_TIMEOUT))?;
+    set_socket_timeout(&ours, Timeout::Send, Some(SANDBOX_TIMEOUT))?;
     Ok((ours, theirs))
 }
 
@@ -47,7 +55,7 @@ fn agent_file() -> io::Result<File> {
 }
 
 impl Launcher {
-    /// `wrapper` is a program that ends by executing the arguments that are added to it.
+    /// Starts the launcher. `wrapper` is a program that ends by executing the arguments that are added to it.
     pub fn start(setup: &Setup, wrapper: Option<Command>) -> anyhow::Result<Self> {
         let agent = agent_file().context("cannot put the agent into memory")?;
         // As standard output the file is open in this child alone, and stays so through the wrapper.
@@ -77,13 +85,13 @@ impl Launcher {
             return Ok(launcher);
         }
         drop(launcher);
-        let mut said = Vec::new();
+        let mut message = Vec::new();
         if let Some(stderr) = stderr {
-            stderr.take(2000).read_to_end(&mut said)?;
+            stderr.take(2000).read_to_end(&mut message)?;
         }
-        match String::from_utf8_lossy(&said).trim() {
+        match String::from_utf8_lossy(&message).trim() {
             "" => bail!("the launcher did not answer"),
-            said => bail!("{said}"),
+            message => bail!("{message}"),
         }
     }
 
@@ -91,28 +99,28 @@ impl Launcher {
         self.process.id()
     }
 
-    /// It says nothing on this channel after its start, so only its end makes that readable.
+    /// Whether the process has exited. It sends nothing after its start, so only its exit makes the channel readable.
     pub fn has_ended(&self) -> bool {
         readable_within(&self.requests, Duration::ZERO)
     }
 
-    /// Returns once the agent listens. The inner error is the sandbox's own word on why it cannot be made.
-    pub fn launch(&self, spec: &Spec) -> anyhow::Result<Result<Init, String>> {
+    /// Makes a sandbox, and returns once its agent listens. The inner error is the sandbox's own reason why it cannot be made.
+    pub fn launch(&self, spec: &Spec) -> anyhow::Result<Result<Started, String>> {
         let (answers, theirs) = pair()?;
         channel::send(&self.requests, spec, Some(theirs.as_fd())).context("cannot reach the launcher")?;
         drop(theirs);
-        let (mut init, mut ready) = (None, false);
+        let (mut init, mut ready, mut writes) = (None, false, None);
         let failure = loop {
             match channel::receive(&answers) {
                 Ok(Some((Reply::Forked { pid }, Some(pidfd)))) => init = Some(Init { pid, pidfd }),
                 Ok(Some((Reply::Forked { .. }, None))) => break Err(anyhow!("the server has too many open files")),
-                Ok(Some((Reply::Ready, _))) => ready = true,
+                Ok(Some((Reply::Ready, upper))) => (ready, writes) = (true, upper),
                 Ok(Some((Reply::Failed(problem), _))) => break Ok(Err(problem)),
                 Ok(None) => break Err(anyhow!("a sandbox or the launcher was killed while the sandbox started")),
                 Err(error) => break Err(error).context("a sandbox did not start in time"),
             }
             if let Some(init) = init.take_if(|_| ready) {
-                return Ok(Ok(init));
+                return Ok(Ok(Started { init, writes }));
             }
         };
         if let Some(init) = init {

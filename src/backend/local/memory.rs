@@ -16,8 +16,9 @@ const MEGABYTE: u64 = 1 << 20;
 /// What an idle runner costs, the kernel's part included.
 const IDLE: u64 = 2 * MEGABYTE;
 
+/// Admits runners against the memory for all of them.
 pub struct Memory {
-    /// For all runners together.
+    /// The bytes for all runners together.
     pub budget: u64,
     share: f64,
     reserved: Mutex<u64>,

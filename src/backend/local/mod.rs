@@ -2,6 +2,7 @@
 //!
 //! `crate::sandbox` builds the sandboxes. This module decides what they get, and keeps track of them.
 
+mod backend;
 mod cgroups;
 mod delegation;
 mod fleet;
@@ -12,169 +13,12 @@ mod memory;
 mod network;
 mod process;
 mod runner;
+mod setup;
 
-use std::{sync::Arc, time::Duration};
+pub use backend::{diagnose, open};
 
-use async_trait::async_trait;
-use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
-use tokio::sync::broadcast::error::RecvError;
-
-use self::{fleet::Fleet, host::Host};
 use super::{
-    Backend, BackendError, ByteStream, Capabilities, Finding, Hint, Parts, Phase, Progress, RecordStore, RunnerInfo,
-    RunnerLimits, Severity,
+    BackendError, Finding, Hint, Progress, RunnerInfo, RunnerLimits, Severity,
+    blocking::{blocking, fault},
+    contract::Result,
 };
-use crate::{
-    config::{DataDir, Settings},
-    model::{Environment, EnvironmentSpec, Record, RunnerId},
-    store::environment_files::EnvironmentFiles,
-};
-
-type Result<T> = std::result::Result<T, BackendError>;
-
-const HOUSEKEEPING: Duration = Duration::from_secs(60);
-
-/// Fails, with the cure, unless a sandbox can really be made here.
-pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> {
-    let (settings, data) = (settings.clone(), data.clone());
-    tokio::task::spawn_blocking(move || {
-        let host = Host::examine(&settings.local, &data)?;
-        for weakness in host.weaknesses() {
-            tracing::warn!("{}", weakness.detail);
-        }
-        let environments = EnvironmentFiles::open(data.path().join("local/environments"))?;
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let fleet = Arc::new(Fleet::new(host, &settings, &data)?);
-        let local = Arc::new(Local { environments: environments.clone(), fleet, cores });
-        Ok(Parts { backend: local.clone(), leadership: None, environments: Arc::new(environments), records: local })
-    })
-    .await?
-}
-
-pub async fn diagnose(settings: &Settings, data: &DataDir) -> Vec<Finding> {
-    let (settings, data) = (settings.clone(), data.clone());
-    let findings = tokio::task::spawn_blocking(move || host::diagnose(&settings, &data)).await;
-    findings.unwrap_or_else(|failure| vec![Finding::new(Severity::Problem, "sandbox", failure.to_string())])
-}
-
-struct Local {
-    environments: EnvironmentFiles,
-    fleet: Arc<Fleet>,
-    cores: usize,
-}
-
-/// A fault of this machine, which may pass.
-fn fault(error: impl Into<anyhow::Error>) -> BackendError {
-    BackendError::Unreachable(format!("{:#}", error.into()))
-}
-
-/// Runs `work` to its end on a thread that may block, even if the caller stops waiting.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(fault)?
-}
-
-#[async_trait]
-impl Backend for Local {
-    fn capabilities(&self) -> Capabilities {
-        let cores = self.cores;
-        Capabilities {
-            name: "local",
-            keeps_idle_runners: false,
-            creates_at_once: 2 * cores,
-            updates_at_once: 256,
-            // Ending a sandbox is mostly waiting for the kernel.
-            deletes_at_once: (4 * cores).clamp(16, 128),
-            runs_at_once: cores,
-            boot_timeout: Duration::from_secs(60),
-            needs_filler: false,
-        }
-    }
-
-    async fn start(&self) -> Result<BoxFuture<'static, ()>> {
-        let (fleet, environments) = (self.fleet.clone(), self.environments.clone());
-        let recovering = fleet.clone();
-        blocking(move || recovering.recover().map_err(fault)).await?;
-        Ok(Box::pin(async move {
-            loop {
-                tokio::time::sleep(HOUSEKEEPING).await;
-                let (sweeping, environments) = (fleet.clone(), environments.clone());
-                let stored = blocking(move || {
-                    sweeping.sweep();
-                    Ok((environments.load().map_err(fault)?, sweeping.list()))
-                });
-                // A damaged environment may pin any image, so none is removed until it is repaired.
-                if let Ok((stored, runners)) = stored.await
-                    && stored.damaged.is_empty()
-                {
-                    let pinned = stored.readable.into_iter().map(|environment| environment.pin.digest);
-                    let running = runners.into_iter().map(|runner| runner.digest);
-                    fleet.images.collect(pinned.chain(running).flatten().collect()).await;
-                }
-            }
-        }))
-    }
-
-    fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
-        self.fleet.limits(spec)
-    }
-
-    fn check(&self, spec: &EnvironmentSpec) -> std::result::Result<(), String> {
-        self.fleet.check(spec)
-    }
-
-    async fn resolve(&self, spec: &EnvironmentSpec, progress: Progress) -> Result<Option<String>> {
-        self.fleet.check(spec).map_err(BackendError::Rejected)?;
-        self.fleet.images.resolve(&spec.image, progress).await.map(Some)
-    }
-
-    async fn list(&self) -> Result<Vec<RunnerInfo>> {
-        let fleet = self.fleet.clone();
-        blocking(move || Ok(fleet.list())).await
-    }
-
-    async fn watch(&self) -> Result<BoxStream<'static, Hint>> {
-        let coming = futures_util::stream::unfold(self.fleet.hints(), async |mut hints| match hints.recv().await {
-            Ok(hint) => Some((hint, hints)),
-            Err(RecvError::Lagged(_)) => Some((Hint::Relist, hints)),
-            Err(RecvError::Closed) => None,
-        });
-        let missed = self.list().await?.into_iter().filter_map(|runner| match runner.phase {
-            Phase::Ended(ending) => Some(Hint::Ended(runner.id, ending)),
-            _ => None,
-        });
-        Ok(futures_util::stream::iter(missed).chain(coming).boxed())
-    }
-
-    async fn inspect(&self, id: &RunnerId) -> Result<RunnerInfo> {
-        self.fleet.inspect(id)
-    }
-
-    async fn create(&self, id: &RunnerId, environment: &Environment, record: &Record) -> Result<RunnerInfo> {
-        let (fleet, environment, record) = (self.fleet.clone(), environment.clone(), record.clone());
-        let id = id.clone();
-        blocking(move || fleet.create(&id, &environment, &record)).await
-    }
-
-    async fn connect(&self, id: &RunnerId) -> Result<Box<dyn ByteStream>> {
-        Ok(Box::new(self.fleet.connect(id).await?))
-    }
-
-    async fn destroy(&self, id: &RunnerId, expected: &Record) -> Result<()> {
-        self.fleet.seal(id, expected)?;
-        let (fleet, id) = (self.fleet.clone(), id.clone());
-        blocking(move || fleet.destroy(&id).map_err(fault)).await
-    }
-
-    async fn close(&self) {
-        let fleet = self.fleet.clone();
-        let _ = tokio::task::spawn_blocking(move || fleet.close()).await;
-    }
-}
-
-#[async_trait]
-impl RecordStore for Local {
-    /// One write to the page cache, which is quicker than handing it to another thread.
-    async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
-        self.fleet.write_record(id, expected, new)
-    }
-}

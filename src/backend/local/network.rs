@@ -16,7 +16,6 @@ use ipnet::IpNet;
 use rustix::fs::{Access, access};
 use serde_json::{Value, json};
 
-use super::host::find_program;
 use crate::{
     config::Settings,
     model::MappedPort,
@@ -168,6 +167,13 @@ impl HostAddresses {
         });
         usable.next().unwrap_or(Ipv4Addr::LOCALHOST)
     }
+}
+
+/// Looks for a program in `PATH`.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    let mut candidates = std::env::split_paths(&path).map(|directory| directory.join(name));
+    candidates.find(|program| program.is_absolute() && program.is_file() && access(program, Access::EXEC_OK).is_ok())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A hold on a sandbox's first process that no reuse of its number can mislead.
+//! Watches and kills a sandbox's first process through a pidfd, which is safe from the reuse of its number.
 #![allow(unsafe_code)]
 
 use std::{
@@ -14,8 +14,8 @@ use rustix::{
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
-/// For a sandbox to start or to end, on a machine under any load.
-pub const PATIENCE: Duration = Duration::from_secs(45);
+/// How long a sandbox may take to start or to end, on a machine under any load.
+pub const SANDBOX_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// A sandbox's first process. When it ends, the kernel kills all the others.
 pub struct Init {
@@ -28,7 +28,7 @@ impl Init {
         readable_within(&self.pidfd, time)
     }
 
-    /// Resolves when it ends, or at once if it cannot be watched.
+    /// Waits until the process exits, or returns at once if it cannot be watched.
     pub async fn end(&self) {
         // SAFETY: the borrow keeps the descriptor open for as long as it is registered.
         if let Ok(pidfd) = unsafe { AsyncFd::register_with_interest(self.pidfd.as_fd(), Interest::READABLE) } {
@@ -36,10 +36,10 @@ impl Init {
         }
     }
 
-    /// Returns once no process of the sandbox is left.
+    /// Kills the sandbox, and returns once no process of the sandbox is left.
     pub fn kill(&self) -> anyhow::Result<()> {
         match pidfd_send_signal(&self.pidfd, Signal::KILL) {
-            Ok(()) | Err(Errno::SRCH) if self.ends_within(PATIENCE) => Ok(()),
+            Ok(()) | Err(Errno::SRCH) if self.ends_within(SANDBOX_TIMEOUT) => Ok(()),
             Ok(()) | Err(Errno::SRCH) => bail!("process {} was killed, but has not ended", self.pid),
             Err(error) => Err(error).with_context(|| format!("cannot kill process {}", self.pid)),
         }

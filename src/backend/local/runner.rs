@@ -21,12 +21,14 @@ use crate::{
 
 static NODE: LazyLock<String> = LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into());
 
+/// What is stored beside a runner's record, so that the next server can take the runner over.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Facts {
     pub pid: i32,
-    /// Tells the process from a later one with the same number.
-    pub birth: String,
+    /// When the process started, which tells it from a later one with the same number.
+    #[serde(rename = "birth")]
+    pub start_time: String,
     pub cgroups: Vec<PathBuf>,
     pub created_at: Timestamp,
     pub digest: String,
@@ -36,19 +38,20 @@ pub struct Facts {
     pub firewall: Option<String>,
 }
 
+/// A sandbox that this server has made or taken over.
 pub struct Runner {
     pub id: RunnerId,
     pub facts: Facts,
-    /// `None` if it was already gone when this server started.
+    /// Its first process; `None` if that was already gone when this server started.
     pub init: Option<Init>,
     pub ending: OnceLock<Ending>,
-    /// The kills for want of memory that it is known to have survived.
+    /// The out-of-memory kills that the sandbox is known to have survived.
     pub oom_kills_survived: AtomicU64,
     pub file: RunnerFile<Facts>,
 }
 
 /// This boot of the machine, and the moment in it at which the process started.
-pub fn birth(pid: i32) -> Option<String> {
+pub fn start_time(pid: i32) -> Option<String> {
     static BOOT: OnceLock<String> = OnceLock::new();
     let boot = BOOT.get_or_init(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
@@ -75,7 +78,7 @@ impl Runner {
         Ok(Self::new(id, file, None))
     }
 
-    /// `None` if the file is missing or damaged, which makes the runner a leftover.
+    /// Reads the file of an earlier server's runner. `None` if the file is missing or damaged, which makes the runner a leftover.
     pub fn load(directory: &Path, id: &RunnerId) -> anyhow::Result<Option<Self>> {
         let Some(file) = RunnerFile::<Facts>::recover(directory.join(id.as_str()), Layout::InPlace)? else {
             return Ok(None);
@@ -87,7 +90,7 @@ impl Runner {
             }
             other => other.and_then(std::result::Result::ok),
         };
-        let init = pidfd.filter(|_| birth(facts.pid).as_ref() == Some(&facts.birth));
+        let init = pidfd.filter(|_| start_time(facts.pid).as_ref() == Some(&facts.start_time));
         Ok(Some(Self::new(id, file, init.map(|pidfd| Init { pid: facts.pid, pidfd }))))
     }
 

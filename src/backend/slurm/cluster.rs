@@ -1,7 +1,8 @@
 //! The commands that the backend runs on the login node.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -11,34 +12,40 @@ use tokio::sync::OnceCell;
 
 use super::{
     BackendError, Result, job,
-    login::{Login, Shell, in_time, quote, quote_all},
+    login::{Login, quote, quote_all, with_timeout},
     queue::{self, Row},
     sbatch::{check_options, refusal},
+    shell::Shell,
 };
 use crate::{
-    backend::bootstrap::AGENT,
-    config::SlurmSettings,
+    backend::{binds, bootstrap::AGENT},
+    config::{Settings, SlurmSettings},
     model::{EnvironmentSpec, RunnerId},
-    sandbox::allocation::{FACTS, READY},
+    sandbox::{
+        Bind,
+        allocation::{FACTS, READY},
+    },
 };
 
+/// The cluster, as the account on its login node sees it.
 pub struct Cluster {
     pub login: Login,
     pub settings: SlurmSettings,
+    mount_sources: Vec<String>,
     /// The name of all our jobs and no others. A job's comment is its runner's id.
     name: String,
-    site: OnceCell<Site>,
+    paths: OnceCell<SharedPaths>,
 }
 
-/// Our places in the shared directory.
-struct Site {
+/// The paths that this server uses in the shared directory.
+struct SharedPaths {
     agent: String,
     images: PathBuf,
-    /// This server's own. It holds each runner's log and socket.
+    /// This server's own directory, which holds each runner's log and socket.
     runners: String,
 }
 
-impl Site {
+impl SharedPaths {
     fn files(&self, id: &str) -> [String; 2] {
         ["log", "socket"].map(|ending| format!("{}/{id}.{ending}", self.runners))
     }
@@ -57,7 +64,8 @@ fn unusable(cause: String) -> BackendError {
 }
 
 impl Cluster {
-    pub fn new(settings: &SlurmSettings, server_id: &str, sockets: PathBuf) -> anyhow::Result<Self> {
+    pub fn new(all: &Settings, server_id: &str, sockets: PathBuf) -> anyhow::Result<Self> {
+        let settings = &all.slurm;
         let plain = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
         ensure!(settings.job_name.chars().all(plain), "TIDEPOOL_SLURM_JOB_NAME takes only letters, digits, _ and -");
         check_options(&settings.sbatch_options)?;
@@ -76,8 +84,9 @@ impl Cluster {
         Ok(Self {
             login: Login::new(settings, sockets)?,
             settings: settings.clone(),
+            mount_sources: all.pool.mount_sources.clone(),
             name: format!("{}-{server_id:.8}", settings.job_name),
-            site: OnceCell::new(),
+            paths: OnceCell::new(),
         })
     }
 
@@ -96,8 +105,8 @@ impl Cluster {
         Ok(printed.trim_end_matches('\n').into())
     }
 
-    /// Installs on the first call that gets through.
-    async fn site(&self) -> Result<&Site> {
+    /// The paths in the shared directory. The first call that reaches the cluster installs the agent.
+    async fn paths(&self) -> Result<&SharedPaths> {
         let prepare = async || {
             let directory = &self.install().await?;
             if directory.contains(['%', '\\']) {
@@ -105,19 +114,52 @@ impl Cluster {
             } else if self.settings.host_paths.iter().any(|shown| Path::new(directory).starts_with(shown)) {
                 return Err(unusable("TIDEPOOL_SLURM_HOST_PATHS would show it to learners".into()));
             }
-            Ok(Site {
+            Ok(SharedPaths {
                 agent: format!("{directory}/{}", agent_name()),
                 images: self.settings.images.clone().unwrap_or_else(|| Path::new(directory).join("images")),
                 runners: format!("{directory}/{}", self.name),
             })
         };
-        self.site.get_or_try_init(prepare).await
+        self.paths.get_or_try_init(prepare).await
     }
 
-    /// A directory has no digest, so each update of its environment renews the runners.
+    /// Refuses what this backend cannot provide, as far as that is known without the cluster.
+    pub fn check(&self, spec: &EnvironmentSpec) -> std::result::Result<(), String> {
+        job::resources(spec, &self.settings)?;
+        self.mounts(spec).map(drop)
+    }
+
+    fn mounts(&self, spec: &EnvironmentSpec) -> std::result::Result<Vec<Bind>, String> {
+        binds::for_mounts(spec.mounts(), &self.mount_sources, |path| Ok(path.into()))
+    }
+
+    /// Checks that each mount's source exists, and that no link leads it out of the allowed directories.
+    async fn check_mounts(&self, spec: &EnvironmentSpec) -> Result<()> {
+        if spec.mounts().is_empty() {
+            return Ok(());
+        }
+        let mut real_paths = HashMap::new();
+        for path in spec.mounts().iter().map(|mount| &mount.source).chain(&self.mount_sources) {
+            if let Ok(real) = self.login.try_run(&format!("realpath -e -- {}", quote(path)), &[]).await? {
+                real_paths.insert(Path::new(path), PathBuf::from(real.trim_end_matches('\n')));
+            }
+        }
+        let resolve = |path: &Path| real_paths.get(path).cloned().ok_or(io::ErrorKind::NotFound.into());
+        let mounts = binds::for_mounts(spec.mounts(), &self.mount_sources, resolve).map_err(BackendError::Rejected)?;
+        let runners = Path::new(&self.paths().await?.runners);
+        match mounts.iter().position(|bind| runners.starts_with(&bind.source) || bind.source.starts_with(runners)) {
+            Some(index) => Err(BackendError::Rejected(format!(
+                "mounts[{index}].source: it would show TIDEPOOL_SLURM_DIRECTORY to learners"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The image's digest. A directory has none, so each update of its environment renews the runners.
     pub async fn resolve(&self, spec: &EnvironmentSpec) -> Result<Option<String>> {
-        job::resources(spec, &self.settings).map_err(BackendError::Rejected)?;
-        let Some(path) = job::image_path(&spec.image, &self.site().await?.images).map_err(BackendError::Rejected)?
+        self.check(spec).map_err(BackendError::Rejected)?;
+        self.check_mounts(spec).await?;
+        let Some(path) = job::image_path(&spec.image, &self.paths().await?.images).map_err(BackendError::Rejected)?
         else {
             return Ok(Some(format!("host:{}", short_hash(serde_json::json!(self.settings.host_paths).to_string()))));
         };
@@ -126,12 +168,14 @@ impl Cluster {
         found.map(|_| None).map_err(|_| BackendError::Rejected(missing))
     }
 
-    /// Returns the job's id. After `Unreachable` a job may exist, or still come to.
+    /// Submits a runner's job, and returns its id. After `Unreachable` a job may exist, or still come to.
     pub async fn submit(&self, id: &RunnerId, spec: &EnvironmentSpec) -> Result<u32> {
-        let site = self.site().await?;
-        let [log, socket] = site.files(id.as_str());
-        let image = job::image_path(&spec.image, &site.images).map_err(BackendError::Rejected)?;
-        let order = job::order(spec, &self.settings, image, Path::new(&site.runners).join("scratch"), socket.into());
+        let paths = self.paths().await?;
+        let [log, socket] = paths.files(id.as_str());
+        let image = job::image_path(&spec.image, &paths.images).map_err(BackendError::Rejected)?;
+        let mut order =
+            job::order(spec, &self.settings, image, Path::new(&paths.runners).join("scratch"), socket.into());
+        order.job.spec.binds.extend(self.mounts(spec).map_err(BackendError::Rejected)?);
         let order = order.encode().map_err(|error| BackendError::Rejected(error.to_string()))?;
         // Later options win, so the operator's cannot change what tells our jobs from others.
         let mut options = self.settings.sbatch_options.clone();
@@ -141,7 +185,7 @@ impl Cluster {
             format!("--comment={id}"),
             format!("--output={log}"),
             format!("--error={log}"),
-            format!("--wrap=exec {} sandbox allocation {order}", quote(&site.agent)),
+            format!("--wrap=exec {} sandbox allocation {order}", quote(&paths.agent)),
         ]);
         // By default a job gets the login node's limits on CPU time, address space and processes.
         let script = format!(
@@ -149,7 +193,7 @@ impl Cluster {
             quote_all(options)
         );
         // Clusters purge their scratch file systems.
-        let check = format!("[ -f {} ] && [ -d {} ] || exec echo purged", quote(&site.agent), quote(&site.runners));
+        let check = format!("[ -f {} ] && [ -d {} ] || exec echo purged", quote(&paths.agent), quote(&paths.runners));
         let mut printed = self.login.try_run(&format!("{check}; {script}"), &[]).await?.map_err(refusal)?;
         if printed == "purged\n" {
             self.install().await?;
@@ -166,7 +210,7 @@ impl Cluster {
         queue::parse(&self.login.run(&script).await?).map_err(BackendError::Unreachable)
     }
 
-    /// Takes only jobs that Slurm has just called ours, since an old id may have gone to another job.
+    /// Cancels jobs. Pass only those that Slurm has just listed as ours, since an old id may have gone to another job.
     /// A filter by name would make `scancel` fetch every job of the cluster from the controller.
     pub async fn cancel(&self, jobs: &[u32]) -> Result<()> {
         if jobs.is_empty() {
@@ -181,20 +225,20 @@ impl Cluster {
     }
 
     pub async fn remove_files(&self, runners: &[&RunnerId]) -> Result<()> {
-        let site = self.site().await?;
-        let files = quote_all(runners.iter().flat_map(|id| site.files(id.as_str())));
+        let paths = self.paths().await?;
+        let files = quote_all(runners.iter().flat_map(|id| paths.files(id.as_str())));
         self.login.run(&format!("rm -f -- {files}")).await.map(drop)
     }
 
     /// The runners that have files in the shared directory.
     pub async fn runners_with_files(&self) -> Result<Vec<RunnerId>> {
-        let names = self.login.run(&format!("ls -- {}", quote(&self.site().await?.runners))).await?;
+        let names = self.login.run(&format!("ls -- {}", quote(&self.paths().await?.runners))).await?;
         Ok(names.lines().filter_map(|name| name.rsplit_once('.')?.0.parse().ok()).collect())
     }
 
     /// What the job said, if its sandbox never became ready.
     pub async fn failure(&self, id: &RunnerId) -> Option<String> {
-        let [log, _] = self.site().await.ok()?.files(id.as_str());
+        let [log, _] = self.paths().await.ok()?.files(id.as_str());
         let text = self.login.run(&format!("head -c 2000 {}", quote(log))).await.ok()?;
         let lines: Vec<_> = text.lines().filter(|line| !line.starts_with(FACTS)).collect();
         (!lines.is_empty() && !lines.contains(&READY)).then(|| lines.join("; "))
@@ -202,15 +246,15 @@ impl Cluster {
 
     /// A stream to the job's agent, and the facts that the job found on its node.
     pub async fn attach(&self, id: &RunnerId, job: u32) -> Result<(Shell, BTreeMap<String, String>)> {
-        let site = self.site().await?;
-        let [log, socket] = site.files(id.as_str());
+        let paths = self.paths().await?;
+        let [log, socket] = paths.files(id.as_str());
         // Without the first two, srun would wait for the batch step's CPUs and pass only whole lines.
         let script = format!(
             "exec srun --overlap --unbuffered --jobid={job} --nodes=1 --ntasks=1 --mpi=none --export=NONE \
              --propagate=NONE --chdir=/ --quiet {}",
-            quote_all([&site.agent, "sandbox", "attach", &log, &socket])
+            quote_all([&paths.agent, "sandbox", "attach", &log, &socket])
         );
-        in_time(async {
+        with_timeout(async {
             let mut shell = self.login.start(&script).await?;
             let facts = shell.await_line(FACTS, "cannot start a step in the runner's job").await?;
             let facts = facts.split(' ').filter_map(|fact| fact.split_once('='));

@@ -6,11 +6,12 @@ use crate::{
     config::{DataDir, Settings},
 };
 
+/// What the cluster has and lacks.
 pub async fn diagnose(settings: &Settings, data: &DataDir) -> Vec<Finding> {
     // Not in the data directory, where a server may be using its own.
-    let opened = tempfile::tempdir().map_err(Into::into).and_then(|sockets| {
-        anyhow::Ok((Cluster::new(&settings.slurm, data.server_id(), sockets.path().into())?, sockets))
-    });
+    let opened = tempfile::tempdir()
+        .map_err(Into::into)
+        .and_then(|sockets| anyhow::Ok((Cluster::new(settings, data.server_id(), sockets.path().into())?, sockets)));
     match opened {
         Ok((cluster, _sockets)) => examine(&cluster).await,
         Err(problem) => vec![Finding::new(Severity::Problem, "settings", format!("{problem:#}"))],

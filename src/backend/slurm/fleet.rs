@@ -15,9 +15,9 @@ use tokio::{
 use super::{
     BackendError, Hint, Result, RunnerInfo, blocking,
     cluster::Cluster,
-    login::Shell,
     queue::Row,
     runner::{Runner, Seen, Stored},
+    shell::Shell,
 };
 use crate::{
     backend::Phase,
@@ -28,14 +28,15 @@ use crate::{
 /// While nothing is about to start, listings are this many poll intervals apart.
 const QUIET: u32 = 10;
 
+/// All runners of this server, and the listing of Slurm's queue that they share.
 pub struct Fleet {
     pub cluster: Cluster,
     directory: PathBuf,
     table: Mutex<Table>,
     /// When the last listing began, and how it went. Held during a listing.
     listing: tokio::sync::Mutex<Option<(Instant, Result<()>)>>,
-    /// There are hints, or the next listing may be due sooner.
-    news: Notify,
+    /// Notified when there are hints, or the next listing may be due sooner.
+    changed: Notify,
 }
 
 #[derive(Default)]
@@ -43,13 +44,13 @@ struct Table {
     runners: HashMap<RunnerId, Arc<Runner>>,
     hints: Vec<Hint>,
     /// Whether the cluster is known to have no files of runners that are gone.
-    tidied: bool,
+    cleaned_up: bool,
 }
 
 impl Fleet {
     pub fn new(cluster: Cluster, directory: PathBuf) -> Self {
-        let (table, listing, news) = Default::default();
-        Self { cluster, directory, table, listing, news }
+        let (table, listing, changed) = Default::default();
+        Self { cluster, directory, table, listing, changed }
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
@@ -70,7 +71,7 @@ impl Fleet {
 
     fn hint(&self, hint: Hint) {
         self.table().hints.push(hint);
-        self.news.notify_one();
+        self.changed.notify_one();
     }
 
     /// Takes over the runners of the server before. Blocks.
@@ -172,8 +173,8 @@ impl Fleet {
             runner.is_some_and(|runner| runner.state().seen.job.is_none_or(|job| job == row.job))
         };
         let unwanted: Vec<_> = rows.iter().filter(|row| row.is_live() && !is_claimed(row)).map(|row| row.job).collect();
-        let tidied = mem::replace(&mut self.table().tidied, true);
-        if unwanted.is_empty() && tidied {
+        let cleaned_up = mem::replace(&mut self.table().cleaned_up, true);
+        if unwanted.is_empty() && cleaned_up {
             return Ok(());
         }
         if !unwanted.is_empty() {
@@ -184,11 +185,11 @@ impl Fleet {
             let with_files = self.cluster.runners_with_files().await?;
             self.cluster.remove_files(&with_files.iter().filter(|id| self.get(id).is_err()).collect::<Vec<_>>()).await
         };
-        removed.await.inspect_err(|_| self.table().tidied = false)
+        removed.await.inspect_err(|_| self.table().cleaned_up = false)
     }
 
-    /// A job that has just been submitted is watched closely, and one that has waited long is not.
-    fn pause(&self) -> Duration {
+    /// The time between listings: short while a job has just been submitted, and longer as it waits.
+    fn listing_interval(&self) -> Duration {
         let waiting_since = |runner: &Arc<Runner>| {
             let state = runner.state();
             state.submitted.filter(|_| state.seen.is_waiting())
@@ -197,7 +198,7 @@ impl Fleet {
         newest.map_or(Duration::MAX, |since| since.elapsed() / QUIET).clamp(least, least * QUIET)
     }
 
-    /// Lists at the pace of `pause` until something has changed.
+    /// Lists at the pace of `listing_interval` until something has changed.
     pub async fn next_hints(&self) -> Result<Vec<Hint>> {
         loop {
             let hints = mem::take(&mut self.table().hints);
@@ -205,7 +206,7 @@ impl Fleet {
                 return Ok(hints);
             }
             let last = self.listing.lock().await.as_ref().map_or_else(Instant::now, |(began, _)| *began);
-            if timeout_at(last + self.pause(), self.news.notified()).await.is_err() {
+            if timeout_at(last + self.listing_interval(), self.changed.notified()).await.is_err() {
                 self.refresh(last + Duration::from_nanos(1)).await?;
             }
         }
@@ -215,7 +216,7 @@ impl Fleet {
         let runner = self.get(id)?;
         // The pool polls each runner that waits, which must not quicken the listings.
         let waits = runner.state().seen.is_waiting();
-        self.refresh_within(if waits { self.pause() } else { self.cluster.settings.poll_interval }).await?;
+        self.refresh_within(if waits { self.listing_interval() } else { self.cluster.settings.poll_interval }).await?;
         Ok(runner.info())
     }
 
@@ -239,9 +240,9 @@ impl Fleet {
             (state.submitted, state.live_job) = (Some(Instant::now()), Some(job));
             (state.seen.job, state.seen.phase) = (Some(job), Phase::Queued(format!("Slurm job {job} is pending")));
         }
-        self.news.notify_one();
+        self.changed.notify_one();
         if self.get(&id).is_err() {
-            self.table().tidied = false;
+            self.table().cleaned_up = false;
             self.cluster.cancel(&[job]).await?;
             return Err(BackendError::Gone);
         }
@@ -279,9 +280,9 @@ impl Fleet {
         let job = runner.state().live_job;
         self.cluster.cancel(job.as_slice()).await?;
         // Files that stay must not keep the runner: a later listing removes them.
-        let tidied = self.cluster.remove_files(&[id]).await.is_ok();
+        let cleaned_up = self.cluster.remove_files(&[id]).await.is_ok();
         self.forget(runner).await?;
-        self.table().tidied &= tidied;
+        self.table().cleaned_up &= cleaned_up;
         Ok(())
     }
 

@@ -38,6 +38,9 @@ pub fn resources(spec: &EnvironmentSpec, settings: &SlurmSettings) -> Result<Vec
     if spec.network_access {
         return Err("networkAccess is not available on the slurm backend: a node's network is the cluster's own".into());
     }
+    if spec.setup.is_some() {
+        return Err("setup is not available on the slurm backend: build it into the image".into());
+    }
     let placement = spec.placement.clone().unwrap_or_default();
     placement.allow_only("slurm", &["gpus", "cpus", "partition", "gres", "constraint"])?;
     let Placement { gpus, cpus, partition, gres, constraint, .. } = placement;
@@ -67,6 +70,7 @@ pub fn resources(spec: &EnvironmentSpec, settings: &SlurmSettings) -> Result<Vec
     Ok(options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect())
 }
 
+/// What the job is told about the sandbox that it is to hold.
 pub fn order(
     spec: &EnvironmentSpec,
     settings: &SlurmSettings,
@@ -80,6 +84,7 @@ pub fn order(
     let memory = spec.memory_limit.bytes();
     let sandbox = Spec {
         root: image.map_or(Root::Host, Root::Directory),
+        keep_writes: false,
         binds: shown.into_iter().map(|path| Bind { source: path.clone(), target: path }).collect(),
         socket,
         cgroup: Cgroup::Inherited,

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use crate::{backend::Phase, model::Ending};
 
-/// The reason comes last, since it is free text.
+/// The format for `squeue`. The reason comes last, since it is free text.
 pub const FORMAT: &str = "%i|%T|%N|%P|%L|%k|%r";
 
 /// Slurm lets a job wait for ever with these, although it can never start. `PartitionNodeLimit` is not
 /// one, since it also shows while nodes are down, nor `InvalidAccount`, which `sbatch` would have refused.
-const HOPELESS: [&str; 9] = [
+const NEVER_STARTS: [&str; 9] = [
     "PartitionTimeLimit",
     "PartitionConfig",
     "BadConstraints",
@@ -22,7 +22,7 @@ const HOPELESS: [&str; 9] = [
 ];
 
 /// The states of a job that has ended.
-const OVER: [&str; 12] = [
+const ENDED: [&str; 12] = [
     "COMPLETING",
     "STAGE_OUT",
     "COMPLETED",
@@ -37,6 +37,7 @@ const OVER: [&str; 12] = [
     "REVOKED",
 ];
 
+/// One job in the output of `squeue`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
     pub job: u32,
@@ -50,7 +51,7 @@ pub struct Row {
     pub reason: String,
 }
 
-/// Fails on a line that it cannot read, since a job that is left out would count as ended.
+/// Parses the output of `squeue`. Fails on a line that it cannot read, since a job that is left out would count as ended.
 pub fn parse(output: &str) -> Result<Vec<Row>, String> {
     let row = |line: &str| {
         let [job, state, node, partition, left, comment, reason] = line.splitn(7, '|').collect::<Vec<_>>()[..] else {
@@ -84,14 +85,14 @@ fn duration(text: &str) -> Option<Duration> {
 impl Row {
     /// Whether it holds resources, or may yet.
     pub fn is_live(&self) -> bool {
-        !OVER.contains(&&*self.state)
+        !ENDED.contains(&&*self.state)
     }
 
-    /// Of a job with several partitions, the reason tells only of the one that was tried last.
-    fn is_hopeless(&self) -> bool {
+    /// Whether the job would wait for ever. With several partitions, the reason tells only of the one that was tried last.
+    fn can_never_start(&self) -> bool {
         let reason = &*self.reason;
         let too_large = reason.contains("Max") && (reason.contains("PerJob") || reason.ends_with("PerNode"));
-        !self.partition.contains(',') && (HOPELESS.contains(&reason) || too_large || reason.starts_with("QOSMin"))
+        !self.partition.contains(',') && (NEVER_STARTS.contains(&reason) || too_large || reason.starts_with("QOSMin"))
     }
 
     pub fn phase(&self, has_run: bool) -> Phase {
@@ -101,14 +102,14 @@ impl Row {
             "RUNNING" => Phase::Running,
             "PENDING" | "CONFIGURING" if has_run => lost("was requeued"),
             "REQUEUED" | "REQUEUE_HOLD" | "SPECIAL_EXIT" => lost("was requeued"),
-            // Such as "launch failed requeued held", which only an admin's hand would end.
+            // Such as "launch failed requeued held", which only an admin can end.
             "PENDING" if reason.to_lowercase().contains("requeue") => lost(&format!("was requeued: {reason}")),
             "RESV_DEL_HOLD" => lost("lost its reservation"),
-            "PENDING" if self.is_hopeless() => {
+            "PENDING" if self.can_never_start() => {
                 // A time above the partition's also shows as PartitionConfig.
                 let timed = ["Time", "Wall", "PartitionConfig"].iter().any(|word| reason.contains(word));
-                let cure = if timed { "; does TIDEPOOL_SLURM_TIME_LIMIT fit the partition?" } else { "" };
-                Phase::Ended(Ending::CannotStart(format!("Slurm would never start its job: {reason}{cure}")))
+                let advice = if timed { "; does TIDEPOOL_SLURM_TIME_LIMIT fit the partition?" } else { "" };
+                Phase::Ended(Ending::CannotStart(format!("Slurm would never start its job: {reason}{advice}")))
             }
             "PENDING" => Phase::Queued(format!("Slurm job {job} is pending: {reason}")),
             "CONFIGURING" => Phase::Starting(format!("Slurm is preparing the node of job {job}")),
@@ -120,7 +121,7 @@ impl Row {
             "CANCELLED" => lost("was cancelled"),
             // Also for OUT_OF_MEMORY, which Slurm shows if any of the job's programs ever was.
             _ if !self.is_live() => lost("has ended"),
-            // A passing flag such as SIGNALING shows in place of the state, and new versions add more.
+            // A transient flag such as SIGNALING shows in place of the state, and new versions add more.
             _ if has_run => Phase::Running,
             state => Phase::Queued(format!("Slurm job {job} is {state}: {reason}")),
         }
@@ -182,7 +183,7 @@ mod tests {
     }
 
     #[test]
-    fn a_passing_flag_or_an_unknown_state_ends_no_runner() {
+    fn a_transient_flag_or_an_unknown_state_ends_no_runner() {
         for state in ["SIGNALING", "RESIZING", "EXPEDITING", "OF_A_LATER_VERSION"] {
             let line = format!("7|{state}|n1|p|5:00|id|None");
             assert_eq!(phase(&line, true), Phase::Running);

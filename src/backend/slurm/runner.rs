@@ -39,6 +39,7 @@ impl Seen {
     }
 }
 
+/// What this server knows of a runner's job.
 pub struct State {
     pub seen: Seen,
     /// When `sbatch` returned. A listing that began earlier proves nothing by lacking the job.
@@ -47,6 +48,7 @@ pub struct State {
     pub live_job: Option<u32>,
 }
 
+/// A runner that this server has submitted or taken over.
 pub struct Runner {
     pub id: RunnerId,
     state: Mutex<State>,
@@ -60,7 +62,7 @@ impl Runner {
         Self { id, state: Mutex::new(State { seen, submitted: None, live_job: None }), file }
     }
 
-    /// Blocks. Gives `None` if the file is damaged; the next listing then cancels the runner's job.
+    /// Reads a runner's file, and blocks. Gives `None` if the file is damaged; the next listing then cancels the runner's job.
     pub fn load(id: RunnerId, path: PathBuf) -> io::Result<Option<Self>> {
         let Some(file) = RunnerFile::recover(path, Layout::Synced)? else { return Ok(None) };
         let runner = Self::new(id, file);

@@ -4,8 +4,8 @@ use anyhow::ensure;
 
 use super::BackendError;
 
-/// With these, `sbatch` does not answer at once with one job that our listing shows.
-const UNFIT: [&str; 5] = ["clusters", "cluster", "array", "wait", "test-only"];
+/// With these options, `sbatch` does not answer at once with one job that our listing shows.
+const FORBIDDEN: [&str; 5] = ["clusters", "cluster", "array", "wait", "test-only"];
 
 pub fn check_options(options: &[String]) -> anyhow::Result<()> {
     for option in options {
@@ -15,16 +15,16 @@ pub fn check_options(options: &[String]) -> anyhow::Result<()> {
             "TIDEPOOL_SLURM_SBATCH_OPTIONS takes --name or --name=value, not {option}; \
              if a value has a comma, give the list as a JSON array"
         );
-        ensure!(!UNFIT.contains(&name), "TIDEPOOL_SLURM_SBATCH_OPTIONS cannot take --{name}");
+        ensure!(!FORBIDDEN.contains(&name), "TIDEPOOL_SLURM_SBATCH_OPTIONS cannot take --{name}");
     }
     Ok(())
 }
 
-/// `sbatch` exits with 1 whatever went wrong, so its words must tell.
-pub fn refusal(complaint: String) -> BackendError {
+/// Turns the stderr of `sbatch` into a typed error. It exits with 1 whatever went wrong, so only the text tells.
+pub fn refusal(stderr: String) -> BackendError {
     const FULL: [&str; 6] =
         ["maxsubmit", "grpsubmit", "maxjobcount", "temporarily unavailable", "queue full", "inactive or drain"];
-    const PASSING: [&str; 14] = [
+    const TRANSIENT: [&str; 14] = [
         "unable to contact",
         "timed out",
         "connection",
@@ -40,13 +40,13 @@ pub fn refusal(complaint: String) -> BackendError {
         "i/o error",
         "try again",
     ];
-    let lower = complaint.to_lowercase();
+    let lower = stderr.to_lowercase();
     if FULL.iter().any(|words| lower.contains(words)) {
-        BackendError::AtCapacity(complaint)
-    } else if PASSING.iter().any(|words| lower.contains(words)) {
-        BackendError::Unreachable(complaint)
+        BackendError::AtCapacity(stderr)
+    } else if TRANSIENT.iter().any(|words| lower.contains(words)) {
+        BackendError::Unreachable(stderr)
     } else {
-        BackendError::Rejected(complaint)
+        BackendError::Rejected(stderr)
     }
 }
 

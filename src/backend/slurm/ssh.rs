@@ -1,10 +1,13 @@
 //! Shared SSH connections. sshd allows few sessions on each, and every link takes one.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use tokio::{process::Command, sync::Mutex, time::Instant};
 
-use super::{BackendError, Result, fault, login::Shell};
+use super::{
+    BackendError, Result, fault,
+    shell::{SessionSlot, Shell},
+};
 
 /// These come first on the command line, so no configuration file can weaken them.
 const OPTIONS: [&str; 11] = [
@@ -23,8 +26,9 @@ const OPTIONS: [&str; 11] = [
 
 /// The pause after a failed login doubles between these, since login nodes ban those who keep failing.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+const MAX_PAUSE: Duration = Duration::from_secs(16);
 
+/// The SSH connections to one login node.
 pub struct Ssh {
     host: String,
     config: Option<PathBuf>,
@@ -37,7 +41,7 @@ pub struct Ssh {
 #[derive(Default)]
 struct State {
     connections: Vec<Connection>,
-    /// Of the last login.
+    /// How the last login failed, if it did.
     failure: Option<Failure>,
 }
 
@@ -48,20 +52,15 @@ struct Failure {
 }
 
 struct Connection {
-    /// Waits for the end of its input, so that it also ends when the server is killed.
+    /// The control master. It waits for the end of its input, so that it also ends when the server is killed.
     master: Shell,
     socket: String,
-    /// Each session holds a clone.
-    seats: Seat,
+    slot: SessionSlot,
 }
-
-/// A session's place on a connection.
-#[derive(Clone, Default)]
-pub struct Seat(Arc<()>);
 
 impl Connection {
     fn sessions(&self) -> usize {
-        Arc::strong_count(&self.seats.0) - 1
+        self.slot.sessions()
     }
 }
 
@@ -89,7 +88,7 @@ impl Ssh {
 
     /// A command that gives a shell on a connection with room. Connections are made one at a time,
     /// since sshd drops logins that come in a crowd.
-    pub async fn session(&self) -> Result<(Command, Seat)> {
+    pub async fn session(&self) -> Result<(Command, SessionSlot)> {
         let State { connections, failure } = &mut *self.state.lock().await;
         let mut spare = 0;
         connections.retain_mut(|connection| {
@@ -108,7 +107,7 @@ impl Ssh {
             }
         };
         let connection = &connections[index];
-        Ok((self.command(&connection.socket, false), connection.seats.clone()))
+        Ok((self.command(&connection.socket, false), connection.slot.clone()))
     }
 
     async fn log_in(&self, failure: &mut Option<Failure>) -> Result<Connection> {
@@ -117,9 +116,9 @@ impl Ssh {
         }
         std::fs::create_dir_all(&self.sockets).map_err(fault)?;
         let socket = format!("./{:016x}", fastrand::u64(..));
-        let master = Shell::start(self.command(&socket, true), Seat::default(), "read -r _").await;
-        let pause = failure.as_ref().map_or(FIRST_PAUSE, |failure| (failure.pause * 2).min(LONGEST_PAUSE));
+        let master = Shell::start(self.command(&socket, true), SessionSlot::default(), "read -r _").await;
+        let pause = failure.as_ref().map_or(FIRST_PAUSE, |failure| (failure.pause * 2).min(MAX_PAUSE));
         *failure = master.as_ref().err().map(|error| Failure { error: error.clone(), at: Instant::now(), pause });
-        Ok(Connection { master: master?, socket, seats: Seat::default() })
+        Ok(Connection { master: master?, socket, slot: SessionSlot::default() })
     }
 }

@@ -1,0 +1,81 @@
+//! Runs an environment's `setup` command, and keeps what it wrote as a layer.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use tokio::net::UnixStream;
+
+use super::{BackendError, Progress, Result, blocking, fault, fleet::Fleet};
+use crate::{
+    link::{Command, Exit, ExitReason, Link, LinkError, LinkOptions, Output},
+    model::EnvironmentSpec,
+};
+
+/// How much of the end of a failed command's output the error quotes.
+const QUOTED_BYTES: usize = 2000;
+
+/// Runs `line` on the image with the digest `base`, unless that has been done. Returns the environment's digest.
+pub async fn ensure_run(
+    fleet: &Arc<Fleet>,
+    spec: &EnvironmentSpec,
+    line: &str,
+    base: &str,
+    progress: &Progress,
+) -> Result<String> {
+    if let Some(digest) = fleet.images.after_setup(spec, base) {
+        return Ok(digest);
+    }
+    progress("running setup", 0, 0);
+    let (starting, wanted, digest) = (fleet.clone(), spec.clone(), base.to_owned());
+    let (sandbox, writes) = blocking(move || starting.start_for_setup(&wanted, &digest)).await?;
+    let command = Command {
+        line: line.into(),
+        env: spec.variables.clone().unwrap_or_default().into_iter().collect(),
+        privileged: true,
+        time_limit: Some(fleet.settings.setup_timeout),
+        ..Command::default()
+    };
+    let stream = UnixStream::connect(sandbox.socket()).await.map_err(fault)?;
+    let (exit, output) = run(stream, command).await;
+    if let Some(problem) = problem(exit, sandbox.ran_out_of_memory(), fleet) {
+        return Err(BackendError::Rejected(format!("setup {problem}. Its output ends with:\n{output}")));
+    }
+    // Every process must have ended before the files are read, or one could swap a file for a link.
+    blocking(move || sandbox.stop().map_err(fault)).await?;
+    progress("storing what setup wrote", 0, 0);
+    fleet.images.store_setup(spec, base, writes).await
+}
+
+/// How the command ended, and the end of what it printed.
+async fn run(stream: UnixStream, command: Command) -> (std::result::Result<Exit, LinkError>, String) {
+    let mut tail = VecDeque::new();
+    let execute = async {
+        let link = Link::open(stream, LinkOptions::default()).await?;
+        let mut execution = link.execute(command).await?;
+        execution.control().end_input();
+        loop {
+            match execution.next().await {
+                Output::Stdout(bytes) | Output::Stderr(bytes) => tail.extend(bytes),
+                Output::End(exit) => return exit,
+            }
+            tail.drain(..tail.len().saturating_sub(QUOTED_BYTES));
+        }
+    };
+    let exit = execute.await;
+    (exit, String::from_utf8_lossy(tail.make_contiguous()).trim().to_owned())
+}
+
+/// Why the setup has failed, if it has.
+fn problem(exit: std::result::Result<Exit, LinkError>, out_of_memory: bool, fleet: &Fleet) -> Option<String> {
+    Some(match exit {
+        Ok(Exit { reason: ExitReason::Exited, code: 0, .. }) => return None,
+        _ if out_of_memory => {
+            format!("needed more than {} MB of memory (TIDEPOOL_LOCAL_SETUP_MEMORY)", fleet.setup_memory().0)
+        }
+        Ok(Exit { reason: ExitReason::TimeLimit, .. }) => {
+            format!("took longer than {} s (TIDEPOOL_LOCAL_SETUP_TIMEOUT)", fleet.settings.setup_timeout.as_secs())
+        }
+        Ok(Exit { reason: ExitReason::NotStarted(cause), .. }) => format!("could not start: {cause}"),
+        Ok(exit) => format!("exited with code {}", exit.code),
+        Err(error) => format!("lost its sandbox: {error}"),
+    })
+}
