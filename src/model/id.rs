@@ -29,7 +29,7 @@ impl FromStr for EnvironmentId {
     }
 }
 
-/// `<environment>-<uuid>`, or `trial-<uuid>` for the runner that proves an update.
+/// `<environment>-<uuid>`, or `trial-<uuid>` for the runner that tries out an update.
 ///
 /// It holds only lower-case letters, digits and dashes, so it is safe in a path, a URL or a name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]

@@ -2,16 +2,20 @@
 
 mod environment;
 mod id;
+mod invalid;
+mod language;
 mod mount;
 mod placement;
 mod runner;
 pub mod stored;
 
 pub use environment::{
-    DamagedEnvironment, Environment, EnvironmentSpec, InvalidField, Megabytes, Megahertz, Pin, StoredEnvironments,
-    WarmUp,
+    ALL_LANGUAGES, DamagedEnvironment, Environment, EnvironmentSpec, FieldChange, Megabytes, Megahertz, Pin,
+    StoredEnvironments, WarmUp,
 };
 pub use id::{EnvironmentId, RunnerId};
+pub use invalid::InvalidField;
+pub use language::LanguageProbe;
 pub use mount::Mount;
 pub use placement::{Constraint, Placement, Toleration};
 pub use runner::{Ending, IdleBehavior, Lease, MappedPort, Purpose, Record, RunnerState};

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::stored;
 
+/// A runner's state, as admins see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RunnerState {
@@ -98,7 +99,7 @@ impl Record {
         stored::encode(self)
     }
 
-    /// An unreadable record might have held a lease, so it reads as one that will time out.
+    /// Reads a stored record. An unreadable one might have held a lease, so it reads as a lease that will time out.
     pub fn decode(text: &str) -> Self {
         stored::decode(text).unwrap_or_else(|_| Self {
             used: true,
@@ -112,6 +113,7 @@ fn run_unless_readable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Idl
     Ok(serde_json::from_value(serde_json::Value::deserialize(deserializer)?).unwrap_or_default())
 }
 
+/// The address at which an exposed port of a runner is reached.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MappedPort {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const FORMAT: u32 = 1;
 
+/// Why a stored text cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
     #[error("it has format {0}, and this release of Tidepool reads format {FORMAT}")]
@@ -12,7 +13,7 @@ pub enum Unreadable {
     Json(#[from] serde_json::Error),
 }
 
-/// The fields of `value`, which must be a struct, after a `format` number.
+/// Writes the fields of `value`, which must be a struct, after a `format` number.
 pub fn encode<T: Serialize>(value: &T) -> String {
     #[derive(Serialize)]
     struct Versioned<'a, T> {
@@ -23,6 +24,7 @@ pub fn encode<T: Serialize>(value: &T) -> String {
     serde_json::to_string(&Versioned { format: FORMAT, value }).expect("a struct with string keys is valid JSON")
 }
 
+/// Reads what `encode` wrote, and refuses any other format.
 pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Unreadable> {
     #[derive(Deserialize)]
     struct Version {
