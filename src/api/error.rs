@@ -120,6 +120,7 @@ impl From<PoolError> for ApiError {
         match error {
             PoolError::UnknownEnvironment => Self::not_found(message),
             PoolError::RunnerGone => Self::new(StatusCode::GONE, message),
+            PoolError::Changed(_) => Self::new(StatusCode::PRECONDITION_FAILED, message),
             PoolError::Invalid(_) => Self::bad_request(message),
             PoolError::Overloaded(_) => Self::internal(message).with_code(ErrorCode::NomadOverload),
             PoolError::Unreachable(_) => Self::internal(message).with_code(ErrorCode::NomadUnreachable),

@@ -118,10 +118,11 @@ struct PreparedExecution {
 #[post("/runners/{id}/execute")]
 async fn execute(target: Target, request: HttpRequest, body: Body) -> Result<HttpResponse, ApiError> {
     let body = body.read(target.state.settings.limits.body_size).await?;
-    let command = target.unless_gone(body.parse().await.and_then(ExecutionRequest::into_command)).await?;
+    let mut command = target.unless_gone(body.parse().await.and_then(ExecutionRequest::into_command)).await?;
     target.caller.require_privilege(command.privileged)?;
     target.state.executions.require_open()?;
     let visit = target.enter(AccessKind::Execution).await?;
+    visit.add_variables(&mut command.env);
     // The agent makes the terminal and the processes while the client opens the socket.
     if let Some(link) = visit.present_link() {
         link.prefork(&command);

@@ -177,7 +177,7 @@ async fn update_files(target: Target, body: Body) -> Result<HttpResponse, ApiErr
     let body = body.read(limits.upload_size).await?;
     let parsed = body.parse::<FileUpdate>().await.and_then(|update| update.check(limits.upload_entries));
     let (delete, copy) = target.unless_gone(parsed).await?;
-    let errand = if delete.iter().any(|path| path == "./*") { AccessKind::Reset } else { AccessKind::Files };
+    let errand = if delete.iter().any(|path| path == "./*") { AccessKind::Reset } else { AccessKind::Upload };
     let visit = target.enter(errand).await?;
     let span = tracing::info_span!("upload", files = copy.len(), deletes = delete.len(), bytes = body.bytes.len());
     on_link(&target, &visit, async |link| link.update_files(delete.clone(), copy.clone()).await)

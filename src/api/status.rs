@@ -27,7 +27,7 @@ async fn health(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
     let threshold = state.settings.server.pool_alert_threshold;
     // While the pool recovers it does not answer, and that is no reason to fail here.
     if threshold > 0.0
-        && let Ok(Ok(pools)) = timeout(Duration::from_secs(1), state.pool.statuses()).await
+        && let Ok(Ok(pools)) = timeout(Duration::from_secs(1), state.pool.statistics()).await
     {
         let low =
             pools.iter().filter(|pool| f64::from(pool.available) < threshold * f64::from(pool.prewarming_pool_size));
@@ -76,7 +76,7 @@ struct PoolStatistics {
 ))]
 #[get("/statistics/execution-environments")]
 async fn statistics(_: Caller, state: web::Data<State>) -> Result<HttpResponse, ApiError> {
-    let pools = state.pool.statuses().await?.into_iter().map(|pool| {
+    let pools = state.pool.statistics().await?.into_iter().map(|pool| {
         let (id, prewarming_pool_size) = (pool.id, pool.prewarming_pool_size);
         (
             id,

@@ -38,7 +38,7 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     };
 
     let events = Events::new(settings.limits.event_history.as_usize());
-    let pool = Pool::start(backend, &settings, &data, events.clone());
+    let pool = Pool::start(backend, &settings, &data, events.clone(), Vec::new());
     let started = async {
         let runs = Runs::start(pool.clone(), &settings, &data, events.clone())?;
         let state = State::new(settings.clone(), pool.clone(), runs.clone(), events, tokens.clone());

@@ -1,13 +1,17 @@
-//! A request's stay in a runner.
+//! A request's access to a runner.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::timeout};
 
-use super::{AccessKind, Channel, EndReason, PoolError, machine::Event, task::Mailbox};
+use super::{
+    agent_link::AgentLink,
+    machine::Event,
+    types::{AccessKind, EndReason, PoolError},
+};
 use crate::{
     link::Link,
-    model::{EnvironmentId, RunnerId},
+    model::{Environment, EnvironmentId, RunnerId},
 };
 
 /// How long a request waits for its runner's link to be made.
@@ -15,67 +19,84 @@ const LINK_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the engine gets to say why a link broke.
 const END_REASON_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// What a runner's visitors see of it.
+/// What a runner's guards see of it: its latest link, or why they were cut off.
 pub(super) struct LinkWatch<L> {
     pub link: Option<L>,
-    pub fate: Option<EndReason>,
+    pub end_reason: Option<EndReason>,
 }
 
-impl<L: Channel> LinkWatch<L> {
-    fn decided(&self) -> bool {
-        self.fate.is_some() || self.link.as_ref().is_some_and(L::is_open)
+impl<L: AgentLink> LinkWatch<L> {
+    fn is_decided(&self) -> bool {
+        self.end_reason.is_some() || self.link.as_ref().is_some_and(L::is_open)
     }
 }
 
-/// While it lives, something runs or waits in the runner.
+/// Access to a runner. While a guard lives, the runner counts as busy, so its lease is not drained.
 pub struct RunnerGuard<L = Link> {
     pub(super) id: RunnerId,
-    pub(super) environment: EnvironmentId,
-    pub(super) errand: AccessKind,
-    pub(super) door: watch::Receiver<LinkWatch<L>>,
-    pub(super) mailbox: Mailbox<L>,
+    pub(super) environment_id: EnvironmentId,
+    /// The environment as it was when the guard was made. `None` if it has vanished from the backend.
+    pub(super) environment: Option<Arc<Environment>>,
+    pub(super) kind: AccessKind,
+    pub(super) link: watch::Receiver<LinkWatch<L>>,
+    /// Sends an event to the pool's task.
+    pub(super) tell: Box<dyn Fn(Event) + Send + Sync>,
 }
 
-impl<L: Channel> RunnerGuard<L> {
+impl<L: AgentLink> RunnerGuard<L> {
     pub fn environment(&self) -> EnvironmentId {
-        self.environment
+        self.environment_id
+    }
+
+    /// The environment's `variables`.
+    pub fn variables(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.environment.iter().flat_map(|environment| environment.spec.variables())
+    }
+
+    /// Adds the environment's `variables` to a command's own, which win.
+    pub fn add_variables(&self, own: &mut Vec<(String, String)>) {
+        for (name, value) in self.variables() {
+            if !own.iter().any(|(given, _)| given == name) {
+                own.push((name.clone(), value.clone()));
+            }
+        }
     }
 
     /// Resets the lease's inactivity timer.
     pub fn touch(&self) {
-        self.mailbox.tell(Event::Touched(self.id.clone()));
+        (self.tell)(Event::Touched(self.id.clone()));
     }
 
-    /// `None` while a link is being made.
+    /// The runner's link, or `None` while one is being made.
     pub fn present_link(&self) -> Option<L> {
-        self.door.borrow().link.clone()
+        self.link.borrow().link.clone()
     }
 
-    /// Waits while a link is being made.
+    /// The runner's link. Waits while one is being made.
     pub async fn link(&self) -> Result<L, PoolError> {
-        let mut door = self.door.clone();
-        match timeout(LINK_TIMEOUT, door.wait_for(LinkWatch::decided)).await {
-            Ok(Ok(door)) => door.link.clone().ok_or(PoolError::RunnerGone),
-            Ok(Err(_)) => Err(super::task::not_leading()),
+        let mut watch = self.link.clone();
+        match timeout(LINK_TIMEOUT, watch.wait_for(LinkWatch::is_decided)).await {
+            Ok(Ok(seen)) => seen.link.clone().ok_or(PoolError::RunnerGone),
+            Ok(Err(_)) => Err(PoolError::not_leading()),
             Err(_) => {
                 Err(PoolError::Unreachable(format!("the runner did not answer within {} s", LINK_TIMEOUT.as_secs())))
             }
         }
     }
 
-    /// Why `broken`, which this visit was given, has failed.
+    /// Says why the link `broken`, which came from this guard, has failed.
     pub async fn end_reason(&self, broken: &L) -> EndReason {
-        let mut door = self.door.clone();
-        let verdict = timeout(END_REASON_TIMEOUT, async {
+        let mut watch = self.link.clone();
+        let reason = timeout(END_REASON_TIMEOUT, async {
             broken.closed().await;
-            door.wait_for(LinkWatch::decided).await.ok()?.fate.clone()
+            watch.wait_for(LinkWatch::is_decided).await.ok()?.end_reason.clone()
         });
-        verdict.await.ok().flatten().unwrap_or(EndReason::LinkBroke)
+        reason.await.ok().flatten().unwrap_or(EndReason::LinkBroke)
     }
 }
 
 impl<L> Drop for RunnerGuard<L> {
     fn drop(&mut self) {
-        self.mailbox.tell(Event::Left(self.id.clone(), self.errand));
+        (self.tell)(Event::Left(self.id.clone(), self.kind));
     }
 }

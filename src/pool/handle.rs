@@ -1,61 +1,57 @@
 //! The handle through which the rest of the server uses the pool.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 use tokio::{
-    sync::{Mutex, mpsc, oneshot, watch},
+    sync::{oneshot, watch},
     time::timeout,
 };
 use tracing::Span;
 
 use super::{
-    Access, AccessKind, Channel, Claim, Claimed, PoolError, PoolStatus, RunnerGuard, RunnerView,
-    machine::{Event, Machine, Request, Rules, Ticket},
-    report::Reporter,
-    task::{Asker, Mailbox, Message, Mode, Reply, Task, not_leading},
-    update::Turns,
+    agent_link::AgentLink,
+    guard::RunnerGuard,
+    machine::{Event, Machine, Request, RequestId, Rules},
+    mailbox::{Mailbox, Message, Reply, Requester},
+    shared::{Mode, Shared},
+    task::Task,
+    types::{Access, AccessKind, Claim, Claimed, PoolError, PoolStatus, RunnerView},
 };
 use crate::{
     backend::{Capabilities, Parts, RunnerLimits},
     config::{DataDir, Settings},
     events::Events,
     link::Link,
-    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, RunnerId},
+    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, LanguageProbe, RunnerId},
 };
 
-/// How long a request waits for recovery, and for a runner that an admin deletes to be gone.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a request waits for the recovery.
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an admin's delete and a shutdown wait for runners to be gone.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Cheap to clone. Every future may be dropped.
+/// A handle on all environments and their runners. It is cheap to clone, and every future may be dropped.
 #[derive(Clone)]
 pub struct Pool<L = Link> {
     pub(super) shared: Arc<Shared>,
     pub(super) mailbox: Mailbox<L>,
 }
 
-pub(super) struct Shared {
-    pub parts: Parts,
-    pub rules: Rules,
-    pub reporter: Arc<Reporter>,
-    pub turns: Turns,
-    capabilities: Capabilities,
-    mode: watch::Receiver<Mode>,
-    /// Keeps the order of requests that wait for recovery, since `mode` wakes its waiters at random.
-    line: Mutex<()>,
-    tickets: AtomicU64,
-}
-
 impl Pool {
-    /// Returns at once. The pool takes the data directory's lock, then the engine's, then recovers.
-    pub fn start(parts: Parts, settings: &Settings, data: &DataDir, events: Events) -> Self {
+    /// Starts the pool and returns at once. `probes` has an entry for each language of the catalogue.
+    /// The pool takes the data directory's lock, then the engine's, then recovers.
+    pub fn start(
+        parts: Parts,
+        settings: &Settings,
+        data: &DataDir,
+        events: Events,
+        probes: Vec<LanguageProbe>,
+    ) -> Self {
         let rules = Rules::new(settings, &parts.backend.capabilities());
-        let (pool, task) = Self::new(parts, rules, uuid::Uuid::new_v4().as_u64_pair().1, events);
+        let (pool, task) = Self::new(parts, rules, probes, uuid::Uuid::new_v4().as_u64_pair().1, events);
         let task = tokio::spawn(task.run(Some(data.clone())));
         tokio::spawn(async {
             // Without its pool the server is of no use, and a restart recovers every lease.
@@ -68,23 +64,20 @@ impl Pool {
     }
 }
 
-impl<L: Channel> Pool<L> {
-    pub(super) fn new(parts: Parts, rules: Rules, seed: u64, events: Events) -> (Self, Task<L>) {
-        let (sender, inbox) = mpsc::unbounded_channel();
-        let (mailbox, reporter) = (Mailbox(sender), Arc::new(Reporter::new(events)));
+impl<L: AgentLink> Pool<L> {
+    /// Makes a handle and the task behind it, which the caller must run.
+    pub(super) fn new(
+        parts: Parts,
+        rules: Rules,
+        probes: Vec<LanguageProbe>,
+        seed: u64,
+        events: Events,
+    ) -> (Self, Task<L>) {
+        let (mailbox, inbox) = Mailbox::with_inbox();
         let mode = watch::Sender::new(Mode::Starting("the server is starting".into()));
-        let shared = Shared {
-            capabilities: parts.backend.capabilities(),
-            parts: parts.clone(),
-            turns: Turns::new(rules.creates_at_once),
-            rules: rules.clone(),
-            reporter: reporter.clone(),
-            mode: mode.subscribe(),
-            line: Mutex::default(),
-            tickets: AtomicU64::new(0),
-        };
-        let task = Task { parts, rules, seed, reporter, mode, mailbox: mailbox.clone(), inbox };
-        (Self { shared: Arc::new(shared), mailbox }, task)
+        let shared = Arc::new(Shared::new(parts, rules, probes, events, mode.subscribe()));
+        let task = Task { shared: shared.clone(), seed, mode, mailbox: mailbox.clone(), inbox };
+        (Self { shared, mailbox }, task)
     }
 
     pub fn capabilities(&self) -> &Capabilities {
@@ -96,14 +89,19 @@ impl<L: Channel> Pool<L> {
         self.shared.parts.backend.limits(spec)
     }
 
-    /// Every environment with its pin, in the order of their ids.
+    /// Every environment with its pin, in the order of their ids. Pins that are out of date are refreshed first.
     pub async fn stored_environments(&self) -> Result<Vec<Arc<Environment>>, PoolError> {
+        self.recovered().await?;
+        let ids: Vec<EnvironmentId> = self.shared.served.read().keys().copied().collect();
+        futures_util::future::join_all(ids.into_iter().map(|id| self.refresh(id))).await;
         self.read(|machine| machine.environments().cloned().collect()).await
     }
 
-    /// One environment with its pin.
+    /// One environment with its pin, which is refreshed first if it is out of date.
     pub async fn stored_environment(&self, id: EnvironmentId) -> Result<Arc<Environment>, PoolError> {
-        self.read(move |machine| machine.environment(id)).await?.ok_or(PoolError::UnknownEnvironment)
+        self.recovered().await?;
+        self.refresh(id).await;
+        self.present(id).await?.ok_or(PoolError::UnknownEnvironment)
     }
 
     /// Why this server should get no new work, if it should not.
@@ -112,7 +110,7 @@ impl<L: Channel> Pool<L> {
         match mode {
             Mode::Starting(reason) | Mode::Active { outage: Some(reason) } => Err(reason),
             Mode::Standby(reason) => Err(reason.into()),
-            Mode::Stopped => Err("the server is stopping".into()),
+            Mode::Stopped => Err(PoolError::stopping().to_string()),
             Mode::Active { outage: None } => self.shared.parts.backend.unhealthy().map_or(Ok(()), Err),
         }
     }
@@ -130,30 +128,33 @@ impl<L: Channel> Pool<L> {
             return Ok(());
         }
         let started = async {
-            let _first = self.shared.line.lock().await;
+            let _first = self.shared.recovery_queue.lock().await;
             drop(self.shared.mode.clone().wait_for(|mode| !matches!(mode, Mode::Starting(_))).await);
         };
-        drop(timeout(PATIENCE, started).await);
+        drop(timeout(RECOVERY_TIMEOUT, started).await);
         match &*self.shared.mode.borrow() {
             Mode::Active { .. } => Ok(()),
             Mode::Starting(reason) => Err(PoolError::Unreachable(reason.clone())),
             Mode::Standby(reason) => Err(PoolError::Unavailable((*reason).into())),
-            Mode::Stopped => Err(not_leading()),
+            Mode::Stopped => Err(PoolError::not_leading()),
         }
     }
 
-    fn post(&self, request: Request) -> (Ticket, impl Future<Output = Result<Reply<L>, PoolError>> + use<L>) {
-        let ticket = self.shared.tickets.fetch_add(1, Ordering::Relaxed);
+    /// Sends a request at once. Returns its id, and the future of its answer.
+    fn post(&self, request: Request) -> (RequestId, impl Future<Output = Result<Reply<L>, PoolError>> + use<L>) {
+        let id = self.shared.next_request.fetch_add(1, Ordering::Relaxed);
         let (reply, answer) = oneshot::channel();
-        self.mailbox.send(Message::Ask(ticket, request, Asker { reply, span: Span::current() }));
-        (ticket, async { answer.await.map_err(|_| not_leading())? })
+        self.mailbox.send(Message::Ask(id, request, Requester { reply, span: Span::current() }));
+        (id, async { answer.await.map_err(|_| PoolError::not_leading())? })
     }
 
+    /// Sends a request once the pool has recovered, and waits for its answer.
     pub(super) async fn ask(&self, request: Request) -> Result<Reply<L>, PoolError> {
         self.recovered().await?;
         self.post(request).1.await
     }
 
+    /// Runs `read` on the machine, in its task.
     pub(super) async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Machine) -> T + Send + 'static,
@@ -161,10 +162,15 @@ impl<L: Channel> Pool<L> {
         self.recovered().await?;
         let (reply, answer) = oneshot::channel();
         self.mailbox.send(Message::Read(Box::new(move |machine| drop(reply.send(read(machine))))));
-        answer.await.map_err(|_| not_leading())
+        answer.await.map_err(|_| PoolError::not_leading())
     }
 
-    /// With `fetch`, the backend is read first.
+    /// The environment that is served under `id` now.
+    pub(super) async fn present(&self, id: EnvironmentId) -> Result<Option<Arc<Environment>>, PoolError> {
+        self.read(move |machine| machine.environment(id)).await
+    }
+
+    /// Every environment, in the order of their ids. With `fetch`, the backend is read first.
     pub async fn environments(&self, fetch: bool) -> Result<Vec<EnvironmentSpec>, PoolError> {
         if fetch {
             self.ask(Request::Fetch).await?;
@@ -183,16 +189,25 @@ impl<L: Channel> Pool<L> {
         .await
     }
 
+    /// Like `statuses`, but just after the recovery it waits a moment for runners that are booting,
+    /// so that a restart does not look like a drained pool.
+    pub async fn statistics(&self) -> Result<Vec<PoolStatus>, PoolError> {
+        self.ask(Request::FirstFill).await?;
+        self.statuses().await
+    }
+
     pub async fn status(&self, id: EnvironmentId) -> Result<PoolStatus, PoolError> {
         self.read(move |machine| machine.status(id)).await?.ok_or(PoolError::UnknownEnvironment)
     }
 
+    /// Leases a runner. Waits for one if the pool is empty.
     #[tracing::instrument(name = "pool.claim", skip_all, fields(environment = claim.environment.0))]
     pub async fn claim(&self, claim: Claim) -> Result<Claimed, PoolError> {
         self.recovered().await?;
         let environment = claim.environment;
-        let (ticket, answer) = self.post(Request::Claim(claim));
-        let hung_up = self.mailbox.on_drop(Event::Withdrawn(environment, ticket));
+        self.refresh(environment).await;
+        let (request, answer) = self.post(Request::Claim(claim));
+        let hung_up = self.mailbox.on_drop(Event::Withdrawn(environment, request));
         let answer = answer.await;
         hung_up.cancel();
         let Reply::Claimed(claimed, unread) = answer? else { unreachable!("a claim is answered with a runner") };
@@ -203,7 +218,7 @@ impl<L: Channel> Pool<L> {
     /// Ends a lease; or, with `Access::Inspect`, destroys any runner.
     pub async fn release(&self, id: &RunnerId, access: Access) -> Result<(), PoolError> {
         self.recovered().await?;
-        match timeout(PATIENCE, self.ask(Request::Release(id.clone(), access))).await {
+        match timeout(REMOVAL_TIMEOUT, self.ask(Request::Release(id.clone(), access))).await {
             Ok(answer) => answer.map(drop),
             Err(_) => Err(PoolError::Unreachable(
                 "the backend has not removed the runner yet; the server keeps trying".into(),
@@ -211,12 +226,12 @@ impl<L: Channel> Pool<L> {
         }
     }
 
-    /// Resets the lease's inactivity timer.
-    pub async fn enter(&self, id: &RunnerId, access: Access, errand: AccessKind) -> Result<RunnerGuard<L>, PoolError> {
-        let Reply::Entered(visit) = self.ask(Request::Enter(id.clone(), access, errand)).await? else {
-            unreachable!("entering is answered with a visit")
+    /// Gives access to a runner, and resets its lease's inactivity timer.
+    pub async fn enter(&self, id: &RunnerId, access: Access, kind: AccessKind) -> Result<RunnerGuard<L>, PoolError> {
+        let Reply::Entered(guard) = self.ask(Request::Enter(id.clone(), access, kind)).await? else {
+            unreachable!("entering is answered with a guard")
         };
-        Ok(visit)
+        Ok(guard)
     }
 
     pub async fn runners(&self) -> Result<Vec<RunnerView>, PoolError> {
@@ -240,10 +255,10 @@ impl<L: Channel> Pool<L> {
     /// Removes what must not outlive the server, and gives up the lead. Leases stay.
     pub async fn shutdown(&self) {
         let active = matches!(*self.shared.mode.borrow(), Mode::Active { .. });
-        if active && timeout(PATIENCE, self.ask(Request::Shutdown)).await.is_err() {
+        if active && timeout(REMOVAL_TIMEOUT, self.ask(Request::Shutdown)).await.is_err() {
             tracing::warn!("some runners could not be removed in time; the next start removes them");
         }
         self.mailbox.send(Message::Stop);
-        drop(timeout(PATIENCE, self.shared.mode.clone().wait_for(|mode| *mode == Mode::Stopped)).await);
+        drop(timeout(REMOVAL_TIMEOUT, self.shared.mode.clone().wait_for(|mode| *mode == Mode::Stopped)).await);
     }
 }

@@ -1,20 +1,28 @@
 //! Environments, warm runners and leases.
 //!
-//! `machine` decides, as a pure function of events and time. `task` owns it and carries its actions
-//! out. `handle` is what the rest of the server holds, and `update` the steps of changing an environment.
+//! `machine` decides, as a pure function of events and time. `task` takes the lead, and `term` owns the
+//! machine and carries its actions out. `handle` is what the rest of the server holds. `update`,
+//! `preview` and `refresh` add to it the steps of changing an environment.
 
-mod channel;
+mod agent_link;
 mod guard;
 mod handle;
 mod machine;
+mod mailbox;
+mod preview;
+mod probes;
+mod refresh;
 mod report;
+mod shared;
 #[cfg(test)]
 mod simulation;
 mod task;
+mod term;
+mod turns;
 mod types;
 mod update;
 
-pub use channel::Channel;
 pub use guard::RunnerGuard;
 pub use handle::Pool;
+pub use preview::Preview;
 pub use types::{Access, AccessKind, Claim, Claimed, EndReason, PoolError, PoolStatus, Put, RunnerView, StateCounts};

@@ -9,7 +9,10 @@ use opentelemetry::{
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{PoolStatus, machine::Notice};
+use super::{
+    machine::{ClaimOutcome, Notice},
+    types::PoolStatus,
+};
 use crate::{
     events::{Audience, Events},
     model::EnvironmentId,
@@ -19,6 +22,7 @@ use crate::{
 type Statuses = Arc<Mutex<BTreeMap<EnvironmentId, PoolStatus>>>;
 type Observe = fn(&PoolStatus, &dyn AsyncInstrument<u64>);
 
+/// Turns the pool's notices into log lines, metrics and events.
 pub struct Reporter {
     events: Events,
     statuses: Statuses,
@@ -94,14 +98,19 @@ impl Reporter {
                 self.boot_failures.add(1, &[label(id)]);
             }
             Notice::ClaimEnded { environment, outcome, waited } => {
-                self.refusals.add(u64::from(outcome == "refused"), &[label(environment)]);
+                self.refusals.add(u64::from(outcome == ClaimOutcome::Refused), &[label(environment)]);
+                let outcome = match outcome {
+                    ClaimOutcome::Leased => "leased",
+                    ClaimOutcome::Refused => "refused",
+                    ClaimOutcome::Withdrawn => "withdrawn",
+                };
                 self.claim_wait.record(waited.as_secs_f64(), &[label(environment), KeyValue::new("outcome", outcome)]);
             }
             Notice::Status(id, status) => {
                 let mut statuses = self.statuses.lock();
                 match status {
                     Some(status) => {
-                        // A series that starts at its first failure shows no increase, and so no alert.
+                        // The counters start at 0, since a series that starts at its first failure raises no alert.
                         if statuses.insert(id, status).is_none() {
                             self.boot_failures.add(0, &[label(id)]);
                             self.refusals.add(0, &[label(id)]);
@@ -117,12 +126,12 @@ impl Reporter {
         self.reconcile.record(took.as_secs_f64(), &[]);
     }
 
-    /// This server no longer leads, so it has no pools.
+    /// Forgets all pools, since this server no longer leads.
     pub fn clear(&self) {
         self.statuses.lock().clear();
     }
 
-    /// `change` is `created`, `updated`, `deleted` or `failed`.
+    /// Announces a change of an environment. `change` is `created`, `updated`, `deleted` or `failed`.
     pub fn environment(&self, id: EnvironmentId, change: &str, cause: Option<String>) {
         tracing::info!(environment = %id, change, cause, "environment");
         let audience = if cause.is_some() { Audience::Admins } else { Audience::Everyone };

@@ -11,29 +11,46 @@ use crate::{
     model::{Ending, Environment, EnvironmentId, IdleBehavior, MappedPort, Purpose, RunnerId, RunnerState},
 };
 
+/// Why the pool did not do what was asked. Clients see the texts.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PoolError {
     #[error("no such execution environment")]
     UnknownEnvironment,
     #[error("the runner is gone, or is not leased to this client")]
     RunnerGone,
+    /// The caller's condition on the present environment does not hold.
+    #[error("{0}")]
+    Changed(String),
+    /// The caller's input is at fault.
     #[error("{0}")]
     Invalid(String),
+    /// There is no runner or no room for one.
     #[error("{0}")]
     Overloaded(String),
+    /// The backend or the runner does not answer.
     #[error("{0}")]
     Unreachable(String),
     /// This server stands by, or is stopping.
     #[error("{0}")]
     Unavailable(String),
+    /// The backend refused, through no fault of the caller.
     #[error("{0}")]
     Failed(String),
+    /// The caller is at a cap.
     #[error("{0}")]
     TooMany(String),
 }
 
 impl PoolError {
-    /// For a call that was made from the caller's input, which a rejection is therefore about.
+    pub(super) fn not_leading() -> Self {
+        Self::Unavailable("this server is no longer the active one".into())
+    }
+
+    pub(super) fn stopping() -> Self {
+        Self::Unavailable("the server is stopping".into())
+    }
+
+    /// Converts the error of a call that was made from the caller's input, so that a rejection blames that input.
     pub(super) fn of_input(error: BackendError) -> Self {
         match error {
             BackendError::Rejected(cause) => Self::Invalid(cause),
@@ -53,6 +70,7 @@ impl From<BackendError> for PoolError {
     }
 }
 
+/// A request for a lease.
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub environment: EnvironmentId,
@@ -66,6 +84,7 @@ pub struct Claim {
     pub max_owned: Option<u32>,
 }
 
+/// The runner that a claim got.
 #[derive(Clone, Debug)]
 pub struct Claimed {
     pub id: RunnerId,
@@ -75,6 +94,7 @@ pub struct Claimed {
     pub environment: Arc<Environment>,
 }
 
+/// Which runners a caller may reach.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {
     /// Reaches the leases of the token with this name.
@@ -85,15 +105,19 @@ pub enum Access {
     Inspect,
 }
 
+/// What a request does in a runner. It decides when a draining lease can end without harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AccessKind {
+    /// Lists or reads files, or does something else that leaves nothing behind.
     Files,
+    /// Writes files that the next requests are likely to need.
+    Upload,
     /// An upload that first empties the workspace, so that a draining lease can end without loss.
     Reset,
     Execution,
 }
 
-/// Why a visit was cut short.
+/// Why a request in a runner was cut short.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EndReason {
     /// Only the link broke: the lease and its files stay.
@@ -104,6 +128,7 @@ pub enum EndReason {
     Ended(Ending),
 }
 
+/// What putting an environment did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Put {
     Created,
@@ -157,10 +182,14 @@ pub struct PoolStatus {
     pub id: EnvironmentId,
     /// Of the pinned image, where the backend can tell.
     pub digest: Option<String>,
+    /// The version of each language that it serves, by the language's id.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub language_versions: BTreeMap<String, String>,
     pub prewarming_pool_size: u32,
     /// The size that the pool aims at now, with demand and `warmUp`.
     pub target_pool_size: u32,
-    /// Runners that a claim could get now: the idle ones that are not held.
+    /// Runners that a claim could get now: the idle ones that are not held, and after a restart those
+    /// that are running and about to be linked.
     pub available: u32,
     pub runners: StateCounts,
     pub waiting_claims: u32,

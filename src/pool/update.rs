@@ -1,26 +1,27 @@
 //! The steps of putting and deleting an environment. They finish even if their caller hangs up.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedMutexGuard, Semaphore, oneshot},
+    sync::oneshot,
     time::{Instant, sleep, timeout},
 };
 use tracing::{Instrument, info_span};
+use uuid::Uuid;
 
 use super::{
-    Channel, Pool, PoolError, Put,
-    machine::{Event, Machine, Request},
-    task::{Message, Reply, not_leading},
+    agent_link::AgentLink,
+    handle::Pool,
+    machine::{Event, Request, TrialPlan, TrialResult},
+    mailbox::{Message, Reply},
+    probes,
+    turns::Reservation,
+    types::{PoolError, Put},
 };
 use crate::{
     backend::{BackendError, Progress},
-    model::{Environment, EnvironmentId, EnvironmentSpec, InvalidField, Pin},
+    model::{Environment, EnvironmentId, EnvironmentSpec, Pin},
 };
 
 /// How long the caller of a delete waits; the delete itself goes on.
@@ -29,68 +30,49 @@ const DELETE_TIMEOUT: Duration = Duration::from_secs(120);
 const TURN_TIMEOUT: Duration = Duration::from_secs(1800);
 /// How long an update that has taken effect waits for the runners that it outdates to be gone.
 const ADOPT_TIMEOUT: Duration = Duration::from_secs(45);
-/// How long the trial of a mere resize may be queued. A full engine must not keep a pool from shrinking.
-const RESIZE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the trial runner may be queued if the update can do without it, or claims wait for it.
+const SHORT_QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
+const DELETE_RETRY_DELAY: Duration = Duration::from_secs(2);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
-/// One change at a time for each environment, and a few in all.
-pub struct Turns {
-    each: Mutex<HashMap<EnvironmentId, Weak<tokio::sync::Mutex<()>>>>,
-    all: Semaphore,
-    /// Environments that are being created, for as long as their `Place` lives.
-    coming: Mutex<HashMap<EnvironmentId, Weak<()>>>,
+/// Who wants an update.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Admin {
+        keep_leases: bool,
+    },
+    /// The server itself, because the pin is out of date. Such an update ends no lease, and goes on
+    /// without a language that has gone missing.
+    Refresh,
 }
 
-/// Counts toward `pool.max_environments` until the environment itself does.
-type Place = Arc<()>;
-
-impl Turns {
-    pub fn new(at_once: usize) -> Self {
-        Self { each: Mutex::default(), all: Semaphore::new(at_once), coming: Mutex::default() }
-    }
-
-    fn place(&self, id: EnvironmentId, machine: &Machine, limit: usize) -> Option<Place> {
-        let mut coming = self.coming.lock();
-        coming.retain(|id, place| place.strong_count() > 0 && machine.environment(*id).is_none());
-        let place = (machine.environments().count() + coming.len() < limit).then(Place::default)?;
-        coming.insert(id, Arc::downgrade(&place));
-        Some(place)
-    }
-
-    async fn take(&self, id: EnvironmentId) -> OwnedMutexGuard<()> {
-        let lock = {
-            let mut each = self.each.lock();
-            each.retain(|_, lock| lock.strong_count() > 0);
-            let lock = each.get(&id).and_then(Weak::upgrade).unwrap_or_default();
-            each.insert(id, Arc::downgrade(&lock));
-            lock
-        };
-        lock.lock_owned().await
-    }
-}
-
-impl<L: Channel> Pool<L> {
-    /// `edit` gets the present environment, if there is one, and gives the new one.
+impl<L: AgentLink> Pool<L> {
+    /// Creates or replaces an environment. `edit` gets the present one, if there is one, and gives the
+    /// new one. No other change to it comes between `edit` and the end of the update.
     pub async fn put_environment(
         &self,
         id: EnvironmentId,
         keep_leases: bool,
-        edit: impl FnOnce(Option<&EnvironmentSpec>) -> Result<EnvironmentSpec, InvalidField> + Send + 'static,
+        edit: impl FnOnce(Option<&EnvironmentSpec>) -> Result<EnvironmentSpec, PoolError> + Send + 'static,
     ) -> Result<Put, PoolError> {
         let pool = self.clone();
         let work = async move {
             let outcome = pool.put(id, keep_leases, edit).await;
-            match &outcome {
-                Ok(put) => {
-                    pool.shared.reporter.environment(id, if *put == Put::Created { "created" } else { "updated" }, None)
-                }
-                Err(error) => pool.shared.reporter.environment(id, "failed", Some(error.to_string())),
-            }
+            pool.report_update(id, &outcome);
             outcome
         };
         self.in_turn(id, work).instrument(info_span!("environment.update", environment = id.0)).await
     }
 
+    pub(super) fn report_update(&self, id: EnvironmentId, outcome: &Result<Put, PoolError>) {
+        match outcome {
+            Ok(Put::Created) => self.shared.reporter.environment(id, "created", None),
+            Ok(Put::Replaced) => self.shared.reporter.environment(id, "updated", None),
+            Err(error) => self.shared.reporter.environment(id, "failed", Some(error.to_string())),
+        }
+    }
+
+    /// Deletes an environment with all its runners.
     pub async fn delete_environment(&self, id: EnvironmentId) -> Result<(), PoolError> {
         let pool = self.clone();
         let work = async move {
@@ -99,7 +81,7 @@ impl<L: Channel> Pool<L> {
             loop {
                 match pool.shared.parts.environments.delete(id).await {
                     Ok(()) | Err(BackendError::Gone) => break,
-                    Err(BackendError::Unreachable(_)) => sleep(Duration::from_secs(2)).await,
+                    Err(BackendError::Unreachable(_)) => sleep(DELETE_RETRY_DELAY).await,
                     Err(error) => return Err(error.into()),
                 }
             }
@@ -112,7 +94,8 @@ impl<L: Channel> Pool<L> {
         timeout(DELETE_TIMEOUT, deleted).await.map_err(late)?
     }
 
-    async fn in_turn<T: Send + 'static>(
+    /// Runs `work` in the pool's task, once no other change to this environment is under way.
+    pub(super) async fn in_turn<T: Send + 'static>(
         &self,
         id: EnvironmentId,
         work: impl Future<Output = Result<T, PoolError>> + Send + 'static,
@@ -120,9 +103,7 @@ impl<L: Channel> Pool<L> {
         self.recovered().await?;
         let (pool, (reply, answer)) = (self.clone(), oneshot::channel());
         let job = async move {
-            let turns = &pool.shared.turns;
-            let turn = timeout(TURN_TIMEOUT, async { (turns.take(id).await, turns.all.acquire().await) }).await;
-            let outcome = match turn {
+            let outcome = match timeout(TURN_TIMEOUT, pool.shared.turns.take(id)).await {
                 Err(_) => Err(PoolError::Overloaded("other updates are taking too long".into())),
                 Ok(_turn) => {
                     pool.mailbox.tell(Event::Updating(id, true));
@@ -130,7 +111,7 @@ impl<L: Channel> Pool<L> {
                     work.await
                 }
             };
-            // The backend may have stored it all the same.
+            // After these errors the backend may have stored the change all the same, so it is read again.
             let unsure = matches!(outcome, Err(PoolError::Unreachable(_) | PoolError::Failed(_)));
             drop(reply.send(outcome));
             if unsure {
@@ -138,97 +119,165 @@ impl<L: Channel> Pool<L> {
             }
         };
         self.mailbox.send(Message::Spawn(Box::pin(job.in_current_span())));
-        answer.await.map_err(|_| not_leading())?
+        answer.await.map_err(|_| PoolError::not_leading())?
     }
 
     async fn put(
         &self,
         id: EnvironmentId,
         keep_leases: bool,
-        edit: impl FnOnce(Option<&EnvironmentSpec>) -> Result<EnvironmentSpec, InvalidField>,
+        edit: impl FnOnce(Option<&EnvironmentSpec>) -> Result<EnvironmentSpec, PoolError>,
     ) -> Result<Put, PoolError> {
-        let former = self.read(move |machine| machine.environment(id)).await?;
-        let spec = edit(former.as_ref().map(|former| &former.spec))
-            .and_then(|spec| spec.validate().map(|()| EnvironmentSpec { id, ..spec }))
-            .map_err(|invalid| PoolError::Invalid(invalid.to_string()))?;
-        let _place = if former.is_none() { Some(self.place(id).await?) } else { None };
+        let former = self.present(id).await?;
+        let spec = EnvironmentSpec { id, ..edit(former.as_ref().map(|former| &former.spec))? };
+        self.validate(&spec)?;
+        let _reservation = if former.is_none() { Some(self.reserve(id).await?) } else { None };
+        self.update(former.as_deref(), spec, Origin::Admin { keep_leases }).await
+    }
 
-        let pin = self.pin(former.as_deref(), &spec, keep_leases).await?;
-        let environment = Arc::new(Environment { spec, pin });
+    /// Runs the checks that need no backend.
+    pub(super) fn validate(&self, spec: &EnvironmentSpec) -> Result<(), PoolError> {
+        spec.validate().map_err(|invalid| PoolError::Invalid(invalid.to_string()))?;
+        probes::check_known(spec, &self.shared.probes)
+    }
+
+    async fn reserve(&self, id: EnvironmentId) -> Result<Reservation, PoolError> {
+        let (shared, limit) = (self.shared.clone(), self.shared.rules.pool.max_environments);
+        let reservation = self.read(move |machine| shared.turns.reserve(id, machine, limit.as_usize())).await?;
+        reservation.ok_or_else(|| self.too_many_environments())
+    }
+
+    pub(super) fn too_many_environments(&self) -> PoolError {
+        PoolError::Invalid(format!(
+            "the environments are at their limit of {}",
+            self.shared.rules.pool.max_environments
+        ))
+    }
+
+    /// Pins `spec`, stores it, and serves it. The caller must have its turn.
+    pub(super) async fn update(
+        &self,
+        former: Option<&Environment>,
+        spec: EnvironmentSpec,
+        origin: Origin,
+    ) -> Result<Put, PoolError> {
+        let id = spec.id;
+        let environment = Arc::new(self.pin(former, spec, origin).await?);
         self.shared.parts.environments.store(&environment).await.map_err(PoolError::of_input)?;
         self.shared.reporter.progress(id, "renewing the pool", 0, 0);
-        if let Ok(adopted) =
-            timeout(ADOPT_TIMEOUT, self.ask(Request::Adopt(environment)).instrument(info_span!("environment.renew")))
-                .await
-        {
+        let adopting = self.ask(Request::Adopt(environment)).instrument(info_span!("environment.renew"));
+        // The update has taken effect, so it has succeeded even if outdated runners are slow to go.
+        if let Ok(adopted) = timeout(ADOPT_TIMEOUT, adopting).await {
             adopted?;
         }
         Ok(if former.is_some() { Put::Replaced } else { Put::Created })
     }
 
-    async fn place(&self, id: EnvironmentId) -> Result<Place, PoolError> {
-        let (shared, limit) = (self.shared.clone(), self.shared.rules.pool.max_environments);
-        let place = self.read(move |machine| shared.turns.place(id, machine, limit.as_usize())).await?;
-        place.ok_or_else(|| PoolError::Invalid(format!("the environments are at their limit of {limit}")))
-    }
-
-    /// Resolves and proves the image. Gives the former pin if the runners need not change.
+    /// Resolves the image and tries it out. The former revision stays if the runners need not change.
     async fn pin(
         &self,
         former: Option<&Environment>,
-        spec: &EnvironmentSpec,
-        keep_leases: bool,
-    ) -> Result<Pin, PoolError> {
-        let alike = former.filter(|former| former.spec.shape() == spec.shape());
-        let resized = alike.filter(|former| former.spec != *spec);
-        // A registry that is down must not keep a pool from growing for an exam, or from shrinking.
-        let resize_anyway = |error: PoolError| {
-            let Some(former) = resized else { return Err(error) };
-            tracing::warn!(environment = %spec.id, cause = %error, "the pool is resized with the image that it has");
-            Ok(former.pin.clone())
+        spec: EnvironmentSpec,
+        origin: Origin,
+    ) -> Result<Environment, PoolError> {
+        let id = spec.id;
+        let kept = former.and_then(|former| with_same_runners(former, &spec));
+        // A minor update changes something, and nothing that is built into a runner.
+        let is_minor = kept.is_some() && former.is_some_and(|former| former.spec != spec);
+        // Such an update goes through without its trial. A registry that is down or an engine that
+        // is full must not keep a pool from growing for an exam, or from shrinking.
+        let fallback = kept.clone().filter(|kept| is_minor && kept.languages_are_current());
+        let fall_back = |error: PoolError| {
+            let Some(fallback) = fallback.clone() else { return Err(error) };
+            tracing::warn!(environment = %id, cause = %error, "the pool is resized with the image that it has");
+            Ok(fallback)
         };
-        let resolved = match self.shared.parts.backend.resolve(spec, self.progress(spec.id)).await {
-            Ok(resolved) => resolved,
-            Err(error) => return resize_anyway(PoolError::of_input(error)),
+
+        let digest = match self.shared.parts.backend.resolve(&spec, self.progress(id)).await {
+            Ok(digest) => digest,
+            Err(error) => return fall_back(PoolError::of_input(error)),
         };
-        let unchanged =
-            |digest: &Option<String>| alike.filter(|former| digest.is_some() && former.pin.digest == *digest);
-        if let Some(former) = unchanged(&resolved) {
-            return Ok(former.pin.clone());
+        let kept_for =
+            |digest: &Option<String>| kept.clone().filter(|kept| digest.is_some() && kept.pin.digest == *digest);
+        // A PUT that changes nothing looks for languages again, since the catalogue may have grown.
+        if let Some(kept) = kept_for(&digest).filter(|_| spec.languages().is_empty() || fallback.is_some()) {
+            return Ok(kept);
         }
 
-        let revision = former.map_or(0, |former| former.pin.revision) + 1;
-        let uid = former.map_or_else(|| Some(uuid::Uuid::new_v4()), |former| former.pin.uid);
-        let mut pin = Pin { digest: resolved, revision, drain_leases: !keep_leases, uid, ..Pin::default() };
-        let claim_timeout = spec
-            .claim_timeout
-            .map_or(self.shared.rules.pool.claim_timeout, |seconds| Duration::from_secs(seconds.into()));
-        let patience = if resized.is_some() { RESIZE_TIMEOUT } else { claim_timeout };
-        let environment = Arc::new(Environment { spec: spec.clone(), pin: pin.clone() });
-        self.shared.reporter.progress(spec.id, "starting a trial runner", 0, 0);
-        match (
-            self.ask(Request::Prove { environment, patience }).instrument(info_span!("environment.prove")).await,
-            resized,
-        ) {
-            (Ok(Reply::Proved(Some(digest))), _) => pin.digest = Some(digest),
-            (Ok(_), _) => {}
-            (Err(PoolError::Overloaded(_)), Some(former)) => return Ok(former.pin.clone()),
-            // Here it is the trial that resolves the image.
-            (Err(error @ PoolError::Invalid(_)), _) if pin.digest.is_none() => return resize_anyway(error),
-            (Err(error), _) => return Err(error),
+        let mut new = Environment { pin: next_pin(former, digest, origin), spec };
+        let hurried = fallback.is_some() || origin == Origin::Refresh;
+        let queue_timeout = if hurried { SHORT_QUEUE_TIMEOUT } else { self.shared.rules.claim_timeout(&new.spec) };
+        let trial = match self.try_out(&new, queue_timeout).await {
+            Ok(trial) => trial,
+            Err(error @ PoolError::Overloaded(_)) => return fallback.clone().ok_or(error),
+            // Without a digest so far, it was the trial that had to resolve the image.
+            Err(error @ PoolError::Invalid(_)) if new.pin.digest.is_none() => return fall_back(error),
+            Err(error) => return Err(error),
+        };
+        new.pin.digest = trial.digest.or(new.pin.digest);
+
+        // Where digests cannot be compared, a minor update takes the image to be the same.
+        let incomparable =
+            kept.clone().filter(|kept| is_minor && (new.pin.digest.is_none() || kept.pin.digest.is_none()));
+        if incomparable.is_some()
+            && let Some(fallback) = fallback.clone()
+        {
+            return Ok(fallback);
         }
-        let incomparable = resized.filter(|former| pin.digest.is_none() || former.pin.digest.is_none());
-        Ok(unchanged(&pin.digest).or(incomparable).map_or(pin, |former| former.pin.clone()))
+        let mut environment = kept_for(&new.pin.digest).or(incomparable).unwrap_or(new);
+        match probes::missing(&environment.spec, &trial.versions) {
+            Some(cause) if origin == Origin::Refresh => tracing::warn!(environment = %id, cause, "a language is gone"),
+            Some(cause) => return Err(PoolError::Invalid(cause)),
+            None => {}
+        }
+        environment.pin.languages = probes::found(trial.versions);
+        environment.pin.languages_key = environment.languages_key();
+        Ok(environment)
     }
 
+    /// Boots a trial runner, and looks for the environment's languages in it.
+    async fn try_out(&self, environment: &Environment, queue_timeout: Duration) -> Result<TrialResult, PoolError> {
+        self.shared.reporter.progress(environment.spec.id, "starting a trial runner", 0, 0);
+        let probes = probes::wanted(&environment.spec, &self.shared.probes);
+        let plan = Arc::new(TrialPlan { environment: Arc::new(environment.clone()), queue_timeout, probes });
+        let reply = self.ask(Request::Trial(plan)).instrument(info_span!("environment.prove")).await?;
+        let Reply::Trial(result) = reply else { unreachable!("a trial is answered with its result") };
+        Ok(result)
+    }
+
+    /// A callback that passes an update's progress on to the event stream, a few times a second.
     fn progress(&self, id: EnvironmentId) -> Progress {
-        let (reporter, last) = (self.shared.reporter.clone(), Mutex::new(None::<Instant>));
+        let (shared, last) = (self.shared.clone(), Mutex::new(None::<Instant>));
         Arc::new(move |step, done, total| {
             let mut last = last.lock();
             if last.is_none_or(|at| at.elapsed() >= PROGRESS_INTERVAL) {
                 *last = Some(Instant::now());
-                reporter.progress(id, step, done, total);
+                shared.reporter.progress(id, step, done, total);
             }
         })
+    }
+}
+
+/// `spec` with the former pin, if the former runners fit it as long as the image is the same.
+fn with_same_runners(former: &Environment, spec: &EnvironmentSpec) -> Option<Environment> {
+    if former.spec.shape() != spec.shape() {
+        return None;
+    }
+    let mut pin = former.pin.clone();
+    if spec.languages().is_empty() {
+        pin.languages.clear();
+        pin.languages_key = None;
+    }
+    Some(Environment { spec: spec.clone(), pin })
+}
+
+/// The pin of a revision whose runners replace the former ones.
+fn next_pin(former: Option<&Environment>, digest: Option<String>, origin: Origin) -> Pin {
+    Pin {
+        digest,
+        revision: former.map_or(0, |former| former.pin.revision) + 1,
+        drain_leases: origin == Origin::Admin { keep_leases: false },
+        uid: former.map_or_else(|| Some(Uuid::new_v4()), |former| former.pin.uid),
+        ..Pin::default()
     }
 }

@@ -261,7 +261,9 @@ impl Worker {
     ) -> Result<(StepResult, Printed), Fault> {
         self.renew(runner, step.time_limit);
         let (limit, mut printed, started) = (self.settings.runs.output_size, Printed::default(), Instant::now());
-        let exit = match step::execute(&runner.link, step, plan.variables.clone(), stdin, limit, &mut printed).await {
+        let mut variables = plan.variables.clone();
+        runner.visit.add_variables(&mut variables);
+        let exit = match step::execute(&runner.link, step, variables, stdin, limit, &mut printed).await {
             Ok(exit) => exit,
             Err(error) => {
                 let wall_time = started.elapsed();

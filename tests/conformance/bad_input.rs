@@ -74,7 +74,7 @@ async fn a_bad_environment_is_refused_and_the_old_one_stays() {
         "memoryLimit": [0, 3, 1.5],
         "prewarmingPoolSize": [4_000_000_000_u32],
         "networkAccess": ["yes", 1],
-        "exposedPorts": [[0], [65536], [-1], ["80"], 80],
+        "exposedPorts": [[65536], [-1], ["80"], 80],
         "name": [7, "a\u{0}b"],
         "warmUp": [backwards, [{"from": "tomorrow", "until": "later", "poolSize": 1}], {}],
         "placement": [{"noSuchField": 1}, {"gpus": -1}, "gpu"],

@@ -1,25 +1,20 @@
 //! Claims: queueing them, and giving them runners.
 
-use std::time::Duration;
-
 use super::{
-    Machine, Notice, Ticket,
-    group::Waiter,
+    protocol::{ClaimOutcome, Notice, RequestId},
+    queue::Waiter,
     runner::{Change, Slot},
+    state::Machine,
 };
 use crate::{
     model::{EnvironmentId, Purpose},
-    pool::{Claim, PoolError},
+    pool::types::{Claim, PoolError},
 };
 
-pub(super) fn stopping() -> PoolError {
-    PoolError::Unavailable("the server is stopping".into())
-}
-
 impl Machine {
-    pub(super) fn claim(&mut self, ticket: Ticket, claim: Claim) -> Result<(), PoolError> {
+    pub(super) fn claim(&mut self, request: RequestId, claim: Claim) -> Result<(), PoolError> {
         if self.closed {
-            return Err(stopping());
+            return Err(PoolError::stopping());
         }
         let environment = self.environment(claim.environment).ok_or(PoolError::UnknownEnvironment)?;
         let owned = self.owned.get(&claim.owner).copied().unwrap_or(0);
@@ -35,49 +30,46 @@ impl Machine {
                 pool.waiting_claims
             )));
         }
-        let patience =
-            environment.spec.claim_timeout.map_or(pool.claim_timeout, |seconds| Duration::from_secs(seconds.into()));
+        let timeout = self.rules.claim_timeout(&environment.spec);
         let (now, quiet_time) = (self.now.instant, pool.quiet_time);
         self.group(claim.environment).demand.claimed(&environment.spec, now, quiet_time);
-        self.enqueue(Waiter { ticket, claim, since: now, deadline: now + patience, withdrawn: false });
+        self.enqueue(Waiter { request, claim, since: now, deadline: now + timeout, withdrawn: false });
         Ok(())
     }
 
-    /// A claim whose runner failed it comes back here, and its ticket keeps its place.
+    /// Queues a claim. One whose runner failed comes back here, and keeps its place.
     pub(super) fn enqueue(&mut self, waiter: Waiter) {
         self.waiting_claims += 1;
         if waiter.claim.purpose == Purpose::Interactive {
-            self.charge(&waiter.claim.owner, 1);
+            self.count_owned(&waiter.claim.owner, 1);
         }
         self.group(waiter.claim.environment).queue.insert(waiter);
     }
 
-    fn dequeue(&mut self, id: EnvironmentId, ticket: Ticket) -> Option<Waiter> {
+    fn dequeue(&mut self, id: EnvironmentId, request: RequestId) -> Option<Waiter> {
         self.groups.get(&id)?;
-        let waiter = self.group(id).queue.remove(ticket)?;
+        let waiter = self.group(id).queue.remove(request)?;
         self.waiting_claims -= 1;
         if waiter.claim.purpose == Purpose::Interactive {
-            self.charge(&waiter.claim.owner, -1);
+            self.count_owned(&waiter.claim.owner, -1);
         }
         Some(waiter)
     }
 
-    pub(super) fn withdraw(&mut self, id: EnvironmentId, ticket: Ticket) {
-        if let Some(waiter) = self.dequeue(id, ticket) {
-            self.refuse(&waiter, "withdrawn", PoolError::RunnerGone);
-        } else if let Some(runner) = self.recording.get(&ticket).and_then(|id| self.runners.get_mut(id))
-            && let Some((Change::Lease(waiter, _), _)) = &mut runner.writing
-        {
-            waiter.withdrawn = true;
+    pub(super) fn withdraw(&mut self, id: EnvironmentId, request: RequestId) {
+        if let Some(waiter) = self.dequeue(id, request) {
+            self.refuse(&waiter, ClaimOutcome::Withdrawn, PoolError::RunnerGone);
+        } else if let Some(runner) = self.recording.get(&request).and_then(|id| self.runners.get_mut(id)) {
+            runner.withdraw_claimant();
         }
     }
 
-    pub(super) fn refuse(&mut self, waiter: &Waiter, outcome: &'static str, error: PoolError) {
+    pub(super) fn refuse(&mut self, waiter: &Waiter, outcome: ClaimOutcome, error: PoolError) {
         self.report_claim(waiter, outcome);
-        self.answer(waiter.ticket, Err(error));
+        self.answer(waiter.request, Err(error));
     }
 
-    pub(super) fn report_claim(&mut self, waiter: &Waiter, outcome: &'static str) {
+    pub(super) fn report_claim(&mut self, waiter: &Waiter, outcome: ClaimOutcome) {
         let waited = self.now.instant - waiter.since;
         self.report(Notice::ClaimEnded { environment: waiter.claim.environment, outcome, waited });
     }
@@ -85,14 +77,14 @@ impl Machine {
     /// Refuses one claim that can wait no longer. Returns whether there was one.
     pub(super) fn expire_claim(&mut self, id: EnvironmentId) -> bool {
         let group = &self.groups[&id];
-        let Some((deadline, ticket)) = group.queue.next_deadline() else { return false };
+        let Some((deadline, request)) = group.queue.next_deadline() else { return false };
         let error = if self.closed {
-            stopping()
+            PoolError::stopping()
         } else if group.environment.is_none() {
             PoolError::UnknownEnvironment
         } else if deadline > self.now.instant {
             return false;
-        } else if let Some(outage) = &self.sync.outage {
+        } else if let Some(outage) = &self.listings.outage {
             PoolError::Unreachable(outage.clone())
         } else {
             let reason = self.shortage(group).unwrap_or_else(|| "runners are claimed faster than they boot".into());
@@ -100,8 +92,8 @@ impl Machine {
                 "no runner became free within the claim's time (claimTimeout, TIDEPOOL_POOL_CLAIM_TIMEOUT): {reason}"
             ))
         };
-        if let Some(waiter) = self.dequeue(id, ticket) {
-            self.refuse(&waiter, "refused", error);
+        if let Some(waiter) = self.dequeue(id, request) {
+            self.refuse(&waiter, ClaimOutcome::Refused, error);
         }
         true
     }
@@ -109,10 +101,12 @@ impl Machine {
     /// Starts recording a lease for the first claim. Returns whether there was a runner for it.
     pub(super) fn serve_claim(&mut self, id: EnvironmentId) -> bool {
         let group = &self.groups[&id];
-        // During an outage each attempt would cost a runner.
-        let (Some(first), Some(current), None) = (group.queue.first(), &group.environment, &self.sync.outage) else {
+        // No lease is written during an outage, since each attempt would cost a runner.
+        let (Some(first), Some(current), None) = (group.queue.first(), &group.environment, &self.listings.outage)
+        else {
             return false;
         };
+        // A graded run leaves this many runners to learners.
         let reserve = match first.claim.purpose {
             Purpose::Interactive => 0,
             // With no room for another runner and no lease that will end, waiting would be for ever.
@@ -132,19 +126,20 @@ impl Machine {
         else {
             return false;
         };
-        let former = group.renewal.as_ref().filter(|_| group.outdates(&self.runners[&runner].fingerprint));
+        let former = group.renewal.as_ref().filter(|_| group.outdates(self.runners[&runner].fingerprint()));
         let environment = former.map_or(current, |renewal| &renewal.former).clone();
-        if let Some(waiter) = self.dequeue(id, first.ticket) {
+        if let Some(waiter) = self.dequeue(id, first.request) {
             self.write(&runner, Change::Lease(waiter, environment));
         }
         true
     }
 
+    /// Refuses waiting and further claims and trials.
     pub(super) fn stop_claims(&mut self) {
         self.closed = true;
         // A trial runner made from now on could outlive the server.
-        for (_, trial) in std::mem::take(&mut self.trials) {
-            self.answer(trial.ticket, Err(stopping()));
+        for trial in std::mem::take(&mut self.trials) {
+            self.answer(trial.request, Err(PoolError::stopping()));
         }
         self.touched_groups.extend(self.groups.keys());
     }

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
 
-use super::Now;
+use super::protocol::Now;
 use crate::model::EnvironmentSpec;
 
 /// A pool must hold the claims that arrive while a replacement boots. It grows by this many for
@@ -12,9 +12,10 @@ use crate::model::EnvironmentSpec;
 const HEADROOM: u32 = 3;
 const SHORTEST_WINDOW: Duration = Duration::from_millis(250);
 
+/// Follows one pool's claims and boot times.
 #[derive(Debug, Default)]
 pub struct Demand {
-    /// A moving average; `None` until a runner has booted.
+    /// A moving average of the time to boot a runner; `None` until a runner has booted.
     boot_time: Option<Duration>,
     recent_claims: VecDeque<Instant>,
     /// The size that demand has called for, and when it last called for half of that.
@@ -50,7 +51,7 @@ impl Demand {
             size = size.max(peak.min(spec.max_pool_size.unwrap_or(0)));
             changes.push(at + quiet_time);
         }
-        for window in spec.warm_up.iter().flatten().filter(|window| now.wall < window.until) {
+        for window in spec.warm_ups().iter().filter(|window| now.wall < window.until) {
             let open = window.from <= now.wall;
             if open {
                 size = size.max(window.pool_size);

@@ -3,17 +3,19 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    Answer, Machine, Notice, Ticket, claims,
+    demand::Demand,
     group::Renewal,
-    runner::{Slot, Trial},
+    protocol::{Action, Answer, Notice, RequestId, TrialPlan},
+    runner::{Slot, StopCondition, Trial},
+    state::{Machine, WaitFor},
 };
 use crate::{
-    model::{Environment, EnvironmentId},
-    pool::{EndReason, PoolError},
+    model::{Environment, EnvironmentId, StoredEnvironments},
+    pool::types::{EndReason, PoolError},
 };
 
 /// The longest that an update waits for new runners before it drops the former ones.
-const RENEWAL: Duration = Duration::from_secs(15);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Machine {
     pub(super) fn updating(&mut self, id: EnvironmentId, updating: bool) {
@@ -23,25 +25,23 @@ impl Machine {
         group.known_at = step;
     }
 
-    pub(super) fn prove(
-        &mut self,
-        ticket: Ticket,
-        environment: Arc<Environment>,
-        patience: Duration,
-    ) -> Result<(), PoolError> {
+    /// Queues the creation of a trial runner.
+    pub(super) fn queue_trial(&mut self, request: RequestId, plan: Arc<TrialPlan>) -> Result<(), PoolError> {
         if self.closed {
-            return Err(claims::stopping());
+            return Err(PoolError::stopping());
         }
         if let Some(reason) = &self.unhealthy {
             return Err(PoolError::Overloaded(reason.clone()));
         }
-        self.trials.push_back((environment, Trial { ticket, patience }));
+        self.trials.push_back(Trial { request, plan });
         Ok(())
     }
 
-    pub(super) fn adopt(&mut self, ticket: Option<Ticket>, environment: Arc<Environment>) {
-        let (id, deadline) = (environment.spec.id, self.now.instant + RENEWAL);
+    /// Serves `environment` from now on. If its runners differ from the former ones, a renewal begins.
+    pub(super) fn adopt(&mut self, request: Option<RequestId>, environment: Arc<Environment>) {
+        let (id, deadline) = (environment.spec.id, self.now.instant + RENEWAL_TIMEOUT);
         self.finish_renewal(id);
+        self.actions.push(Action::Publish(id, Some(environment.clone())));
         let group = self.group(id);
         let fingerprint = environment.fingerprint();
         let changed = group.fingerprint != fingerprint;
@@ -49,9 +49,10 @@ impl Machine {
         group.forget_failures();
         let former = group.environment.replace(environment).filter(|_| changed);
         let runners = group.runners();
-        match former {
-            Some(former) => group.renewal = Some(Renewal { ticket, former, deadline }),
-            None => ticket.into_iter().for_each(|ticket| self.answer(ticket, Ok(Answer::Done))),
+        if let Some(former) = former {
+            group.renewal = Some(Renewal { request, former, deadline });
+        } else if let Some(request) = request {
+            self.answer(request, Ok(Answer::Done));
         }
         self.touched_runners.extend(runners);
     }
@@ -67,6 +68,7 @@ impl Machine {
         })
     }
 
+    /// Stops the outdated runners, and answers the update once they are gone.
     pub(super) fn finish_renewal(&mut self, id: EnvironmentId) {
         let group = self.group(id);
         let Some(renewal) = group.renewal.take() else { return };
@@ -74,8 +76,8 @@ impl Machine {
         for runner in &runners {
             self.settle(runner);
         }
-        if let Some(ticket) = renewal.ticket {
-            self.answer_after(ticket, &runners, Ok(Answer::Done), false);
+        if let Some(request) = renewal.request {
+            self.answer_after(request, &runners, Ok(Answer::Done), WaitFor::OneAttempt);
         }
     }
 
@@ -84,27 +86,32 @@ impl Machine {
         let group = self.group(id);
         group.environment = None;
         group.fingerprint.clear();
-        group.demand = Default::default();
+        group.demand = Demand::default();
         let runners = group.runners();
         self.touched_runners.extend(runners);
+        self.actions.push(Action::Publish(id, None));
         self.report(Notice::Status(id, None));
     }
 
-    pub(super) fn retire(&mut self, ticket: Ticket, id: EnvironmentId) -> Result<(), PoolError> {
+    pub(super) fn retire(&mut self, request: RequestId, id: EnvironmentId) -> Result<(), PoolError> {
         self.environment(id).ok_or(PoolError::UnknownEnvironment)?;
         self.forget_environment(id);
         let runners = self.group(id).runners();
         for runner in &runners {
-            self.stop(runner, EndReason::Deleted, "its environment was deleted".into());
+            self.stop_with(runner, StopCondition::Always, EndReason::Deleted, "its environment was deleted");
         }
-        self.answer_after(ticket, &runners, Ok(Answer::Done), true);
+        self.answer_after(request, &runners, Ok(Answer::Done), WaitFor::Removal);
         Ok(())
     }
 
     /// Adopts what a listing that began at the step `began` found, and forgets what it lacks.
-    pub(super) fn reconcile_environments(&mut self, environments: Vec<Environment>, began: u64) {
+    pub(super) fn reconcile_environments(&mut self, environments: StoredEnvironments, began: u64) {
         let mut stored: BTreeMap<_, _> = self.groups.keys().map(|id| (*id, None)).collect();
-        stored.extend(environments.into_iter().map(|environment| (environment.spec.id, Some(environment))));
+        stored.extend(environments.readable.into_iter().map(|environment| (environment.spec.id, Some(environment))));
+        // A damaged environment is not a deleted one: what was last read of it goes on serving.
+        for damaged in &environments.damaged {
+            stored.remove(&damaged.id);
+        }
         for (id, stored) in stored {
             let group = self.group(id);
             if group.updating || group.known_at > began || group.environment.as_deref() == stored.as_ref() {
@@ -127,16 +134,18 @@ impl Machine {
         });
     }
 
-    pub(super) fn shutdown(&mut self, ticket: Ticket) {
+    /// Stops all that must not outlive the server.
+    pub(super) fn shutdown(&mut self, request: RequestId) {
         self.stop_claims();
         let runners: Vec<_> = self.runners.keys().cloned().collect();
         for id in &runners {
             let runner = &self.runners[id];
-            let stays = runner.lease().is_some() || runner.held() || (self.rules.keeps_idle_runners && !runner.spent);
-            if !stays || runner.environment.is_none() {
-                self.stop(id, EndReason::Deleted, "the server stopped".into());
+            let kept_idle = self.rules.keeps_idle_runners && !runner.is_used();
+            let stays = runner.lease().is_some() || runner.is_held() || kept_idle;
+            if !stays || id.is_trial() {
+                self.stop(id, "the server stopped");
             }
         }
-        self.answer_after(ticket, &runners, Ok(Answer::Done), false);
+        self.answer_after(request, &runners, Ok(Answer::Done), WaitFor::OneAttempt);
     }
 }

@@ -1,75 +1,32 @@
 //! What the machine knows of one environment's pool.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{Ticket, backoff::Backoff, demand::Demand, runner::Slot};
+use super::{demand::Demand, protocol::RequestId, queue::Queue, retry::Retry, runner::Slot};
 use crate::{
     backend::BackendError,
-    model::{Environment, Purpose, RunnerId},
-    pool::{Claim, StateCounts},
+    model::{Environment, RunnerId},
+    pool::types::StateCounts,
 };
-
-#[derive(Debug)]
-pub struct Waiter {
-    pub ticket: Ticket,
-    pub claim: Claim,
-    pub since: Instant,
-    pub deadline: Instant,
-    /// It hung up while its lease was being recorded.
-    pub withdrawn: bool,
-}
 
 /// The time in an update while the former runners still serve and the new ones boot.
 #[derive(Debug)]
 pub struct Renewal {
-    pub ticket: Option<Ticket>,
+    pub request: Option<RequestId>,
     pub former: Arc<Environment>,
     pub deadline: Instant,
 }
 
-/// Claims in the order in which they are served: interactive ones first, then by arrival.
-#[derive(Debug, Default)]
-pub struct Queue {
-    waiters: BTreeMap<(bool, Ticket), Waiter>,
-    deadlines: BTreeSet<(Instant, Ticket)>,
-}
-
-impl Queue {
-    pub fn len(&self) -> usize {
-        self.waiters.len()
-    }
-
-    pub fn first(&self) -> Option<&Waiter> {
-        self.waiters.values().next()
-    }
-
-    pub fn next_deadline(&self) -> Option<(Instant, Ticket)> {
-        self.deadlines.first().copied()
-    }
-
-    pub fn insert(&mut self, waiter: Waiter) {
-        self.deadlines.insert((waiter.deadline, waiter.ticket));
-        self.waiters.insert((waiter.claim.purpose == Purpose::Run, waiter.ticket), waiter);
-    }
-
-    pub fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
-        let waiter = self.waiters.remove(&(false, ticket)).or_else(|| self.waiters.remove(&(true, ticket)))?;
-        self.deadlines.remove(&(waiter.deadline, ticket));
-        Some(waiter)
-    }
-}
-
+/// One environment with its runners and its waiting claims.
 #[derive(Debug, Default)]
 pub struct Group {
     /// `None` while only runners remain.
     pub environment: Option<Arc<Environment>>,
     pub fingerprint: String,
     pub renewal: Option<Renewal>,
+    /// An update is under way, so listings leave the environment alone.
     pub updating: bool,
     /// Listings that began before this step say nothing about the environment.
     pub known_at: u64,
@@ -77,14 +34,17 @@ pub struct Group {
     /// Runners by age, for each `Slot`.
     slots: [BTreeMap<u64, RunnerId>; 4],
     pub counts: StateCounts,
+    /// Runners that were found running, and will be idle once they are linked.
+    pub recovering: usize,
     pub queue: Queue,
     pub demand: Demand,
+    /// The number of idle runners that the pool aims at.
     pub target: usize,
 
-    pub retry: Backoff,
+    pub retry: Retry,
     /// The last failure to boot a runner, until one boots, and when it was counted.
     pub failure: Option<(BackendError, Instant)>,
-    pub wake: Option<Instant>,
+    pub timer: Option<Instant>,
 }
 
 impl Group {
@@ -105,6 +65,12 @@ impl Group {
         self.count(Slot::Ready) + self.count(Slot::Warming)
     }
 
+    /// The runners that a claim could get now, or after the moment that a link takes.
+    pub fn available(&self) -> usize {
+        self.count(Slot::Ready) + self.count(Slot::Outgoing) + self.recovering
+    }
+
+    /// The supply that the pool needs for its target and its waiting claims.
     pub fn wanted(&self) -> usize {
         self.target + self.queue.len()
     }
@@ -129,7 +95,7 @@ impl Group {
     }
 
     pub fn forget_failures(&mut self) {
-        self.retry = Backoff::default();
+        self.retry = Retry::default();
         self.failure = None;
     }
 }

@@ -1,82 +1,87 @@
-//! Leases: visits to them, and their ends.
+//! Leases: the requests in them, and their ends.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::{
-    Answer, Machine, Ticket,
-    runner::{Change, Runner},
+    protocol::{Answer, RequestId},
+    runner::{Change, Runner, StopCondition},
+    state::{Machine, WaitFor},
 };
 use crate::{
     model::{IdleBehavior, RunnerId},
-    pool::{Access, AccessKind, EndReason, PoolError},
+    pool::types::{Access, AccessKind, EndReason, PoolError},
 };
 
 const DRAINED: &str = "its lease was drained";
 
+/// When and why a lease ends, unless it is used before then.
+pub struct LeaseEnd {
+    pub at: Instant,
+    pub reason: EndReason,
+    pub cause: &'static str,
+}
+
 impl Machine {
+    /// Lets a request into a runner, and resets the lease's inactivity timer.
     pub(super) fn enter(
         &mut self,
-        ticket: Ticket,
+        request: RequestId,
         id: &RunnerId,
         access: &Access,
-        errand: AccessKind,
+        kind: AccessKind,
     ) -> Result<(), PoolError> {
         let runner = self.runners.get(id).ok_or(PoolError::RunnerGone)?;
         runner.admits(access)?;
-        let environment = runner.environment.ok_or(PoolError::RunnerGone)?;
-        if !runner.info.record.used && runner.lease().is_none() {
-            return self.queue_change(id, Change::Inspect(ticket, errand));
+        let environment = runner.environment().ok_or(PoolError::RunnerGone)?;
+        if !runner.info().record.used && runner.lease().is_none() {
+            return self.queue_change(id, Change::Inspect(request, kind));
         }
-        if errand == AccessKind::Reset && runner.visits == 0 && self.draining(runner) && self.sync.outage.is_none() {
+        let is_quiet = runner.activity().quiet_since().is_some();
+        if kind == AccessKind::Reset && is_quiet && self.draining(runner) && self.listings.outage.is_none() {
             self.end_lease(id, EndReason::Deleted, DRAINED);
             return Err(PoolError::RunnerGone);
         }
         let limit = self.rules.executions;
-        if errand == AccessKind::Execution && u64::from(runner.executions) >= limit.max {
+        if kind == AccessKind::Execution && u64::from(runner.activity().executions()) >= limit.max {
             return Err(PoolError::TooMany(format!(
                 "the executions in this runner, waiting or running, are at their limit of {limit}"
             )));
         }
-        let now = self.now;
-        let runner = self.runner(id).ok_or(PoolError::RunnerGone)?;
-        runner.visits += 1;
-        runner.executions += u32::from(errand == AccessKind::Execution);
-        runner.last_activity = now;
-        self.answer(ticket, Ok(Answer::Entered(id.clone(), environment, errand)));
+        let (now, quiet_time) = (self.now, self.rules.pool.drain_quiet_time);
+        self.runner(id).ok_or(PoolError::RunnerGone)?.activity_mut().enter(kind, now, quiet_time);
+        self.answer(request, Ok(Answer::Entered(id.clone(), environment, kind)));
         Ok(())
     }
 
     pub(super) fn touched(&mut self, id: &RunnerId) {
         let now = self.now;
         if let Some(runner) = self.runner(id) {
-            runner.last_activity = now;
+            runner.activity_mut().touch(now);
         }
     }
 
-    pub(super) fn left(&mut self, id: &RunnerId, errand: AccessKind) {
+    pub(super) fn left(&mut self, id: &RunnerId, kind: AccessKind) {
         let now = self.now.instant;
         if let Some(runner) = self.runner(id) {
-            // A visit can date from before this server last took the lead.
-            runner.visits = runner.visits.saturating_sub(1);
-            runner.executions = runner.executions.saturating_sub(u32::from(errand == AccessKind::Execution));
-            runner.last_left = now;
+            runner.activity_mut().leave(kind, now);
         }
     }
 
-    pub(super) fn release(&mut self, ticket: Ticket, id: &RunnerId, access: &Access) -> Result<(), PoolError> {
-        let runner = self.runners.get(id).filter(|runner| runner.environment.is_some()).ok_or(PoolError::RunnerGone)?;
+    /// Ends a lease or, with `Access::Inspect`, destroys any runner.
+    pub(super) fn release(&mut self, request: RequestId, id: &RunnerId, access: &Access) -> Result<(), PoolError> {
+        let runner = self.runners.get(id).filter(|_| !id.is_trial()).ok_or(PoolError::RunnerGone)?;
         if *access == Access::Inspect {
-            self.stop(id, EndReason::Deleted, "an admin deleted it".into());
-            self.answer_after(ticket, std::slice::from_ref(id), Ok(Answer::Done), true);
+            self.stop_with(id, StopCondition::Always, EndReason::Deleted, "an admin deleted it");
+            self.answer_after(request, std::slice::from_ref(id), Ok(Answer::Done), WaitFor::Removal);
             return Ok(());
         }
         runner.admits(access)?;
         self.end_lease(id, EndReason::Deleted, "its client released it");
-        // Recording the end is much quicker than destroying, and as lasting.
-        if self.queue_change(id, Change::EndLease(Some(ticket))).is_err() {
-            self.answer(ticket, Ok(Answer::Done));
+        // The answer waits only for the record, which is much quicker than destroying, and as lasting.
+        if self.queue_change(id, Change::EndLease(Some(request))).is_err() {
+            self.answer(request, Ok(Answer::Done));
         }
         Ok(())
     }
@@ -85,42 +90,56 @@ impl Machine {
         self.end_lease(id, EndReason::Deleted, "its claimant hung up");
     }
 
-    /// `settle` then destroys the runner, unless it is held.
-    pub(super) fn end_lease(&mut self, id: &RunnerId, fate: EndReason, cause: &str) {
-        if let Some(runner) = self.runner(id).filter(|runner| !runner.stopping) {
-            runner.lease_over = true;
-            runner.cause = cause.into();
-            self.evict(id, fate);
+    /// Ends the lease and cuts off its requests. `settle` then destroys the runner, unless it is held.
+    pub(super) fn end_lease(&mut self, id: &RunnerId, reason: EndReason, cause: &str) {
+        if let Some(runner) = self.runner(id).filter(|runner| !runner.is_stopping()) {
+            runner.end_lease(cause);
+            self.evict(id, reason);
         }
     }
 
+    /// Whether an admin or an update wants the runner gone as soon as that harms nobody.
     pub(super) fn draining(&self, runner: &Runner) -> bool {
-        match runner.info.record.idle_behavior {
+        match runner.info().record.idle_behavior {
             IdleBehavior::Hold => false,
             IdleBehavior::Drain => true,
             IdleBehavior::Run => {
-                runner.lease().is_some() && self.group_of(runner).is_some_and(|group| group.drains(&runner.fingerprint))
+                runner.lease().is_some()
+                    && self.group_of(runner).is_some_and(|group| group.drains(runner.fingerprint()))
             }
         }
     }
 
-    /// When and how the runner's lease ends, unless it is used before then.
-    pub(super) fn lease_end(&self, runner: &Runner) -> Option<(Instant, EndReason, &'static str)> {
-        let lease = runner.lease().filter(|_| self.sync.outage.is_none())?;
-        let inactive = lease.inactivity_timeout().map(|timeout| runner.last_activity.instant + timeout);
-        let longest = self.group_of(runner).and_then(|group| group.environment.as_ref()?.spec.max_lease_time);
-        let too_old = longest
-            .map(|seconds| runner.leased_at + Duration::from_secs(seconds.into()).saturating_sub(runner.lease_age));
-        // Counting from a visit's end too gives the client time to fetch what an execution wrote.
-        let quiet = runner.last_activity.instant.max(runner.last_left) + self.rules.pool.drain_quiet_time;
-        let drained = (runner.visits == 0 && self.draining(runner)).then_some(quiet);
-        [
-            (inactive, EndReason::TimedOut, "its lease was inactive for too long"),
-            (too_old, EndReason::TimedOut, "its lease reached the environment's maxLeaseTime"),
-            (drained, EndReason::Deleted, DRAINED),
-        ]
-        .into_iter()
-        .filter_map(|(at, fate, cause)| Some((at?, fate, cause)))
-        .min_by_key(|(at, ..)| *at)
+    /// The first of the ends that the runner's lease is heading for. No lease ends during an outage.
+    pub(super) fn lease_end(&self, runner: &Runner) -> Option<LeaseEnd> {
+        let lease = runner.lease().filter(|_| self.listings.outage.is_none())?;
+        let inactive = lease.inactivity_timeout().map(|timeout| LeaseEnd {
+            at: self.timeouts_from.max(runner.activity().last().instant + timeout),
+            reason: EndReason::TimedOut,
+            cause: "its lease was inactive for too long",
+        });
+        let max_lease_time = self.group_of(runner).and_then(|group| group.environment.as_ref()?.spec.max_lease_time);
+        let too_old = max_lease_time.map(|seconds| LeaseEnd {
+            at: runner.lease_reaches(Duration::from_secs(seconds.into())),
+            reason: EndReason::TimedOut,
+            cause: "its lease reached the environment's maxLeaseTime",
+        });
+        let drained = self.drain_end(runner).map(|at| LeaseEnd { at, reason: EndReason::Deleted, cause: DRAINED });
+        [inactive, too_old, drained].into_iter().flatten().min_by_key(|end| end.at)
+    }
+
+    /// When a draining lease ends, if nothing runs in it.
+    ///
+    /// An update ends it at once, so that the next command gets the new limits. Only within a click
+    /// does the client get the quiet time, for its next command or to fetch what the last one wrote.
+    /// An admin's drain is in no hurry, and always gives that time.
+    fn drain_end(&self, runner: &Runner) -> Option<Instant> {
+        let quiet_since = runner.activity().quiet_since().filter(|_| self.draining(runner))?;
+        let by_admin = runner.info().record.idle_behavior == IdleBehavior::Drain;
+        if by_admin || runner.activity().in_click() {
+            Some(quiet_since + self.rules.pool.drain_quiet_time)
+        } else {
+            Some(quiet_since)
+        }
     }
 }

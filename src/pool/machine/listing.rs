@@ -2,113 +2,102 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use tokio::time::Instant;
-
-use super::{Action, Answer, Listing, Machine, Ticket, Timer, backoff::Backoff, runner::Change};
+use super::{
+    protocol::{Action, Answer, Listing},
+    retry::Retry,
+    runner::Runner,
+    state::{LONG_ABSENCE, Machine, Timer},
+};
 use crate::{
     backend::{BackendError, Hint, Phase, RunnerInfo},
     model::{Purpose, RunnerId},
-    pool::{EndReason, PoolError},
+    pool::types::{EndReason, PoolError},
 };
 
-const RETRY_CAP: Duration = Duration::from_secs(5);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 /// The least time between listings that nobody waits for.
-const PAUSE: Duration = Duration::from_secs(1);
-/// Makes the first poll come after about a second, since a hint is usually sooner.
-const FIRST_POLL: u32 = 4;
-
-pub struct Sync {
-    /// Why the backend cannot be reached.
-    pub outage: Option<String>,
-    /// The step at which the listing under way began, and the fetches that it will answer.
-    listing: Option<(u64, Vec<Ticket>)>,
-    due: Instant,
-    timer: Option<Instant>,
-    last: Instant,
-    with_environments: bool,
-    fetches: Vec<Ticket>,
-    retry: Backoff,
-    watching_since: Option<Instant>,
-    rewatch: Backoff,
-}
-
-impl Sync {
-    pub fn new(now: Instant) -> Self {
-        Self {
-            outage: None,
-            listing: None,
-            due: now,
-            timer: None,
-            last: now,
-            with_environments: true,
-            fetches: Vec::new(),
-            retry: Backoff::default(),
-            watching_since: None,
-            rewatch: Backoff::default(),
-        }
-    }
-}
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Machine {
+    /// Starts a listing if one is due, and otherwise sets the timer for the next.
     pub(super) fn list_when_due(&mut self) {
-        let (sync, now) = (&mut self.sync, self.now.instant);
-        if sync.listing.is_none() && (sync.due <= now || !sync.fetches.is_empty()) {
-            let environments = std::mem::take(&mut sync.with_environments) || !sync.fetches.is_empty();
-            sync.listing = Some((self.step, std::mem::take(&mut sync.fetches)));
-            sync.last = now;
-            sync.due = now + self.rules.pool.relist_interval;
+        let (listings, now) = (&mut self.listings, self.now.instant);
+        if listings.under_way.is_none() && (listings.due <= now || !listings.fetches.is_empty()) {
+            let environments = std::mem::take(&mut listings.with_environments) || !listings.fetches.is_empty();
+            listings.under_way = Some((self.step, std::mem::take(&mut listings.fetches)));
+            listings.last_began = now;
+            listings.due = now + self.rules.pool.relist_interval;
             self.actions.push(Action::List { environments });
         }
-        let timer = sync.listing.is_none().then_some(sync.due);
-        let old = std::mem::replace(&mut sync.timer, timer);
+        let timer = listings.under_way.is_none().then_some(listings.due);
+        let old = std::mem::replace(&mut listings.timer, timer);
         if old != timer {
             self.set_timer(Timer::Listing, old, timer);
         }
     }
 
     pub(super) fn list_soon(&mut self) {
-        self.sync.due = self.sync.due.min(self.sync.last + PAUSE);
+        self.listings.due = self.listings.due.min(self.listings.last_began + MIN_INTERVAL);
     }
 
-    pub(super) fn fetch(&mut self, ticket: Ticket) {
-        self.sync.fetches.push(ticket);
-    }
-
-    /// Until a listing works again, nothing is leased, made or given up.
+    /// Notes an outage. Until a listing works again, nothing is leased, made or given up.
     pub(super) fn lose_backend(&mut self, cause: String) {
-        let (sync, now) = (&mut self.sync, self.now.instant);
-        if sync.outage.is_none() || sync.listing.is_none() {
-            sync.retry.fail(now, RETRY_CAP, &mut self.rng);
-            sync.due = sync.retry.pending(now).unwrap_or(now);
+        let (listings, now) = (&mut self.listings, self.now.instant);
+        if listings.outage.is_none() {
+            listings.outage_since = now;
         }
-        sync.with_environments = true;
-        sync.outage = Some(cause.clone());
+        if listings.outage.is_none() || listings.under_way.is_none() {
+            listings.retry.fail(now, MAX_RETRY_DELAY, &mut self.rng);
+            listings.due = listings.retry.pending(now).unwrap_or(now);
+        }
+        listings.with_environments = true;
+        listings.outage = Some(cause.clone());
         self.touched_groups.extend(self.groups.keys());
         self.actions.push(Action::Outage(Some(cause.clone())));
-        // Changes that wait for a look at their runner would wait for the whole outage.
-        let stuck = self.runners.values_mut().filter(|runner| runner.uncertain);
-        let stuck: Vec<(RunnerId, Change)> =
-            stuck.flat_map(|runner| runner.changes.drain(..).map(|change| (runner.info.id.clone(), change))).collect();
-        for (id, change) in stuck {
+
+        // Changes that wait for an inspection are failed, since they would wait for the whole outage.
+        let mut blocked = Vec::new();
+        for (id, runner) in &mut self.runners {
+            blocked.extend(runner.take_blocked_changes().into_iter().map(|change| (id.clone(), change)));
+        }
+        for (id, change) in blocked {
             self.conclude(&id, change, Err(BackendError::Unreachable(cause.clone())));
         }
     }
 
-    pub(super) fn watch_ended(&mut self) {
-        let (sync, now) = (&mut self.sync, self.now.instant);
-        if sync.watching_since.take().is_some_and(|since| now - since > RETRY_CAP) {
-            sync.rewatch = Backoff::default();
+    fn regain_backend(&mut self) {
+        self.listings.retry = Retry::default();
+        if self.listings.outage.take().is_none() {
+            return;
         }
-        sync.rewatch.fail(now, RETRY_CAP, &mut self.rng);
-        sync.due = sync.due.min(sync.rewatch.pending(now).unwrap_or(now));
-        sync.with_environments = true;
+        let now = self.now.instant;
+        if now - self.listings.outage_since >= LONG_ABSENCE {
+            self.postpone_timeouts();
+        }
+        for group in self.groups.values_mut() {
+            group.retry.skip_delay();
+        }
+        for runner in self.runners.values_mut() {
+            runner.outage_ended(now);
+        }
+    }
+
+    /// Schedules a listing, which makes up for lost hints and opens the next watch.
+    pub(super) fn watch_ended(&mut self) {
+        let (listings, now) = (&mut self.listings, self.now.instant);
+        if listings.watching_since.take().is_some_and(|since| now - since > MAX_RETRY_DELAY) {
+            listings.watch_retry = Retry::default();
+        }
+        listings.watch_retry.fail(now, MAX_RETRY_DELAY, &mut self.rng);
+        listings.due = listings.due.min(listings.watch_retry.pending(now).unwrap_or(now));
+        listings.with_environments = true;
     }
 
     pub(super) fn hint(&mut self, hint: Hint) {
         match hint {
             Hint::Changed(id) => {
                 if let Some(runner) = self.runner(&id) {
-                    runner.look_again = true;
+                    runner.want_inspection();
                 }
             }
             Hint::Ended(id, ending) => self.end(&id, ending),
@@ -117,7 +106,7 @@ impl Machine {
     }
 
     pub(super) fn listed(&mut self, listing: Result<Listing, BackendError>) {
-        let Some((began, fetches)) = self.sync.listing.take() else { return };
+        let Some((began, fetches)) = self.listings.under_way.take() else { return };
         let outcome = match listing {
             Ok(listing) => {
                 self.reconcile(listing, began);
@@ -128,90 +117,86 @@ impl Machine {
                 Err(PoolError::Unreachable(error.to_string()))
             }
         };
-        for ticket in fetches {
-            self.answer(ticket, outcome.clone().map(|()| Answer::Done));
+        for request in fetches {
+            self.answer(request, outcome.clone().map(|()| Answer::Done));
         }
     }
 
-    fn reconcile(&mut self, mut listing: Listing, began: u64) {
-        let now = self.now.instant;
-        self.sync.retry = Backoff::default();
-        if self.sync.outage.take().is_some() {
-            self.groups.values_mut().for_each(|group| group.retry.hurry());
-            for runner in self.runners.values_mut() {
-                runner.connect_retry.hurry();
-                runner.retry.hurry();
-                if runner.trial.is_none() {
-                    runner.silent_since = now;
-                }
-            }
-        }
+    /// Takes in a listing that began at the step `began`.
+    fn reconcile(&mut self, listing: Listing, began: u64) {
+        self.regain_backend();
         if let Some(environments) = listing.environments {
             self.reconcile_environments(environments, began);
         }
-
-        let listed: HashSet<RunnerId> = listing.runners.iter().map(|info| info.id.clone()).collect();
-        let missing = self
-            .runners
-            .values()
-            .filter(|runner| !runner.creating && runner.known_at < began && !listed.contains(&runner.info.id));
-        for id in missing.map(super::Runner::id).collect::<Vec<_>>() {
-            self.vanished(&id);
-        }
-        // Leases get their links first.
-        listing.runners.sort_by_key(|info| (info.record.lease.is_none(), info.created_at));
-        for info in listing.runners {
-            let id = info.id.clone();
-            if self.runners.contains_key(&id) {
-                self.observe(info, began);
-            } else if self.forgotten.get(&id).is_none_or(|step| *step < began) {
-                self.found(info);
-            }
-            self.settle(&id);
-        }
-        self.forgotten.retain(|id, step| *step >= began || listed.contains(id));
-        self.touched_runners.extend(self.runners.keys().filter(|id| !listed.contains(id)).cloned());
+        self.reconcile_runners(listing.runners, began);
         self.touched_groups.extend(self.groups.keys());
         self.drop_empty_groups(began);
+        self.begin_first_fill();
 
-        if self.sync.watching_since.is_none() {
-            self.sync.watching_since = Some(now);
+        if self.listings.watching_since.is_none() {
+            self.listings.watching_since = Some(self.now.instant);
             self.actions.push(Action::Watch);
         }
         self.actions.push(Action::Outage(None));
     }
 
-    fn found(&mut self, mut info: RunnerInfo) {
-        let (id, now) = (info.id.clone(), self.now);
-        let record = std::mem::take(&mut info.record);
-        #[cfg(test)]
-        let record = match self.rules.flaw {
-            Some(super::Flaw::TakeFoundRunnersForIdle) => crate::model::Record { used: false, lease: None, ..record },
-            _ => record,
-        };
-        // Poseidon's runners are as new as its environments, until we update one.
-        let group = id.environment().and_then(|environment| self.groups.get(&environment));
-        let inherited =
-            group.filter(|group| group.environment.as_ref().is_some_and(|environment| environment.pin.revision == 0));
-        let fingerprint =
-            record.fingerprint.clone().or_else(|| inherited.map(|group| group.fingerprint.clone())).unwrap_or_default();
-        let for_run = record.lease.as_ref().is_some_and(|lease| lease.purpose == Purpose::Run);
-        let phase = std::mem::replace(&mut info.phase, Phase::Running);
-        let runner = self.admit(info, fingerprint, "it was found in the backend");
-        runner.store(record, now);
-        match phase {
-            Phase::Ended(ending) => self.end(&id, ending),
-            phase => runner.info.phase = phase,
+    fn reconcile_runners(&mut self, mut runners: Vec<RunnerInfo>, began: u64) {
+        let listed: HashSet<RunnerId> = runners.iter().map(|info| info.id.clone()).collect();
+        let unlisted: Vec<RunnerId> = self.runners.keys().filter(|id| !listed.contains(id)).cloned().collect();
+        for id in &unlisted {
+            if self.runner(id).is_some_and(|runner| runner.predates(began)) {
+                self.vanished(id);
+            }
         }
-        if id.is_trial() || self.forgotten.contains_key(&id) {
-            self.stop(&id, EndReason::Deleted, "it was left over".into());
+        // Leases come first, so that they get their links first.
+        runners.sort_by_key(|info| (info.record.lease.is_none(), info.created_at));
+        for info in runners {
+            let id = info.id.clone();
+            if self.runners.contains_key(&id) {
+                self.observe(info, began);
+            } else if self.forgotten.get(&id).is_none_or(|forgotten| forgotten.step < began) {
+                self.found(info);
+            }
+            self.settle(&id);
+        }
+        self.forgotten.retain(|id, forgotten| forgotten.step >= began || listed.contains(id));
+    }
+
+    /// Takes in a runner that the machine does not know.
+    fn found(&mut self, mut info: RunnerInfo) {
+        let id = info.id.clone();
+        let fingerprint = info.record.fingerprint.clone().unwrap_or_else(|| self.fingerprint_for_poseidon(&id));
+        let for_run = info.record.lease.as_ref().is_some_and(|lease| lease.purpose == Purpose::Run);
+        // A runner that this server gave up can come back, when a create that seemed to fail lands late.
+        let given_up = self.forgotten.get(&id).is_some_and(|forgotten| info.record.permits_destroy(&forgotten.record));
+        let mut ending = None;
+        if let Phase::Ended(cause) = &info.phase {
+            ending = Some(cause.clone());
+            info.phase = Phase::Running;
+        }
+        self.serial += 1;
+        self.insert(Runner::found(info, fingerprint, self.serial, self.step, self.now));
+        if let Some(ending) = ending {
+            self.end(&id, ending);
+        }
+        if id.is_trial() || given_up {
+            self.stop(&id, "it was left over");
         } else if for_run {
             self.end_lease(&id, EndReason::Deleted, "its run ended with the server that started it");
         }
     }
 
+    /// Poseidon's runners have no fingerprint. They count as current until an update changes their environment.
+    fn fingerprint_for_poseidon(&self, id: &RunnerId) -> String {
+        let environment = id.environment().and_then(|environment| self.environment(environment));
+        environment
+            .filter(|environment| environment.pin.revision == 0)
+            .map(|environment| environment.fingerprint())
+            .unwrap_or_default()
+    }
+
     pub(super) fn inspected(&mut self, id: &RunnerId, outcome: Result<RunnerInfo, BackendError>) {
-        let Some(began) = self.runner(id).and_then(|runner| runner.inspecting.take()) else { return };
+        let Some(began) = self.runner(id).and_then(Runner::end_inspection) else { return };
         self.poll_later(id);
         match outcome {
             Ok(info) => self.observe(info, began),
@@ -222,41 +207,22 @@ impl Machine {
 
     pub(super) fn poll_later(&mut self, id: &RunnerId) {
         if let Some(runner) = self.runners.get_mut(id) {
-            runner.poll.failures = runner.poll.failures.max(FIRST_POLL);
-            runner.poll.fail(self.now.instant, RETRY_CAP, &mut self.rng);
+            runner.poll_later(self.now.instant, &mut self.rng);
         }
     }
 
     /// Takes in what a call that began at the step `began` saw of a runner that is known.
     pub(super) fn observe(&mut self, info: RunnerInfo, began: u64) {
-        let now = self.now;
-        let id = info.id.clone();
+        let (id, now) = (info.id.clone(), self.now);
         if let Phase::Ended(ending) = &info.phase {
             self.end(&id, ending.clone());
         }
-        let Some(runner) = self.runner(&id).filter(|runner| !runner.creating && runner.known_at <= began) else {
-            return;
-        };
-        runner.known_at = began;
-        let phase = if runner.ended() || matches!(info.phase, Phase::Ended(_)) {
-            runner.info.phase.clone()
-        } else {
-            info.phase
-        };
-        if matches!(runner.info.phase, Phase::Queued(_)) && !matches!(phase, Phase::Queued(_)) {
-            runner.silent_since = now.instant;
-        }
-        runner.info = RunnerInfo { record: std::mem::take(&mut runner.info.record), phase, ..info };
-        // A lease is never given up on the word of a read alone.
-        let loses_lease = runner.lease().is_some() && info.record.lease.is_none();
-        if runner.writing.is_none() && (runner.uncertain || !loses_lease) {
-            let was_held = runner.held();
-            runner.uncertain = false;
-            runner.store(info.record, now);
-            let held = runner.held();
-            if held != was_held {
-                self.actions.push(Action::SetHeld(id, held));
-            }
+        let Some(runner) = self.runner(&id) else { return };
+        let was_held = runner.is_held();
+        runner.observe(info, began, now);
+        let held = runner.is_held();
+        if held != was_held {
+            self.actions.push(Action::SetHeld(id, held));
         }
     }
 }

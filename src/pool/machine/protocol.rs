@@ -1,6 +1,6 @@
 //! The events that the machine takes and the actions that it answers with.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -8,22 +8,45 @@ use tokio::time::Instant;
 use crate::{
     backend::{BackendError, Hint, RunnerInfo},
     link::LinkError,
-    model::{Environment, EnvironmentId, IdleBehavior, Record, RunnerId, RunnerState},
-    pool::{Access, AccessKind, Claim, Claimed, EndReason, PoolError, PoolStatus},
+    model::{
+        Environment, EnvironmentId, IdleBehavior, LanguageProbe, Record, RunnerId, RunnerState, StoredEnvironments,
+    },
+    pool::types::{Access, AccessKind, Claim, Claimed, EndReason, PoolError, PoolStatus},
 };
 
-/// Timers follow `instant`; `wall` is for what people and other servers read.
+/// The present time. Timers follow `instant`; `wall` is for what people and other servers read.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub instant: Instant,
     pub wall: Timestamp,
 }
 
-/// Pairs a request with its one answer. Later requests have higher tickets.
-pub type Ticket = u64;
+/// Pairs a request with its one answer. Later requests have higher ids.
+pub type RequestId = u64;
 
 type Outcome<T> = Result<T, BackendError>;
 
+/// What a trial runner is made from, and what is looked for in it.
+#[derive(Debug)]
+pub struct TrialPlan {
+    pub environment: Arc<Environment>,
+    /// How long the engine may keep the runner queued.
+    pub queue_timeout: Duration,
+    pub probes: Vec<LanguageProbe>,
+}
+
+/// For each language that was looked for: its version, or why it was not found.
+pub type Versions = BTreeMap<String, Result<String, String>>;
+
+/// What a trial runner showed.
+#[derive(Debug)]
+pub struct TrialResult {
+    /// The digest of its image, if the engine reports it.
+    pub digest: Option<String>,
+    pub versions: Versions,
+}
+
+/// What a caller asks of the machine. Each request gets exactly one answer.
 #[derive(Debug)]
 pub enum Request {
     Claim(Claim),
@@ -32,46 +55,51 @@ pub enum Request {
     SetIdleBehavior(RunnerId, IdleBehavior),
     /// Reads the environments from the backend again.
     Fetch,
-    /// Boots a trial runner, which may be queued by the engine for `patience`.
-    Prove {
-        environment: Arc<Environment>,
-        patience: Duration,
-    },
+    /// Boots a trial runner, looks for languages in it, and destroys it.
+    Trial(Arc<TrialPlan>),
     /// Serves an environment that has been stored. Answered once what it outdates is gone.
     Adopt(Arc<Environment>),
     /// Forgets an environment. Answered once all its runners are gone.
     Retire(EnvironmentId),
+    /// Answered once the pools have first filled after the recovery, or have had their time for it.
+    FirstFill,
     /// Answered once all that must not outlive the server is gone.
     Shutdown,
 }
 
+/// The answer to a request that succeeded.
 #[derive(Debug)]
 pub enum Answer {
     Done,
     Claimed(Claimed),
     Entered(RunnerId, EnvironmentId, AccessKind),
-    Proved { digest: Option<String> },
+    Trial(TrialResult),
 }
 
+/// All that the backend has.
 #[derive(Debug)]
 pub struct Listing {
     /// Present if they were asked for.
-    pub environments: Option<Vec<Environment>>,
+    pub environments: Option<StoredEnvironments>,
     pub runners: Vec<RunnerInfo>,
 }
 
+/// Something that happened: first what callers do, then what calls to the backend return.
 #[derive(Debug)]
 pub enum Event {
-    Request(Ticket, Request),
+    Request(RequestId, Request),
     /// The claimant hung up before its answer.
-    Withdrawn(EnvironmentId, Ticket),
+    Withdrawn(EnvironmentId, RequestId),
     /// The claimant hung up between its answer and reading it.
     Unclaimed(RunnerId),
+    /// A guard reset the inactivity timer.
     Touched(RunnerId),
+    /// A guard was dropped.
     Left(RunnerId, AccessKind),
     /// While an update is under way, a listing does not change that environment.
     Updating(EnvironmentId, bool),
     StopClaims,
+    /// Why the engine is unfit for new runners, or `None` once it is fit.
     Health(Option<String>),
     /// A timer may be due.
     Tick,
@@ -82,15 +110,16 @@ pub enum Event {
     Created(RunnerId, Outcome<RunnerInfo>),
     Inspected(RunnerId, Outcome<RunnerInfo>),
     Connected(RunnerId, Outcome<()>),
+    Probed(RunnerId, Result<Versions, LinkError>),
     LinkEnded(RunnerId, LinkError),
     Written(RunnerId, Outcome<()>),
     Destroyed(RunnerId, Outcome<()>),
 }
 
-/// A call carries the ticket of the request that it serves, if any, to join that request's trace.
+/// What the task must do. A call carries the id of the request that it serves, if any, to join that request's trace.
 #[derive(Debug)]
 pub enum Action {
-    Answer(Ticket, Result<Answer, PoolError>),
+    Answer(RequestId, Result<Answer, PoolError>),
     List {
         environments: bool,
     },
@@ -99,24 +128,46 @@ pub enum Action {
         id: RunnerId,
         environment: Arc<Environment>,
         record: Record,
-        ticket: Option<Ticket>,
+        request: Option<RequestId>,
     },
     Inspect(RunnerId),
-    Connect(RunnerId, Option<Ticket>),
+    Connect {
+        id: RunnerId,
+        request: Option<RequestId>,
+    },
+    /// Looks for languages in a trial runner that is linked.
+    Probe {
+        id: RunnerId,
+        plan: Arc<TrialPlan>,
+        request: RequestId,
+    },
     Write {
         id: RunnerId,
         expected: Record,
         new: Record,
-        ticket: Option<Ticket>,
+        request: Option<RequestId>,
     },
-    Destroy(RunnerId, Record),
-    /// Tells the runner's visitors their fate, and closes its link.
+    Destroy {
+        id: RunnerId,
+        expected: Record,
+    },
+    /// Tells the runner's guards why they are cut off, and closes its link.
     Evict(RunnerId, EndReason),
     /// Tells the runner's agent whether it is held.
     SetHeld(RunnerId, bool),
+    /// This environment is served from now on, or is gone.
+    Publish(EnvironmentId, Option<Arc<Environment>>),
     /// Why the backend cannot be reached, or `None` after each listing that worked.
     Outage(Option<String>),
     Report(Notice),
+}
+
+/// How a claim ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClaimOutcome {
+    Leased,
+    Refused,
+    Withdrawn,
 }
 
 /// What is told to logs, metrics and the event stream.
@@ -131,6 +182,7 @@ pub enum Notice {
         owner: Option<String>,
         cause: String,
     },
+    /// A runner ended by itself.
     Lost(RunnerId, String),
     /// The link of a leased runner broke, and its executions with it.
     LinkBroke(RunnerId, String),
@@ -138,7 +190,7 @@ pub enum Notice {
     BootFailed(EnvironmentId, String),
     ClaimEnded {
         environment: EnvironmentId,
-        outcome: &'static str,
+        outcome: ClaimOutcome,
         waited: Duration,
     },
     /// `None` once the environment is gone.

@@ -1,29 +1,33 @@
 //! Bringing each pool to its size, from above and below.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, ops::Bound, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Machine, Notice, Timer, group::Group, runner::Slot};
-use crate::{backend::BackendError, model::EnvironmentId, pool::EndReason};
+use super::{
+    group::Group,
+    protocol::{Answer, Notice, RequestId},
+    runner::Slot,
+    state::{FirstFill, Machine, Timer},
+};
+use crate::{backend::BackendError, model::EnvironmentId};
 
-const RETRY_CAP: Duration = Duration::from_secs(30);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// Room can come free at any moment, so it is looked for more often.
-const NO_ROOM_CAP: Duration = Duration::from_secs(3);
+const MAX_NO_ROOM_DELAY: Duration = Duration::from_secs(3);
+/// How long after the recovery the statistics wait for empty pools to fill.
+const FIRST_FILL_TIMEOUT: Duration = Duration::from_secs(3);
 /// After so many rejections in a row, only a claim or an update makes the pool try again.
-const REJECTIONS: u32 = 3;
+const MAX_REJECTIONS: u32 = 3;
 /// A pool's runners that boot at once, for each create that may be under way.
 const BOOTS_FOR_EACH_CREATE: usize = 8;
-
-const FOR_CLAIM: usize = 0;
-const FOR_REFILL: usize = 1;
 
 impl Machine {
     /// Takes one step toward the pool's size. A step touches the pool, so this is called again.
     pub(super) fn balance(&mut self, id: EnvironmentId) {
-        for set in self.wanting.iter_mut().chain([&mut self.starved]) {
-            set.remove(&id);
-        }
+        self.short_for_claims.remove(&id);
+        self.short_for_refill.remove(&id);
+        self.starved.remove(&id);
         let Some(group) = self.groups.get_mut(&id) else { return };
         let target = group
             .environment
@@ -31,7 +35,7 @@ impl Machine {
             .map(|environment| group.demand.target(&environment.spec, self.now, self.rules.pool.quiet_time));
         let (target, target_changes) = target.unwrap_or_default();
         group.target = target as usize;
-        if self.serve_claim(id) || self.expire_claim(id) || self.shed(id) {
+        if self.serve_claim(id) || self.expire_claim(id) || self.stop_surplus(id) {
             return;
         }
         if self.renewal_is_over(id) {
@@ -50,23 +54,27 @@ impl Machine {
             && paused_until.is_none()
             && group.count(Slot::Warming) < self.rules.creates_at_once * BOOTS_FOR_EACH_CREATE
         {
-            self.wanting[if group.queue.len() > group.supply() { FOR_CLAIM } else { FOR_REFILL }].insert(id);
+            if group.queue.len() > group.supply() {
+                self.short_for_claims.insert(id);
+            } else {
+                self.short_for_refill.insert(id);
+            }
         }
         let renewal_ends = group.renewal.as_ref().map(|renewal| renewal.deadline);
         let claim_ends = group.queue.next_deadline().map(|(deadline, _)| deadline);
-        let wake = [target_changes, paused_until, renewal_ends, claim_ends].into_iter().flatten().min();
-        self.set_timer(Timer::Group(id), group.wake, wake);
-        self.groups.entry(id).and_modify(|group| group.wake = wake);
+        let timer = [target_changes, paused_until, renewal_ends, claim_ends].into_iter().flatten().min();
+        self.set_timer(Timer::Group(id), group.timer, timer);
+        self.groups.entry(id).and_modify(|group| group.timer = timer);
         if let Some(status) = self.status(id) {
             self.report(Notice::Status(id, Some(status)));
         }
     }
 
     /// Stops one runner that is not needed. Returns whether there was one.
-    fn shed(&mut self, id: EnvironmentId) -> bool {
+    fn stop_surplus(&mut self, id: EnvironmentId) -> bool {
         let group = &self.groups[&id];
         let newest = |slot| group.slot(slot).values().next_back();
-        let (surplus, cause) = if self.sync.outage.is_some() {
+        let (surplus, cause) = if self.listings.outage.is_some() {
             return false;
         } else if group.supply() > group.wanted() {
             (newest(Slot::Warming).or(newest(Slot::Ready)), "its pool has more runners than it needs")
@@ -75,7 +83,9 @@ impl Machine {
         } else {
             return false;
         };
-        surplus.cloned().inspect(|runner| self.stop(runner, EndReason::Deleted, cause.into())).is_some()
+        let Some(runner) = surplus.cloned() else { return false };
+        self.stop(&runner, cause);
+        true
     }
 
     /// What keeps the pool from making runners, other than a back-off.
@@ -84,14 +94,14 @@ impl Machine {
         let cap = self.rules.pool.max_runners;
         if self.closed {
             Some("the server is stopping".into())
-        } else if let Some(reason) = self.sync.outage.as_ref().or(self.unhealthy.as_ref()) {
+        } else if let Some(reason) = self.listings.outage.as_ref().or(self.unhealthy.as_ref()) {
             Some(reason.clone())
         } else if let Some(max) = own_cap.filter(|max| group.counts.total() >= *max) {
             Some(format!("the environment is at its maxRunners of {max}"))
         } else if self.runners.len() >= cap.as_usize() {
             Some(format!("the server's runners are at their limit of {cap}"))
         } else if let Some((BackendError::Rejected(cause), _)) = &group.failure
-            && group.retry.failures >= REJECTIONS
+            && group.retry.failures() >= MAX_REJECTIONS
             && group.queue.len() == 0
         {
             Some(format!("the backend rejects its runners, so only a claim or an update tries again: {cause}"))
@@ -101,33 +111,32 @@ impl Machine {
     }
 
     /// Asks for one runner: for updates, then for waiting claims before refills, and for the pools in turn.
+    /// Returns whether there may be more to do.
     pub(super) fn launch(&mut self) -> bool {
         if self.creating >= self.rules.creates_at_once {
             return false;
         }
-        if let Some((environment, trial)) = self.trials.pop_front() {
-            self.create(environment, Some(trial), "it proves an update");
+        if let Some(trial) = self.trials.pop_front() {
+            self.create(trial.plan.environment.clone(), Some(trial), "it tries out an update");
             return true;
         }
-        let next = |kind: usize| {
-            let after = (std::ops::Bound::Excluded(self.last_served), std::ops::Bound::Unbounded);
-            Some((kind, *self.wanting[kind].range(after).chain(&self.wanting[kind]).next()?))
+        let (id, cause) = if let Some(id) = next_in_turn(&self.short_for_claims, self.last_served) {
+            (id, "a claim waits for it")
+        } else if let Some(id) = next_in_turn(&self.short_for_refill, self.last_served) {
+            (id, "its pool is short")
+        } else {
+            return false;
         };
-        let Some((kind, id)) = next(FOR_CLAIM).or_else(|| next(FOR_REFILL)) else { return false };
         self.touched_groups.insert(id);
         // Another pool may have taken the last room since this one was balanced.
         let unblocked = self.groups.get(&id).filter(|group| self.obstacle(group).is_none());
         if let Some(environment) = unblocked.and_then(|group| group.environment.clone()) {
             self.last_served = id;
-            // While it fails, one runner at a time finds out whether it still does.
+            // While boots fail, one runner at a time finds out whether they still do.
             if let Some(group) = self.groups.get_mut(&id).filter(|group| group.failure.is_some()) {
-                group.retry.wait(self.now.instant, retry_cap(group), &mut self.rng);
+                group.retry.wait(self.now.instant, max_retry_delay(group), &mut self.rng);
             }
-            self.create(
-                environment,
-                None,
-                if kind == FOR_CLAIM { "a claim waits for it" } else { "its pool is short" },
-            );
+            self.create(environment, None, cause);
         }
         true
     }
@@ -151,22 +160,58 @@ impl Machine {
         };
         let cause = error.to_string();
         group.failure = Some((error, now));
-        group.retry.fail(now, retry_cap(group), &mut self.rng);
+        group.retry.fail(now, max_retry_delay(group), &mut self.rng);
         self.report(Notice::BootFailed(id, cause));
     }
 
-    /// A runner is gone, so pools that had no room may have some. One that never had a place in the
-    /// backend frees none there, and must not end the back-off that its own failure began.
+    /// Wakes the pools that had no room, since a runner is gone. A runner that never had a place in
+    /// the backend frees none there, and must not end the back-off that its own failure began.
     pub(super) fn make_room(&mut self, in_backend: bool) {
         for id in std::mem::take(&mut self.starved) {
             if let Some(group) = self.groups.get_mut(&id).filter(|group| in_backend && group.out_of_room()) {
-                group.retry.hurry();
+                group.retry.skip_delay();
             }
             self.touched_groups.insert(id);
         }
     }
+
+    /// Starts the time in which the pools first fill, if this is the first listing.
+    pub(super) fn begin_first_fill(&mut self) {
+        if matches!(self.first_fill, FirstFill::NotBegun) {
+            let deadline = self.now.instant + FIRST_FILL_TIMEOUT;
+            self.first_fill = FirstFill::UnderWay { deadline, waiting: Vec::new() };
+            self.set_timer(Timer::FirstFill, None, Some(deadline));
+        }
+    }
+
+    pub(super) fn await_first_fill(&mut self, request: RequestId) {
+        match &mut self.first_fill {
+            FirstFill::UnderWay { waiting, .. } => waiting.push(request),
+            FirstFill::NotBegun | FirstFill::Over => self.answer(request, Ok(Answer::Done)),
+        }
+    }
+
+    /// Ends the first fill once no pool is short merely because its runners still boot, or at its deadline.
+    pub(super) fn check_first_fill(&mut self) {
+        let FirstFill::UnderWay { deadline, waiting } = &mut self.first_fill else { return };
+        let filling = |group: &Group| {
+            group.available() < group.target && group.count(Slot::Warming) > 0 && group.failure.is_none()
+        };
+        if self.now.instant < *deadline && self.groups.values().any(filling) {
+            return;
+        }
+        for request in std::mem::take(waiting) {
+            self.answer(request, Ok(Answer::Done));
+        }
+        self.first_fill = FirstFill::Over;
+    }
 }
 
-fn retry_cap(group: &Group) -> Duration {
-    if group.out_of_room() { NO_ROOM_CAP } else { RETRY_CAP }
+/// The first of `pools` after `last`, starting again from the lowest id.
+fn next_in_turn(pools: &BTreeSet<EnvironmentId>, last: EnvironmentId) -> Option<EnvironmentId> {
+    pools.range((Bound::Excluded(last), Bound::Unbounded)).next().or(pools.first()).copied()
+}
+
+fn max_retry_delay(group: &Group) -> Duration {
+    if group.out_of_room() { MAX_NO_ROOM_DELAY } else { MAX_RETRY_DELAY }
 }

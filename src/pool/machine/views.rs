@@ -1,15 +1,17 @@
 //! Read-only answers about the machine's state.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{
-    Machine,
     group::Group,
     runner::{Runner, Slot},
+    state::Machine,
 };
 use crate::{
-    model::{Environment, EnvironmentId, IdleBehavior, RunnerId},
-    pool::{PoolStatus, RunnerView},
+    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Purpose, RunnerId},
+    pool::types::{PoolStatus, RunnerView},
 };
 
 impl Machine {
@@ -24,11 +26,12 @@ impl Machine {
     pub fn status(&self, id: EnvironmentId) -> Option<PoolStatus> {
         let group = self.groups.get(&id)?;
         let environment = group.environment.as_ref()?;
-        let available = group.count(Slot::Ready) + group.count(Slot::Outgoing);
+        let available = group.available();
         let short = available < group.wanted();
         Some(PoolStatus {
             id,
             digest: environment.pin.digest.clone(),
+            language_versions: environment.pin.languages.clone(),
             prewarming_pool_size: environment.spec.prewarming_pool_size,
             target_pool_size: group.target as u32,
             available: available as u32,
@@ -49,16 +52,16 @@ impl Machine {
         let runner = self.runners.get(id)?;
         Some(RunnerView {
             id: id.clone(),
-            execution_environment_id: runner.environment?,
+            execution_environment_id: runner.environment()?,
             state: runner.state(),
             idle_behavior: self.idle_behavior(runner),
             owner: runner.lease().and_then(|lease| lease.owner.clone()),
-            node: runner.info.node.clone(),
-            attributes: runner.info.attributes.clone(),
+            node: runner.info().node.clone(),
+            attributes: runner.info().attributes.clone(),
             reason: runner.reason(),
-            created_at: runner.info.created_at,
-            last_activity_at: runner.last_activity.wall,
-            running_executions: runner.executions,
+            created_at: runner.info().created_at,
+            last_activity_at: runner.activity().last().wall,
+            running_executions: runner.activity().executions(),
         })
     }
 
@@ -66,12 +69,25 @@ impl Machine {
         self.runners.keys().filter_map(|id| self.view(id)).collect()
     }
 
-    /// A lease that an update drains shows as `drain` too.
+    /// Counts the clients' leases that an update to `spec` would end: by draining them, if it `drains`,
+    /// or because they are older than its `maxLeaseTime`. Leases that drain already do not count.
+    pub fn leases_ended_by(&self, spec: &EnvironmentSpec, drains: bool, now: Instant) -> usize {
+        let Some(group) = self.groups.get(&spec.id) else { return 0 };
+        let max_age = spec.max_lease_time.map(|seconds| Duration::from_secs(seconds.into()));
+        let would_end = |runner: &&Runner| {
+            let leased = runner.lease().is_some_and(|lease| lease.purpose == Purpose::Interactive);
+            let too_old = max_age.is_some_and(|age| runner.lease_reaches(age) <= now);
+            leased && !self.draining(runner) && (too_old || (drains && !runner.is_held()))
+        };
+        group.slot(Slot::Aside).values().filter_map(|id| self.runners.get(id)).filter(would_end).count()
+    }
+
+    /// The idle behaviour that admins see: a lease that an update drains shows as `drain` too.
     pub(super) fn idle_behavior(&self, runner: &Runner) -> IdleBehavior {
-        if self.draining(runner) { IdleBehavior::Drain } else { runner.info.record.idle_behavior }
+        if self.draining(runner) { IdleBehavior::Drain } else { runner.info().record.idle_behavior }
     }
 
     pub(super) fn group_of(&self, runner: &Runner) -> Option<&Group> {
-        self.groups.get(&runner.environment?)
+        self.groups.get(&runner.environment()?)
     }
 }

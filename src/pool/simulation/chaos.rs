@@ -1,4 +1,5 @@
-//! One seed picks the clients' moves and every fault. Safety is checked throughout; then the faults
+//! One seed picks the clients' moves and every fault, among them crashes and servers that lead at once.
+//! Safety is checked throughout; then the faults
 //! stop, and the pool must converge. `TIDEPOOL_TEST_SEED` replays one seed.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -7,19 +8,20 @@ use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::timeout};
 
 use super::{
-    Server, claim,
-    fake::{Fake, Wire},
-    pass, put, spec,
+    fake::{Fake, FakeLink, Flaw},
+    server::{Server, claim, pass, put, spec},
 };
 use crate::{
     model::{Ending, Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Purpose, RunnerId},
-    pool::{Access, AccessKind, Claim, Pool, PoolError, StateCounts, machine::Flaw},
+    pool::{Access, AccessKind, Claim, Pool, PoolError, StateCounts},
 };
 
 const SEEDS: u64 = 2000;
 const MOVES: usize = 24;
 /// Longer than the faults last, so it ends only the leases whose answer was lost.
 const LEASE_TIMEOUT: u32 = 150;
+/// The longest that a deposed server goes on before it learns of it.
+const MAX_OVERLAP_SECONDS: f64 = 10.0;
 /// The environment that is drained and deleted; promises about its leases do not last.
 const VOLATILE: u32 = 3;
 
@@ -29,18 +31,28 @@ struct Answered {
     /// Runners that a client has let go of, or that an admin has been at.
     released: BTreeSet<RunnerId>,
     handled: BTreeSet<RunnerId>,
+    /// Leases that a deposed server gave. The newest server knows of them only after its next listing.
+    from_deposed: BTreeSet<RunnerId>,
+    /// The number of the newest server.
+    newest: usize,
 }
 
 #[derive(Clone)]
 struct Clients {
     fake: Fake,
-    pool: Pool<Wire>,
+    pool: Pool<FakeLink>,
+    /// The number of the server behind `pool`.
+    server: usize,
     answered: Arc<Mutex<Answered>>,
 }
 
 impl Clients {
     fn violated(&self, promise: String) {
         self.fake.world().violations.push(promise);
+    }
+
+    fn is_newest(&self) -> bool {
+        self.server == self.answered.lock().newest
     }
 
     fn protect(&self, id: &RunnerId, promise: &'static str) {
@@ -56,14 +68,16 @@ impl Clients {
         self.fake.world().protected.remove(&(id.clone(), "lease"));
     }
 
-    async fn claim(self, claim: Claim, patience: Duration) {
-        let Ok(Ok(claimed)) = timeout(patience, self.pool.claim(claim.clone())).await else { return };
+    async fn claim(self, claim: Claim, hang_up_after: Duration) {
+        let Ok(Ok(claimed)) = timeout(hang_up_after, self.pool.claim(claim.clone())).await else { return };
         let id = claimed.id;
         if !self.answered.lock().leases.insert(id.clone()) {
             self.violated(format!("{id} was leased twice"));
         }
-        let stored = self.fake.world().sandboxes.get(&id).map(|sandbox| sandbox.record.lease.clone());
-        if stored.is_some_and(|lease| lease.is_none_or(|lease| lease.owner != Some(claim.owner))) {
+        if !self.is_newest() {
+            self.answered.lock().from_deposed.insert(id.clone());
+        }
+        if self.fake.world().sandboxes.get(&id).is_some_and(|sandbox| !sandbox.owners.contains(&claim.owner)) {
             self.violated(format!("the lease of {id} was answered before it was recorded"));
         }
         if claim.purpose == Purpose::Interactive && !self.answered.lock().released.contains(&id) {
@@ -75,7 +89,8 @@ impl Clients {
         let outcome =
             async { self.pool.enter(id, Access::Admin, AccessKind::Reset).await?.link().await.map(drop) }.await;
         let promised = self.fake.world().protected.contains(&(id.clone(), "lease"));
-        if promised && outcome == Err(PoolError::RunnerGone) {
+        let known_here = self.is_newest() && !self.answered.lock().from_deposed.contains(id);
+        if promised && known_here && outcome == Err(PoolError::RunnerGone) {
             self.violated(format!("the lease of {id} was lost"));
         }
         outcome
@@ -145,7 +160,8 @@ impl Clients {
         }) {
             finished.unwrap();
         }
-        pass(15.0).await;
+        // The overlap ends, and a listing follows.
+        pass(MAX_OVERLAP_SECONDS + 35.0).await;
         let leases = self.answered.lock().leases.clone();
         for id in &leases {
             let promised = self.fake.world().protected.contains(&(id.clone(), "lease"));
@@ -202,23 +218,39 @@ async fn simulate(seed: u64, flaw: Option<Flaw>) -> Outcome {
     {
         let mut world = fake.world();
         world.faults = rng.choice([0.02, 0.1, 0.3]).unwrap();
+        world.flaw = flaw;
+        world.marks_before_delete = rng.bool();
         world.unpullable = Some("bad".into());
         world.digest = rng.bool().then(|| "sha256:1".into());
         let environments =
             (1..=VOLATILE).map(|id| Environment { spec: spec(id, rng.u32(..3)), ..Environment::default() });
         world.environments = environments.map(|environment| (environment.spec.id, environment)).collect();
     }
-    let mut server = Server::start(&fake, flaw);
-    let mut clients = Clients { fake: fake.clone(), pool: server.pool.clone(), answered: Arc::default() };
+    let mut server = Server::start(&fake);
+    let mut clients = Clients { fake: fake.clone(), pool: server.pool.clone(), server: 0, answered: Arc::default() };
+    let mut clients_of_deposed = None;
     let mut running = JoinSet::new();
     for _ in 0..MOVES {
         pass(rng.f64().powi(3) * 3.0).await;
-        if rng.u8(..12) == 0 {
-            server.crash().await;
-            server = Server::start(&fake, flaw);
+        if rng.u8(..8) == 0 {
+            // The former server dies, or goes on for a while in the belief that it leads.
+            if rng.bool() {
+                server.crash().await;
+                clients_of_deposed = None;
+            } else {
+                clients_of_deposed = Some(clients.clone());
+                let (former, overlap) = (server, rng.f64() * MAX_OVERLAP_SECONDS);
+                running.spawn(async move {
+                    pass(overlap).await;
+                    former.crash().await;
+                });
+            }
+            server = Server::start(&fake);
             clients.pool = server.pool.clone();
+            clients.server += 1;
+            clients.answered.lock().newest = clients.server;
         }
-        clients.make_move(&mut rng, &mut running);
+        clients_of_deposed.as_ref().filter(|_| rng.u8(..3) == 0).unwrap_or(&clients).make_move(&mut rng, &mut running);
     }
     clients.heal_and_converge(running).await;
     server.crash().await;
@@ -261,12 +293,13 @@ fn a_seed_replays_exactly() {
 #[test]
 fn a_rule_that_is_broken_on_purpose_is_noticed() {
     for (flaw, violation) in [
-        (Flaw::AnswerBeforeRecording, "was answered before it was recorded"),
-        (Flaw::TakeFoundRunnersForIdle, "in spite of its lease"),
-        (Flaw::GiveUpDestroying, "did not converge"),
+        (Flaw::ConfirmsEarly, "was answered before it was recorded"),
+        (Flaw::HidesLeases, "was lost"),
+        (Flaw::HangsOnDelete, "did not converge"),
+        (Flaw::DeletesUnconditionally, "in spite of its lease"),
     ] {
         let noticed =
-            (0..200).any(|seed| run(seed, Some(flaw)).violations.iter().any(|found| found.contains(violation)));
+            (0..SEEDS).any(|seed| run(seed, Some(flaw)).violations.iter().any(|found| found.contains(violation)));
         assert!(noticed, "{flaw:?} went unnoticed");
     }
 }

@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
-    io::{AsyncReadExt, DuplexStream},
+    io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
     sync::mpsc,
     time::{Instant, sleep},
 };
@@ -22,9 +22,9 @@ use crate::{
         Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Hint, Leadership, Phase, Progress,
         RecordStore, RunnerInfo, RunnerLimits,
     },
-    link::{LinkError, LinkOptions},
+    link::{Command, ExitReason, LinkError, LinkOptions},
     model::{Ending, Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId, StoredEnvironments},
-    pool::Channel,
+    pool::agent_link::{AgentLink, Finished},
 };
 
 type Result<T> = std::result::Result<T, BackendError>;
@@ -32,8 +32,24 @@ type Result<T> = std::result::Result<T, BackendError>;
 /// Each kind of call that the pool may have under way at once.
 pub const AT_ONCE: usize = 4;
 
+/// A promise of the backend's contract that the fake breaks on purpose, to show that the simulation
+/// notices what follows from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// A write is confirmed before it is stored.
+    ConfirmsEarly,
+    /// Listings show every runner as unused.
+    HidesLeases,
+    /// A delete that fails never returns.
+    HangsOnDelete,
+    /// A delete ignores the record that its caller expects.
+    DeletesUnconditionally,
+}
+
 pub struct Sandbox {
     pub record: Record,
+    /// Every owner that its record has had.
+    pub owners: Vec<String>,
     pub image: String,
     pub ending: Option<Ending>,
     running_at: Instant,
@@ -47,7 +63,10 @@ pub struct World {
     /// Sandboxes whose destruction would break a promise.
     pub protected: BTreeSet<(RunnerId, &'static str)>,
     pub violations: Vec<String>,
-    pub servers_started: u32,
+    pub flaw: Option<Flaw>,
+    /// Deletes work as on Nomad: a write makes the record final, and an unconditional delete follows.
+    pub marks_before_delete: bool,
+    servers_started: u32,
 
     /// The chance that a call or a hint goes wrong.
     pub faults: f64,
@@ -56,7 +75,14 @@ pub struct World {
     pub capacity: usize,
     pub boot_time: Duration,
     pub watch_delay: Duration,
+    pub connect_delay: Duration,
+    /// Deletes lose their answer, and are carried out this much later.
+    pub delete_delay: Option<Duration>,
     pub digest: Option<String>,
+    /// The backend notices when `digest` differs from an environment's pin.
+    pub changes_in_place: bool,
+    /// The image's languages, as lines of an id and a version.
+    pub installed: String,
     pub unpullable: Option<String>,
     pub rejecting: bool,
     pub retiring: BTreeSet<RunnerId>,
@@ -64,8 +90,9 @@ pub struct World {
 
     pub calls: BTreeMap<&'static str, usize>,
     pub most_sandboxes: usize,
-    under_way: BTreeMap<&'static str, usize>,
-    watcher: Option<mpsc::UnboundedSender<Hint>>,
+    /// The calls of each server that are under way.
+    under_way: BTreeMap<(u32, &'static str), usize>,
+    watchers: Vec<mpsc::UnboundedSender<Hint>>,
 }
 
 impl World {
@@ -79,10 +106,17 @@ impl World {
     }
 
     fn hint(&mut self, after: Duration, hint: Hint) {
-        let Some(watcher) = self.watcher.clone().filter(|_| !self.mute) else { return };
-        for _ in 0..if self.faulty() { self.rng.u8(..2) * 2 } else { 1 } {
-            let (watcher, hint, delay) = (watcher.clone(), hint.clone(), after + self.latency());
-            tokio::spawn(sleep(delay).map(move |()| watcher.send(hint)));
+        self.watchers.retain(|watcher| !watcher.is_closed());
+        if self.mute {
+            return;
+        }
+        for watcher in self.watchers.clone() {
+            // A faulty hint is lost or doubled.
+            let copies = if self.faulty() { self.rng.u8(..2) * 2 } else { 1 };
+            for _ in 0..copies {
+                let (watcher, hint, delay) = (watcher.clone(), hint.clone(), after + self.latency());
+                tokio::spawn(sleep(delay).map(move |()| watcher.send(hint)));
+            }
         }
     }
 
@@ -97,8 +131,48 @@ impl World {
         Ok(RunnerInfo { retiring: self.retiring.contains(id), ..info })
     }
 
-    fn promise(&self, id: &RunnerId) -> Option<&'static str> {
-        self.protected.iter().find(|(protected, _)| protected == id).map(|(_, promise)| *promise)
+    /// Fails unless the runner is gone, or its record permits a destroy by someone who saw `expected`.
+    fn check_destroy(&self, id: &RunnerId, expected: &Record) -> Result<()> {
+        let changed = self.sandboxes.get(id).is_some_and(|sandbox| !sandbox.record.permits_destroy(expected));
+        if changed && self.flaw != Some(Flaw::DeletesUnconditionally) { Err(BackendError::Conflict) } else { Ok(()) }
+    }
+
+    /// Notes a violation if the runner, which is about to be lost, was promised to someone.
+    fn check_unpromised(&mut self, id: &RunnerId) {
+        if let Some((_, promise)) = self.protected.iter().find(|(protected, _)| protected == id) {
+            self.violations.push(format!("{id} was destroyed in spite of its {promise}"));
+        }
+    }
+
+    fn mark_final(&mut self, id: &RunnerId, expected: &Record) -> Result<()> {
+        self.check_destroy(id, expected)?;
+        self.check_unpromised(id);
+        self.sandboxes.entry(id.clone()).and_modify(|sandbox| sandbox.record = sandbox.record.finalized());
+        self.hint(Duration::ZERO, Hint::Changed(id.clone()));
+        Ok(())
+    }
+
+    fn delete(&mut self, id: &RunnerId, expected: &Record) -> Result<()> {
+        self.check_destroy(id, expected)?;
+        self.check_unpromised(id);
+        self.remove(id);
+        self.hint(Duration::ZERO, Hint::Changed(id.clone()));
+        Ok(())
+    }
+
+    fn write(&mut self, id: &RunnerId, expected: &Record, new: Record) -> Result<()> {
+        if expected.is_final() {
+            self.violations.push(format!("the final record of {id} was written again"));
+        }
+        let sandbox = self.sandboxes.get_mut(id).filter(|sandbox| sandbox.ending.is_none());
+        let sandbox = sandbox.ok_or(BackendError::Gone)?;
+        if sandbox.record != *expected {
+            return Err(BackendError::Conflict);
+        }
+        sandbox.owners.extend(new.lease.as_ref().and_then(|lease| lease.owner.clone()));
+        sandbox.record = new;
+        self.hint(Duration::ZERO, Hint::Changed(id.clone()));
+        Ok(())
     }
 
     pub fn end(&mut self, id: &RunnerId, ending: Ending) {
@@ -121,7 +195,7 @@ impl World {
     }
 
     pub fn cut_watch(&mut self) {
-        self.watcher = None;
+        self.watchers.clear();
     }
 
     pub fn of(&self, environment: u32) -> Vec<RunnerId> {
@@ -129,17 +203,23 @@ impl World {
     }
 }
 
+/// One server's connection to the world.
 #[derive(Clone)]
-pub struct Fake(Arc<Mutex<World>>);
+pub struct Fake {
+    world: Arc<Mutex<World>>,
+    server: u32,
+}
 
 impl Fake {
     pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(World {
+        let world = World {
             rng: fastrand::Rng::with_seed(seed),
             environments: BTreeMap::new(),
             sandboxes: BTreeMap::new(),
             protected: BTreeSet::new(),
             violations: Vec::new(),
+            flaw: None,
+            marks_before_delete: false,
             servers_started: 0,
             faults: 0.0,
             down: false,
@@ -147,7 +227,11 @@ impl Fake {
             capacity: usize::MAX,
             boot_time: Duration::from_millis(500),
             watch_delay: Duration::ZERO,
+            connect_delay: Duration::ZERO,
+            delete_delay: None,
             digest: None,
+            changes_in_place: false,
+            installed: String::new(),
             unpullable: None,
             rejecting: false,
             retiring: BTreeSet::new(),
@@ -155,12 +239,25 @@ impl Fake {
             calls: BTreeMap::new(),
             most_sandboxes: 0,
             under_way: BTreeMap::new(),
-            watcher: None,
-        })))
+            watchers: Vec::new(),
+        };
+        Self { world: Arc::new(Mutex::new(world)), server: 0 }
+    }
+
+    pub fn for_next_server(&self) -> Self {
+        let mut world = self.world();
+        world.servers_started += 1;
+        Self { world: self.world.clone(), server: world.servers_started }
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
-        self.0.lock()
+        self.world.lock()
+    }
+
+    /// Carries `effect` out after `delay`, whether or not the server still lives.
+    fn later<T>(&self, delay: Duration, effect: impl FnOnce(&mut World) -> Result<T> + Send + 'static) {
+        let fake = self.clone();
+        tokio::spawn(sleep(delay).map(move |()| drop(effect(&mut fake.world()))));
     }
 
     /// A call takes time, and may fail before its effect, after it, or ahead of an effect that comes late.
@@ -172,28 +269,32 @@ impl Fake {
         struct UnderWay<'a>(&'a Fake, &'static str);
         impl Drop for UnderWay<'_> {
             fn drop(&mut self) {
-                self.0.world().under_way.entry(self.1).and_modify(|count| *count -= 1);
+                self.0.world().under_way.entry((self.0.server, self.1)).and_modify(|count| *count -= 1);
             }
         }
         let (there, back, fault) = {
             let mut world = self.world();
             *world.calls.entry(name).or_default() += 1;
-            *world.under_way.entry(name).or_default() += 1;
-            if ["create", "write", "destroy"].contains(&name) && world.under_way[name] > AT_ONCE {
+            *world.under_way.entry((self.server, name)).or_default() += 1;
+            if ["create", "write", "destroy"].contains(&name) && world.under_way[&(self.server, name)] > AT_ONCE {
                 world.violations.push(format!("more than {AT_ONCE} calls of {name} at once"));
             }
             (world.latency(), world.latency(), world.faulty().then(|| world.rng.u8(..3)))
         };
         let _under_way = UnderWay(self, name);
         let lost = || Err(BackendError::Unreachable("the connection was reset".into()));
+        let delay = self.world().delete_delay.filter(|_| name == "destroy");
         sleep(there).await;
         let outcome = match fault {
             _ if self.world().down => lost(),
+            _ if delay.is_some() => {
+                self.later(delay.unwrap_or_default(), effect);
+                lost()
+            }
             Some(0) => lost(),
             Some(1) => effect(&mut self.world()).and(lost()),
             Some(_) => {
-                let fake = self.clone();
-                tokio::spawn(sleep(back * 4).map(move |()| drop(effect(&mut fake.world()))));
+                self.later(back * 4, effect);
                 lost()
             }
             None => effect(&mut self.world()),
@@ -226,19 +327,35 @@ impl Backend for Fake {
         Ok(())
     }
 
+    fn image_changed(&self, environment: &Environment) -> bool {
+        let world = self.world();
+        world.changes_in_place && world.digest != environment.pin.digest
+    }
+
     async fn resolve(&self, _: &EnvironmentSpec, _: Progress) -> Result<Option<String>> {
         self.call("resolve", |world| Ok(world.digest.clone())).await
     }
 
     async fn list(&self) -> Result<Vec<RunnerInfo>> {
-        self.call("list", |world| world.sandboxes.keys().map(|id| world.info(id)).collect()).await
+        let mut runners: Vec<RunnerInfo> =
+            self.call("list", |world| world.sandboxes.keys().map(|id| world.info(id)).collect()).await?;
+        if self.world().flaw == Some(Flaw::HidesLeases) {
+            for runner in &mut runners {
+                (runner.record.used, runner.record.lease) = (false, None);
+            }
+        }
+        Ok(runners)
     }
 
     async fn watch(&self) -> Result<BoxStream<'static, Hint>> {
         let delay = self.world().watch_delay;
         sleep(delay).await;
         let (sender, mut hints) = mpsc::unbounded_channel();
-        self.call("watch", |world| Ok(world.watcher.replace(sender))).await?;
+        self.call("watch", |world| {
+            world.watchers.push(sender);
+            Ok(())
+        })
+        .await?;
         Ok(futures_util::stream::poll_fn(move |context| hints.poll_recv(context)).boxed())
     }
 
@@ -259,7 +376,10 @@ impl Backend for Fake {
             let ending =
                 (world.unpullable.as_ref() == Some(&image)).then(|| Ending::CannotStart("manifest unknown".into()));
             let running_at = Instant::now() + world.boot_time;
-            world.sandboxes.insert(id.clone(), Sandbox { record, image, ending, running_at, links: Vec::new() });
+            world.sandboxes.insert(
+                id.clone(),
+                Sandbox { record, owners: Vec::new(), image, ending, running_at, links: Vec::new() },
+            );
             world.most_sandboxes = world.most_sandboxes.max(world.sandboxes.len());
             world.hint(world.boot_time, Hint::Changed(id.clone()));
             world.info(&id)
@@ -268,33 +388,33 @@ impl Backend for Fake {
     }
 
     async fn connect(&self, id: &RunnerId) -> Result<Box<dyn ByteStream>> {
-        let id = id.clone();
+        let (id, delay) = (id.clone(), self.world().connect_delay);
+        sleep(delay).await;
         self.call("connect", move |world| {
             if world.info(&id)?.phase != Phase::Running {
                 return Err(BackendError::Unreachable("it is not running".into()));
             }
-            let (ours, theirs) = tokio::io::duplex(1);
+            let (mut ours, theirs) = tokio::io::duplex(1024);
+            let greeting = [&[world.installed.len() as u8], world.installed.as_bytes()].concat();
+            ours.write_all(&greeting).now_or_never().expect("the pipe has room").expect("the pipe is open");
             world.sandboxes.entry(id).and_modify(|sandbox| sandbox.links.push(ours));
             Ok(Box::new(theirs) as Box<dyn ByteStream>)
         })
         .await
     }
 
-    async fn destroy(&self, id: &RunnerId, _: &Record) -> Result<()> {
-        let id = id.clone();
-        let unpromised = self.world().promise(&id).is_none();
-        let asker = self.world().servers_started;
-        self.call("destroy", move |world| {
-            // A server cannot know of, or recall, a delete that its dead predecessor rightly sent.
-            let inherited = unpromised && asker != world.servers_started;
-            if let Some(promise) = world.promise(&id).filter(|_| !inherited) {
-                world.violations.push(format!("{id} was destroyed in spite of its {promise}"));
-            }
-            world.remove(&id);
-            world.hint(Duration::ZERO, Hint::Changed(id));
-            Ok(())
-        })
-        .await
+    async fn destroy(&self, id: &RunnerId, expected: &Record) -> Result<()> {
+        let (id, mut expected) = (id.clone(), expected.clone());
+        if !expected.is_final() && self.world().marks_before_delete {
+            let (id, seen) = (id.clone(), expected.clone());
+            self.call("destroy", move |world| world.mark_final(&id, &seen)).await?;
+            expected = expected.finalized();
+        }
+        let outcome = self.call("destroy", move |world| world.delete(&id, &expected)).await;
+        if outcome.is_err() && self.world().flaw == Some(Flaw::HangsOnDelete) {
+            std::future::pending().await
+        }
+        outcome
     }
 }
 
@@ -332,46 +452,49 @@ impl EnvironmentStore for Fake {
 impl RecordStore for Fake {
     async fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
         let (id, expected, new) = (id.clone(), expected.clone(), new.clone());
-        self.call("write", move |world| {
-            let sandbox = world.sandboxes.get_mut(&id).filter(|sandbox| sandbox.ending.is_none());
-            let sandbox = sandbox.ok_or(BackendError::Gone)?;
-            if sandbox.record != expected {
-                return Err(BackendError::Conflict);
-            }
-            sandbox.record = new;
-            world.hint(Duration::ZERO, Hint::Changed(id));
-            Ok(())
-        })
-        .await
+        let write = move |world: &mut World| world.write(&id, &expected, new);
+        if self.world().flaw == Some(Flaw::ConfirmsEarly) {
+            self.later(Duration::from_millis(10), write);
+            return Ok(());
+        }
+        self.call("write", write).await
     }
 }
 
-/// A link with no agent: it lasts as long as its stream.
+/// A link with no agent. Its stream tells which languages the sandbox has, and it lasts as long as that stream.
 #[derive(Clone)]
-pub struct Wire(CancellationToken);
+pub struct FakeLink {
+    closed: CancellationToken,
+    installed: String,
+}
 
-impl Channel for Wire {
+impl AgentLink for FakeLink {
     async fn open(mut stream: Box<dyn ByteStream>, _: LinkOptions) -> std::result::Result<Self, LinkError> {
+        let mut installed = vec![0; stream.read_u8().await.expect("a greeting").into()];
+        stream.read_exact(&mut installed).await.expect("a whole greeting");
         let closed = CancellationToken::new();
-        let wire = Self(closed.clone());
+        let link = Self { closed: closed.clone(), installed: String::from_utf8(installed).expect("text") };
         tokio::spawn(async move {
             closed.run_until_cancelled(stream.read_u8()).await;
             closed.cancel();
         });
-        Ok(wire)
+        Ok(link)
     }
 
-    async fn try_command(&self) -> std::result::Result<Option<String>, LinkError> {
-        Ok(None)
+    /// A language's id is its probe's command, which prints its line if it is installed.
+    async fn run(&self, command: Command) -> std::result::Result<Finished, LinkError> {
+        let line = self.installed.lines().find(|line| line.split(' ').next() == Some(&command.line));
+        let code = if line.is_some() { 0 } else { 127 };
+        Ok(Finished { reason: ExitReason::Exited, code, output: line.unwrap_or_default().into() })
     }
 
     async fn closed(&self) -> LinkError {
-        self.0.cancelled().await;
+        self.closed.cancelled().await;
         LinkError::Broken("cut".into())
     }
 
     fn close(&self) {
-        self.0.cancel();
+        self.closed.cancel();
     }
 
     fn set_held(&self, _: bool) {}

@@ -6,47 +6,21 @@ use futures_util::{FutureExt, future::join_all};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Server, claim,
-    fake::{Fake, Wire},
-    pass, put, spec,
+    fake::{Fake, FakeLink},
+    server::{Server, claim, lease, pass, put, serving, spec, status, with_image, works},
 };
 use crate::{
     events::Heard,
-    model::{Ending, Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Purpose, RunnerId, RunnerState},
-    pool::{Access, AccessKind, Claim, EndReason, Pool, PoolError, PoolStatus, Put},
+    model::{Ending, Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Purpose, RunnerState},
+    pool::{Access, AccessKind, Claim, EndReason, Pool, PoolError, Put},
 };
-
-/// A full pool of environment 1.
-async fn serving(spec: EnvironmentSpec) -> (Fake, Pool<Wire>) {
-    let fake = Fake::new(1);
-    let pool = Server::start(&fake, None).pool;
-    assert_eq!(put(&pool, spec, false).await, Ok(Put::Created));
-    pass(5.0).await;
-    (fake, pool)
-}
-
-async fn lease(pool: &Pool<Wire>, timeout: u32) -> RunnerId {
-    pool.claim(claim(1, "lms", timeout)).await.unwrap().id
-}
-
-async fn status(pool: &Pool<Wire>) -> PoolStatus {
-    pool.status(EnvironmentId(1)).await.unwrap()
-}
-
-async fn works(pool: &Pool<Wire>, id: &RunnerId) -> bool {
-    async { pool.enter(id, Access::Owner("lms".into()), AccessKind::Files).await?.link().await }.await.is_ok()
-}
-
-fn with_image(image: &str, size: u32) -> EnvironmentSpec {
-    EnvironmentSpec { image: image.into(), ..spec(1, size) }
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_pool_reaches_exactly_its_size_though_the_watch_opens_late() {
     let fake = Fake::new(1);
     fake.world().watch_delay = Duration::from_secs(2);
     fake.world().environments.insert(EnvironmentId(1), Environment { spec: spec(1, 7), ..Environment::default() });
-    let pool = Server::start(&fake, None).pool;
+    let pool = Server::start(&fake).pool;
     pass(5.0).await;
     assert_eq!(status(&pool).await.runners.idle, 7);
     assert_eq!(fake.world().calls["create"], 7);
@@ -55,7 +29,7 @@ async fn a_pool_reaches_exactly_its_size_though_the_watch_opens_late() {
 #[tokio::test(start_paused = true)]
 async fn a_sandbox_removed_in_silence_is_never_leased_and_the_listing_reports_it() {
     let fake = Fake::new(1);
-    let Server { pool, events, .. } = Server::start(&fake, None);
+    let Server { pool, events, .. } = Server::start(&fake);
     put(&pool, spec(1, 2), false).await.unwrap();
     pass(5.0).await;
     let mut listener = events.listen(None);
@@ -123,6 +97,9 @@ async fn the_digest_decides_whether_an_update_drains_leases() {
 async fn a_draining_lease_ends_only_between_a_learners_clicks() {
     let (_, pool) = serving(spec(1, 2)).await;
     let (busy, other) = (lease(&pool, 0).await, lease(&pool, 0).await);
+    for id in [&busy, &other] {
+        pool.enter(id, Access::Admin, AccessKind::Reset).await.unwrap();
+    }
     let execution = pool.enter(&busy, Access::Admin, AccessKind::Execution).await.unwrap();
     put(&pool, with_image("two", 2), false).await.unwrap();
     assert!(works(&pool, &other).await);
@@ -197,7 +174,7 @@ async fn many_pools_fill_in_turn_with_bounded_calls_and_a_claim_comes_first() {
     fake.world().environments =
         (1..=20).map(|id| (EnvironmentId(id), Environment { spec: spec(id, 50), ..Default::default() })).collect();
     fake.world().environments.insert(EnvironmentId(0), Environment { spec: spec(0, 0), ..Default::default() });
-    let pool = Server::start(&fake, None).pool;
+    let pool = Server::start(&fake).pool;
     pass(1.0).await;
     timeout(Duration::from_millis(700), pool.claim(claim(0, "lms", 0))).await.unwrap().unwrap();
     assert!(pool.statuses().await.unwrap()[1..].iter().all(|status| (5..25).contains(&status.available)));
@@ -246,10 +223,10 @@ async fn an_outage_gives_up_no_lease_and_costs_at_most_one_runner() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_visit_learns_why_its_link_ended() {
+async fn a_guard_learns_why_its_link_ended() {
     let (fake, pool) = serving(EnvironmentSpec { max_lease_time: Some(100), ..spec(1, 1) }).await;
     let oom = EndReason::Ended(Ending::OutOfMemory);
-    for (timeout, fate, after) in [
+    for (timeout, reason, after) in [
         (0, EndReason::LinkBroke, 0),
         (0, oom, 0),
         (0, EndReason::Deleted, 0),
@@ -257,27 +234,27 @@ async fn a_visit_learns_why_its_link_ended() {
         (0, EndReason::TimedOut, 100),
     ] {
         let (id, start) = (lease(&pool, timeout).await, Instant::now());
-        let visit = pool.enter(&id, Access::Admin, AccessKind::Execution).await.unwrap();
-        let link = visit.link().await.unwrap();
-        match &fate {
+        let guard = pool.enter(&id, Access::Admin, AccessKind::Execution).await.unwrap();
+        let link = guard.link().await.unwrap();
+        match &reason {
             EndReason::LinkBroke => fake.world().cut_link(&id),
             EndReason::Ended(ending) => fake.world().end(&id, ending.clone()),
             EndReason::Deleted => pool.release(&id, Access::Admin).await.unwrap(),
             EndReason::TimedOut => {}
         }
-        crate::pool::Channel::closed(&link).await;
+        crate::pool::agent_link::AgentLink::closed(&link).await;
         assert_eq!(
-            (start.elapsed().as_secs_f64().round() as u32, visit.end_reason(&link).await),
-            (after, fate.clone())
+            (start.elapsed().as_secs_f64().round() as u32, guard.end_reason(&link).await),
+            (after, reason.clone())
         );
-        assert_eq!(works(&pool, &id).await, fate == EndReason::LinkBroke);
+        assert_eq!(works(&pool, &id).await, reason == EndReason::LinkBroke);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn only_an_admin_destroys_a_held_runner_and_an_inspected_one_is_never_idle_again() {
     let fake = Fake::new(1);
-    let server = Server::start(&fake, None);
+    let server = Server::start(&fake);
     put(&server.pool, spec(1, 3), false).await.unwrap();
     pass(5.0).await;
     let [untouched, inspected, broken] = fake.world().of(1).try_into().unwrap();
@@ -292,7 +269,7 @@ async fn only_an_admin_destroys_a_held_runner_and_an_inspected_one_is_never_idle
     pass(60.0).await;
     server.crash().await;
 
-    let pool = Server::start(&fake, None).pool;
+    let pool = Server::start(&fake).pool;
     pass(60.0).await;
     assert_eq!((status(&pool).await.available, fake.world().of(1).len()), (3, 7));
     assert_eq!(pool.runner(&timed_out).await.unwrap().state, RunnerState::Released);
@@ -367,8 +344,8 @@ async fn claims_that_wait_for_the_recovery_keep_their_order() {
     let fake = Fake::new(1);
     let spec = EnvironmentSpec { max_runners: Some(1), ..spec(1, 0) };
     fake.world().environments.insert(spec.id, Environment { spec, ..Environment::default() });
-    let pool = Server::start(&fake, None).pool;
-    let take_turn = async |pool: Pool<Wire>| {
+    let pool = Server::start(&fake).pool;
+    let take_turn = async |pool: Pool<FakeLink>| {
         pool.release(&lease(&pool, 0).await, Access::Admin).await.unwrap();
         Instant::now()
     };
@@ -382,7 +359,7 @@ async fn a_stop_while_the_lead_is_being_taken_closes_the_backend_but_a_standbys_
     for (waited, closes) in [(0.5, Some(1)), (60.0, None)] {
         let fake = Fake::new(1);
         fake.world().deposed.cancel();
-        let pool = Server::start(&fake, None).pool;
+        let pool = Server::start(&fake).pool;
         pass(waited).await;
         fake.world().deposed = Default::default();
         pool.shutdown().await;
@@ -390,11 +367,110 @@ async fn a_stop_while_the_lead_is_being_taken_closes_the_backend_but_a_standbys_
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_update_ends_a_lease_that_was_just_in_use_unless_an_upload_has_just_begun_a_click() {
+    let (_, pool) = serving(spec(1, 3)).await;
+    let (shell, earlier, click) = (lease(&pool, 0).await, lease(&pool, 0).await, lease(&pool, 0).await);
+    pool.enter(&earlier, Access::Admin, AccessKind::Reset).await.unwrap();
+    pass(11.0).await;
+    pool.enter(&click, Access::Admin, AccessKind::Upload).await.unwrap();
+    for id in [&shell, &earlier, &click] {
+        pool.enter(id, Access::Admin, AccessKind::Execution).await.unwrap();
+    }
+    put(&pool, with_image("two", 3), false).await.unwrap();
+    assert_eq!(
+        [works(&pool, &shell).await, works(&pool, &earlier).await, works(&pool, &click).await],
+        [false, false, true]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_servers_late_delete_spares_the_runner_that_the_next_one_has_leased() {
+    for marks_before_delete in [false, true] {
+        let fake = Fake::new(1);
+        fake.world().marks_before_delete = marks_before_delete;
+        let server = Server::start(&fake);
+        put(&server.pool, spec(1, 1), false).await.unwrap();
+        pass(5.0).await;
+        let [idle] = fake.world().of(1).try_into().unwrap();
+        fake.world().delete_delay = Some(Duration::from_secs(20));
+        assert!(timeout(Duration::from_secs(1), server.pool.release(&idle, Access::Inspect)).await.is_err());
+        server.crash().await;
+
+        fake.world().delete_delay = None;
+        let pool = Server::start(&fake).pool;
+        pass(2.0).await;
+        assert_eq!(lease(&pool, 0).await, idle);
+        pass(60.0).await;
+        assert!(works(&pool, &idle).await);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_is_called_off_when_another_server_has_leased_the_runner_but_an_admins_is_not() {
+    for by_admin in [false, true] {
+        let (fake, pool) = serving(spec(1, 1)).await;
+        fake.world().mute = true;
+        let other = Server::start(&fake);
+        pass(2.0).await;
+        let id = lease(&other.pool, 0).await;
+        other.crash().await;
+        if by_admin {
+            pool.release(&id, Access::Inspect).await.unwrap();
+        } else {
+            put(&pool, spec(1, 0), true).await.unwrap();
+        }
+        pass(5.0).await;
+        assert_eq!((works(&pool, &id).await, fake.world().sandboxes.contains_key(&id)), (!by_admin, !by_admin));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_was_cut_off_ends_no_lease_before_it_can_know_that_it_still_leads() {
+    let (fake, pool) = serving(spec(1, 1)).await;
+    let id = lease(&pool, 60).await;
+    pass(5.0).await;
+    fake.world().down = true;
+    pass(600.0).await;
+    fake.world().down = false;
+    pass(15.0).await;
+    assert!(pool.ready().is_ok() && fake.world().sandboxes.contains_key(&id));
+    pass(15.0).await;
+    assert!(!fake.world().sandboxes.contains_key(&id));
+}
+
+#[tokio::test(start_paused = true)]
+async fn statistics_just_after_a_restart_show_the_pool_that_was_found_or_is_made_anew() {
+    for keeps_runners in [true, false] {
+        let fake = Fake::new(1);
+        let server = Server::start(&fake);
+        put(&server.pool, spec(1, 4), false).await.unwrap();
+        pass(5.0).await;
+        server.crash().await;
+        if keeps_runners {
+            fake.world().connect_delay = Duration::from_secs(10);
+        } else {
+            fake.world().sandboxes.clear();
+        }
+        let pool = Server::start(&fake).pool;
+        assert_eq!(pool.statistics().await.unwrap()[0].available, 4, "{keeps_runners}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn statistics_wait_only_briefly_for_a_pool_that_does_not_fill() {
+    let fake = Fake::new(1);
+    fake.world().environments.insert(EnvironmentId(1), Environment { spec: spec(1, 2), ..Environment::default() });
+    fake.world().boot_time = Duration::from_secs(9999);
+    let pool = Server::start(&fake).pool;
+    assert_eq!(timeout(Duration::from_secs(4), pool.statistics()).await.unwrap().unwrap()[0].available, 0);
+}
+
 /// Of 300 claims at random times in a minute, with runners that boot in 2 s, those that did not wait.
 async fn exam(max_pool_size: Option<u32>, seed: u64) -> usize {
     let fake = Fake::new(seed);
     fake.world().boot_time = Duration::from_secs(2);
-    let pool = Server::start(&fake, None).pool;
+    let pool = Server::start(&fake).pool;
     put(&pool, EnvironmentSpec { max_pool_size, ..spec(1, 5) }, false).await.unwrap();
     pass(10.0).await;
     let mut rng = fastrand::Rng::with_seed(seed);

@@ -1,7 +1,5 @@
 //! The little that the pool needs of a link, so that the simulation can run without agents.
 
-use std::time::Duration;
-
 use futures_util::FutureExt;
 
 use crate::{
@@ -9,11 +7,23 @@ use crate::{
     link::{Command, ExitReason, Link, LinkError, LinkOptions, Output},
 };
 
-pub trait Channel: Clone + Send + Sync + 'static {
+/// The output of a command that is kept. The rest is dropped.
+const MAX_OUTPUT: usize = 16 << 10;
+
+/// A command that has ended.
+pub struct Finished {
+    pub reason: ExitReason,
+    pub code: u8,
+    /// The start of its stdout and stderr, in the order in which they arrived.
+    pub output: Vec<u8>,
+}
+
+/// A link to a runner's agent.
+pub trait AgentLink: Clone + Send + Sync + 'static {
     fn open(stream: Box<dyn ByteStream>, options: LinkOptions) -> impl Future<Output = Result<Self, LinkError>> + Send;
 
-    /// Why no command can start in the runner, if none can.
-    fn try_command(&self) -> impl Future<Output = Result<Option<String>, LinkError>> + Send;
+    /// Runs a command with no input until it ends.
+    fn run(&self, command: Command) -> impl Future<Output = Result<Finished, LinkError>> + Send;
 
     fn closed(&self) -> impl Future<Output = LinkError> + Send;
 
@@ -26,18 +36,21 @@ pub trait Channel: Clone + Send + Sync + 'static {
     }
 }
 
-impl Channel for Link {
+impl AgentLink for Link {
     async fn open(stream: Box<dyn ByteStream>, options: LinkOptions) -> Result<Self, LinkError> {
         Self::open(stream, options).await
     }
 
-    async fn try_command(&self) -> Result<Option<String>, LinkError> {
-        let command =
-            Command { line: "exit 0".into(), time_limit: Some(Duration::from_secs(30)), ..Command::default() };
+    async fn run(&self, command: Command) -> Result<Finished, LinkError> {
         let mut execution = self.execute(command).await?;
+        execution.control().end_input();
+        let mut output = Vec::new();
         loop {
-            if let Output::End(exit) = execution.next().await {
-                return Ok(if let ExitReason::NotStarted(cause) = exit?.reason { Some(cause) } else { None });
+            match execution.next().await {
+                Output::Stdout(bytes) | Output::Stderr(bytes) => {
+                    output.extend(bytes.iter().take(MAX_OUTPUT - output.len()));
+                }
+                Output::End(exit) => return exit.map(|exit| Finished { reason: exit.reason, code: exit.code, output }),
             }
         }
     }
