@@ -116,6 +116,10 @@ paths:
               schema:
                 $ref: "#/components/schemas/EnvironmentList"
           description: All environments
+          headers:
+            ETag:
+              schema:
+                type: string
         "400":
           content:
             application/json:
@@ -254,6 +258,11 @@ paths:
               schema:
                 $ref: "#/components/schemas/Environment"
           description: The environment
+          headers:
+            ETag:
+              description: For `If-Match` in an update
+              schema:
+                type: string
         "400":
           content:
             application/json:
@@ -307,7 +316,7 @@ paths:
       - Environments
     put:
       description: |-
-        The update is proved on a trial runner first, so a bad image gives 400 and leaves the old
+        The update is tried out in a trial runner first, so a bad image gives 400 and leaves the old
         environment serving. It finishes even if the caller hangs up.
       operationId: put_environment
       parameters:
@@ -325,6 +334,20 @@ paths:
         required: false
         schema:
           type: boolean
+      - description: Change nothing, and say what would happen
+        in: query
+        name: dryRun
+        required: false
+        schema:
+          type: boolean
+      - description: Update only if the environment still has this `ETag`
+        in: header
+        name: If-Match
+        required: false
+        schema:
+          type:
+          - string
+          - "null"
       requestBody:
         content:
           application/json:
@@ -332,6 +355,12 @@ paths:
               $ref: "#/components/schemas/EnvironmentUpdate"
         required: true
       responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/EnvironmentPreview"
+          description: "With `dryRun`: what the update would do"
         "201":
           description: Created
         "204":
@@ -360,6 +389,12 @@ paths:
               schema:
                 $ref: "#/components/schemas/Error"
           description: The body arrived too slowly
+        "412":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The environment does not have the `ETag` in `If-Match`
         "413":
           content:
             application/json:
@@ -2656,6 +2691,13 @@ components:
           $ref: "#/components/schemas/EnvironmentId"
         image:
           type: string
+        languages:
+          description: The ids of the languages that it serves. `["*"]` means all that its image has.
+          items:
+            type: string
+          type:
+          - array
+          - "null"
         maxLeaseTime:
           description: Seconds after which a lease ends, however active it is.
           maximum: 4294967295
@@ -2679,6 +2721,13 @@ components:
           - "null"
         memoryLimit:
           $ref: "#/components/schemas/Megabytes"
+        mounts:
+          description: Read-only data for every runner. Only admins see it.
+          items:
+            $ref: "#/components/schemas/Mount"
+          type:
+          - array
+          - "null"
         name:
           type:
           - string
@@ -2699,6 +2748,22 @@ components:
           maximum: 4294967295
           minimum: 0
           type: integer
+        setup:
+          description: |-
+            A command that runs as root with the network, when it or the image has changed. What it writes
+            becomes part of every runner. Only admins see it.
+          type:
+          - string
+          - "null"
+        variables:
+          additionalProperties:
+            type: string
+          description: Variables for every command. Only admins see them.
+          propertyNames:
+            type: string
+          type:
+          - object
+          - "null"
         warmUp:
           items:
             $ref: "#/components/schemas/WarmUp"
@@ -2727,6 +2792,30 @@ components:
           type: array
       required:
       - executionEnvironments
+      type: object
+    EnvironmentPreview:
+      description: What an update would do.
+      properties:
+        changes:
+          description: The fields whose values would change, in the order of their names.
+          items:
+            $ref: "#/components/schemas/FieldChange"
+          type: array
+        endsLeases:
+          description: |-
+            The clients' leases that would drain or time out. The image's tag is not resolved again, so a
+            tag that has moved ends leases that are not counted here.
+          minimum: 0
+          type: integer
+        warnings:
+          description: Each starts with the field whose value would not apply as written, and a colon.
+          items:
+            type: string
+          type: array
+      required:
+      - changes
+      - endsLeases
+      - warnings
       type: object
     EnvironmentQueue:
       allOf:
@@ -2766,10 +2855,12 @@ components:
           - integer
           - "null"
         exposedPorts:
-          description: Counts only with `networkAccess`.
+          description: >-
+            With `networkAccess`, at most 64 ports, none of them 0. Without it they are
+            ignored.
           items:
             $ref: "#/components/schemas/Port"
-          maxItems: 64
+          maxItems: 1024
           type:
           - array
           - "null"
@@ -2778,6 +2869,14 @@ components:
           maxLength: 1024
           minLength: 1
           type: string
+        languages:
+          description: The ids of the languages that it serves. `["*"]` means all that its image has.
+          items:
+            type: string
+          maxItems: 200
+          type:
+          - array
+          - "null"
         maxLeaseTime:
           description: Seconds after which a lease ends, however active it is.
           maximum: 31622400
@@ -2807,6 +2906,14 @@ components:
           type:
           - integer
           - "null"
+        mounts:
+          description: Read-only data for every runner.
+          items:
+            $ref: "#/components/schemas/Mount"
+          maxItems: 32
+          type:
+          - array
+          - "null"
         name:
           maxLength: 200
           minLength: 1
@@ -2835,6 +2942,24 @@ components:
           minimum: 0
           type:
           - integer
+          - "null"
+        setup:
+          description: |-
+            A command that runs as root with the network, when it or the image has changed. What it writes
+            becomes part of every runner. Local backend only.
+          maxLength: 16384
+          minLength: 1
+          type:
+          - string
+          - "null"
+        variables:
+          additionalProperties:
+            type: string
+          description: "Variables for every command: at most 256, with 32 KiB in all."
+          propertyNames:
+            type: string
+          type:
+          - object
           - "null"
         warmUp:
           items:
@@ -2921,6 +3046,18 @@ components:
           - "null"
       required:
       - command
+      type: object
+    FieldChange:
+      description: A field that an update changes. A value is `null` where the field is not set.
+      properties:
+        field:
+          type: string
+        from: {}
+        to: {}
+      required:
+      - field
+      - from
+      - to
       type: object
     FileCopy:
       properties:
@@ -3037,6 +3174,7 @@ components:
         - token
         type: object
     MappedPort:
+      description: The address at which an exposed port of a runner is reached.
       properties:
         exposedPort:
           maximum: 4294967295
@@ -3059,6 +3197,22 @@ components:
       maximum: 4294967295
       minimum: 0
       type: integer
+    Mount:
+      additionalProperties: false
+      description: Data that every runner of an environment can read, such as a course's data set.
+      properties:
+        source:
+          description: |-
+            An absolute path on the host or, on an engine, the name of a volume. It must be, or lie below, an
+            entry of `TIDEPOOL_POOL_MOUNT_SOURCES`.
+          type: string
+        target:
+          description: The absolute path at which runners see it.
+          type: string
+      required:
+      - source
+      - target
+      type: object
     Placement:
       additionalProperties: false
       description: Where runners are placed. A backend refuses the fields that belong to another.
@@ -3157,7 +3311,9 @@ components:
       description: How an environment's pool is doing.
       properties:
         available:
-          description: "Runners that a claim could get now: the idle ones that are not held."
+          description: |-
+            Runners that a claim could get now: the idle ones that are not held, and after a restart those
+            that are running and about to be linked.
           maximum: 4294967295
           minimum: 0
           type: integer
@@ -3168,6 +3324,13 @@ components:
           - "null"
         id:
           $ref: "#/components/schemas/EnvironmentId"
+        languageVersions:
+          additionalProperties:
+            type: string
+          description: The version of each language that it serves, by the language's id.
+          propertyNames:
+            type: string
+          type: object
         prewarmingPoolSize:
           maximum: 4294967295
           minimum: 0
@@ -3198,7 +3361,7 @@ components:
       type: object
     Port:
       maximum: 65535
-      minimum: 1
+      minimum: 0
       type: integer
     PreparedExecution:
       properties:
@@ -3714,7 +3877,7 @@ components:
       type: object
     RunnerId:
       description: |-
-        `<environment>-<uuid>`, or `trial-<uuid>` for the runner that proves an update.
+        `<environment>-<uuid>`, or `trial-<uuid>` for the runner that tries out an update.
 
         It holds only lower-case letters, digits and dashes, so it is safe in a path, a URL or a name.
       type: string
@@ -3728,6 +3891,7 @@ components:
       - runners
       type: object
     RunnerState:
+      description: A runner's state, as admins see it.
       enum:
       - booting
       - idle

@@ -1,15 +1,27 @@
 //! Routes of environments.
 
-use actix_web::{HttpRequest, HttpResponse, delete, get, put, web};
-use serde::{Deserialize, Deserializer, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use std::collections::BTreeMap;
+
+use actix_web::{
+    HttpRequest, HttpResponse, delete, get,
+    http::header::{self, ETag, EntityTag, Header, IfMatch},
+    put, web,
+};
+use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use utoipa::{IntoParams, PartialSchema, ToSchema};
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::{Admin, ApiError, Body, Caller, Query, State, audit};
 use crate::{
-    model::{EnvironmentId, EnvironmentSpec, Megabytes, Megahertz, Placement, WarmUp},
-    pool::{PoolStatus, Put},
+    config::nearest,
+    model::{EnvironmentId, EnvironmentSpec, Megabytes, Megahertz, Mount, Placement, WarmUp},
+    pool::{PoolError, PoolStatus, Preview, Put},
 };
+
+/// The most unknown fields that a dry run names.
+const MAX_UNKNOWN_FIELDS: usize = 20;
 
 pub fn configure(config: &mut ServiceConfig) {
     config
@@ -60,9 +72,23 @@ struct EnvironmentList {
     execution_environments: Vec<EnvironmentSpec>,
 }
 
+/// The environment as `caller` may see it.
+fn visible_to(caller: &Caller, spec: EnvironmentSpec) -> EnvironmentSpec {
+    if caller.is_admin() { spec } else { spec.without_admin_fields() }
+}
+
+/// A hash of what is answered. A client's tag thus tells nothing of the fields that only admins see.
+fn entity_tag(answer: &impl Serialize) -> EntityTag {
+    EntityTag::new_strong(hex::encode(&Sha256::digest(json!(answer).to_string())[..16]))
+}
+
+fn with_entity_tag(answer: &impl Serialize) -> HttpResponse {
+    HttpResponse::Ok().insert_header(ETag(entity_tag(answer))).json(answer)
+}
+
 /// List environments
 #[utoipa::path(tag = "Environments", params(Reading), responses(
-    (status = 200, description = "All environments", body = EnvironmentList),
+    (status = 200, description = "All environments", body = EnvironmentList, headers(("ETag" = String))),
 ))]
 #[get("/execution-environments")]
 async fn list_environments(
@@ -70,13 +96,15 @@ async fn list_environments(
     request: HttpRequest,
     state: web::Data<State>,
 ) -> Result<HttpResponse, ApiError> {
-    let execution_environments = state.pool.environments(Reading::of(&request, &caller)?.fetch).await?;
-    Ok(HttpResponse::Ok().json(EnvironmentList { execution_environments }))
+    let specs = state.pool.environments(Reading::of(&request, &caller)?.fetch).await?;
+    let execution_environments = specs.into_iter().map(|spec| visible_to(&caller, spec)).collect();
+    Ok(with_entity_tag(&EnvironmentList { execution_environments }))
 }
 
 /// Get an environment
 #[utoipa::path(tag = "Environments", params(EnvironmentPath, Reading), responses(
-    (status = 200, description = "The environment", body = EnvironmentSpec),
+    (status = 200, description = "The environment", body = EnvironmentSpec,
+        headers(("ETag" = String, description = "For `If-Match` in an update"))),
     (status = 404, description = "There is no such environment"),
 ))]
 #[get("/execution-environments/{id}")]
@@ -86,7 +114,7 @@ async fn get_environment(
     state: web::Data<State>,
 ) -> Result<HttpResponse, ApiError> {
     let (id, fetch) = (EnvironmentPath::of(&request)?.id, Reading::of(&request, &caller)?.fetch);
-    Ok(HttpResponse::Ok().json(state.pool.environment(id, fetch).await?))
+    Ok(with_entity_tag(&visible_to(&caller, state.pool.environment(id, fetch).await?)))
 }
 
 /// Tells `null` from a field that is absent.
@@ -111,8 +139,8 @@ struct EnvironmentUpdate {
     memory_limit: Option<u32>,
     #[schema(default = false)]
     network_access: Option<bool>,
-    /// Counts only with `networkAccess`.
-    #[schema(max_items = 64)]
+    /// With `networkAccess`, at most 64 ports, none of them 0. Without it they are ignored.
+    #[schema(max_items = 1024)]
     exposed_ports: Option<Vec<Port>>,
     #[serde(default, deserialize_with = "given")]
     #[schema(value_type = Option<String>, min_length = 1, max_length = 200)]
@@ -147,10 +175,27 @@ struct EnvironmentUpdate {
     #[serde(default, deserialize_with = "given")]
     #[schema(value_type = Option<Placement>)]
     placement: Option<Option<Placement>>,
+    /// The ids of the languages that it serves. `["*"]` means all that its image has.
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = Option<Vec<String>>, max_items = 200)]
+    languages: Option<Option<Vec<String>>>,
+    /// Variables for every command: at most 256, with 32 KiB in all.
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    variables: Option<Option<BTreeMap<String, String>>>,
+    /// Read-only data for every runner.
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = Option<Vec<Mount>>, max_items = 32)]
+    mounts: Option<Option<Vec<Mount>>>,
+    /// A command that runs as root with the network, when it or the image has changed. What it writes
+    /// becomes part of every runner. Local backend only.
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 16384)]
+    setup: Option<Option<String>>,
 }
 
 #[derive(Deserialize, ToSchema)]
-#[schema(minimum = 1, maximum = 65535)]
+#[schema(minimum = 0, maximum = 65535)]
 struct Port(u16);
 
 impl EnvironmentUpdate {
@@ -172,21 +217,82 @@ impl EnvironmentUpdate {
             pids_limit: self.pids_limit.unwrap_or(old.pids_limit),
             disk_limit: self.disk_limit.unwrap_or(old.disk_limit),
             placement: self.placement.unwrap_or(old.placement),
-            ..old
+            languages: self.languages.unwrap_or(old.languages),
+            variables: self.variables.unwrap_or(old.variables),
+            mounts: self.mounts.unwrap_or(old.mounts),
+            setup: self.setup.unwrap_or(old.setup),
         }
+    }
+}
+
+/// Fails unless the present environment is one that the request's `If-Match` names.
+fn check_condition(condition: Option<&IfMatch>, present: Option<&EnvironmentSpec>) -> Result<(), PoolError> {
+    let problem = match (condition, present) {
+        (None, _) | (Some(IfMatch::Any), Some(_)) => return Ok(()),
+        (Some(_), None) => "there is no such environment",
+        (Some(IfMatch::Items(tags)), Some(present)) => {
+            let present = entity_tag(present);
+            if tags.iter().any(|tag| tag.strong_eq(&present)) {
+                return Ok(());
+            }
+            "it is not the environment's present ETag; read the environment again, and send that tag with its quotes"
+        }
+    };
+    Err(PoolError::Changed(format!("If-Match: {problem}")))
+}
+
+fn condition_of(request: &HttpRequest) -> Result<Option<IfMatch>, ApiError> {
+    if !request.headers().contains_key(header::IF_MATCH) {
+        return Ok(None);
+    }
+    IfMatch::parse(request).map(Some).map_err(|_| ApiError::invalid("If-Match", "must be an ETag in quotes, or *"))
+}
+
+/// The fields of an update that are ignored.
+#[derive(Deserialize)]
+struct IgnoredFields {
+    id: Option<Value>,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
+}
+
+impl IgnoredFields {
+    fn warnings(&self, id: EnvironmentId) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.id.as_ref().is_some_and(|given| *given != id.0) {
+            warnings.push(format!("id: it is ignored, since the path says {id}"));
+        }
+        let schema = json!(EnvironmentUpdate::schema());
+        let known: Vec<&String> = schema["properties"].as_object().into_iter().flat_map(|known| known.keys()).collect();
+        for name in self.others.keys().filter(|name| !known.contains(name)).take(MAX_UNKNOWN_FIELDS) {
+            let name = format!("{name:.100}");
+            let hint = match nearest(&name, &known) {
+                Some((meant, 0..=2)) => format!("; did you mean {meant}?"),
+                _ => String::new(),
+            };
+            warnings.push(format!("{name}: this field is unknown, and is ignored{hint}"));
+        }
+        warnings
     }
 }
 
 /// Create or replace an environment
 ///
-/// The update is proved on a trial runner first, so a bad image gives 400 and leaves the old
+/// The update is tried out in a trial runner first, so a bad image gives 400 and leaves the old
 /// environment serving. It finishes even if the caller hangs up.
 #[utoipa::path(tag = "Environments", request_body = EnvironmentUpdate,
     params(
         EnvironmentPath,
         ("keepLeases" = Option<bool>, Query, description = "Let leases run to their end instead of draining them"),
+        ("dryRun" = Option<bool>, Query, description = "Change nothing, and say what would happen"),
+        ("If-Match" = Option<String>, Header, description = "Update only if the environment still has this `ETag`"),
     ),
-    responses((status = 201, description = "Created"), (status = 204, description = "Replaced")),
+    responses(
+        (status = 200, description = "With `dryRun`: what the update would do", body = Preview),
+        (status = 201, description = "Created"),
+        (status = 204, description = "Replaced"),
+        (status = 412, description = "The environment does not have the `ETag` in `If-Match`"),
+    ),
 )]
 #[put("/execution-environments/{id}")]
 async fn put_environment(
@@ -197,9 +303,20 @@ async fn put_environment(
     state: web::Data<State>,
 ) -> Result<HttpResponse, ApiError> {
     let (id, keep_leases) = (EnvironmentPath::of(&request)?.id, query.flag("keepLeases", false)?);
-    let update: EnvironmentUpdate = body.json().await?;
-    audit::describe(&request, format!("image {:.200}", update.image));
-    let edit = move |old: Option<&EnvironmentSpec>| Ok(update.apply(id, old.cloned().unwrap_or_default()));
+    let (dry_run, condition) = (query.flag("dryRun", false)?, condition_of(&request)?);
+    let body = body.read(state.settings.limits.body_size).await?;
+    let update: EnvironmentUpdate = body.parse().await?;
+    audit::describe(&request, format!("{}image {:.200}", if dry_run { "dry run, " } else { "" }, update.image));
+    let edit = move |present: Option<&EnvironmentSpec>| {
+        check_condition(condition.as_ref(), present)?;
+        Ok(update.apply(id, present.cloned().unwrap_or_default()))
+    };
+    if dry_run {
+        let mut preview = state.pool.preview_environment(id, keep_leases, edit).await?;
+        preview.warnings.extend(body.parse::<IgnoredFields>().await?.warnings(id));
+        return Ok(HttpResponse::Ok().json(preview));
+    }
+    drop(body);
     Ok(match state.pool.put_environment(id, keep_leases, edit).await? {
         Put::Created => HttpResponse::Created().finish(),
         Put::Replaced => HttpResponse::NoContent().finish(),

@@ -3,19 +3,20 @@
 use std::{collections::BTreeSet, fmt, path::Path};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::output::cell;
 use crate::{
     config::{self, Value as _, folded, nearest, parse_yaml, read_text},
-    model::{EnvironmentId, EnvironmentSpec},
+    model::{EnvironmentId, EnvironmentSpec, FieldChange},
 };
 
+/// An environment's fields, as JSON.
 pub type Fields = Map<String, Value>;
 
-/// The file holds one environment, a list, or what `GET /execution-environments` answers.
+/// Reads the environments in a file. It holds one environment, a list, or what `GET /execution-environments` answers.
 pub fn read(path: &Path) -> anyhow::Result<Vec<Fields>> {
     let text = read_text(path)?;
     // JSON may be indented with tabs, which YAML forbids.
@@ -88,6 +89,13 @@ fn conform(value: Value, schema: &Value, named: &Fields, path: &str) -> anyhow::
         Value::Array(items) => {
             items.into_iter().map(|item| conform(item, &schema["items"], named, path)).collect::<Result<_, _>>()?
         }
+        // A variable's value is taken as written. YAML reads 1.10, 022 and `on` as other values, so those need quotes.
+        Value::String(text) if path.starts_with("variables.") => text.into(),
+        _ if path.starts_with("variables.") => return Err(refuse("must be text: put its value in quotes".into())),
+        Value::String(text) if path == "setup" => text.into(),
+        Value::String(text) if is("array") && path == "languages" => {
+            text.split(',').map(|id| Value::from(id.trim())).collect()
+        }
         Value::String(text) if is("integer") => <u32 as config::Value>::parse(text.trim(), "").map_err(refuse)?.into(),
         Value::String(text) if is("boolean") => bool::parse(text.trim(), "").map_err(refuse)?.into(),
         Value::String(text) => text.trim().into(),
@@ -101,52 +109,72 @@ fn conform(value: Value, schema: &Value, named: &Fields, path: &str) -> anyhow::
 pub struct Plan {
     pub id: EnvironmentId,
     action: &'static str,
-    pub changes: Vec<Change>,
+    pub changes: Vec<FieldChange>,
+    #[serde(flatten)]
+    pub outlook: Outlook,
+    /// The `ETag` of the environment that the plan starts from.
+    #[serde(skip)]
+    pub entity_tag: Option<String>,
     #[serde(skip)]
     pub body: Fields,
 }
 
-#[derive(Serialize)]
-pub struct Change {
-    field: String,
-    from: Value,
-    to: Value,
+/// What the server's dry run adds to a plan.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outlook {
+    pub ends_leases: usize,
+    warnings: Vec<String>,
 }
 
 impl Plan {
-    /// A field that `wanted` lacks keeps its value, or gets the usual one in a new environment.
-    pub fn new(wanted: Fields, present: &[Value]) -> anyhow::Result<Self> {
-        let former = present.iter().find(|environment| Some(&environment["id"]) == wanted.get("id"));
+    /// Plans to apply `wanted` to `former`. A field that `wanted` lacks keeps its value, or gets the
+    /// usual one in a new environment.
+    pub fn new(wanted: Fields, former: Option<&Value>) -> anyhow::Result<Self> {
         let usual = json!({"prewarmingPoolSize": 1, "cpuLimit": 20, "memoryLimit": 256, "networkAccess": false, "exposedPorts": []});
         let mut body: Fields = serde_json::from_value(former.cloned().unwrap_or(usual))?;
         body.extend(wanted);
         // A section left empty in YAML reads as null.
         body.entry("exposedPorts").and_modify(|ports| *ports = if ports.is_null() { json!([]) } else { ports.take() });
-        let checked = serde_path_to_error::deserialize::<_, EnvironmentSpec>(Value::from(body.clone()))
-            .map_err(anyhow::Error::new);
-        let spec = checked.and_then(|spec| Ok(spec.validate().map(|()| spec)?));
-        let spec = spec.with_context(|| format!("environment {}", cell(body.get("id").unwrap_or_default())))?;
-        let (before, after) = (former.unwrap_or_default(), json!(spec));
-        let change =
-            |field: &String| Change { field: field.clone(), from: before[field].clone(), to: after[field].clone() };
-        let changes: Vec<_> =
-            body.keys().map(change).filter(|change| change.field != "id" && change.from != change.to).collect();
+        let spec = parse(&body).with_context(|| format!("environment {}", cell(body.get("id").unwrap_or_default())))?;
+        let former_spec = former.map(EnvironmentSpec::deserialize).transpose()?;
+        let changes = spec.changes_from(former_spec.as_ref());
         let action = match former {
             None => "create",
             Some(_) if changes.is_empty() => "unchanged",
             Some(_) => "update",
         };
-        Ok(Self { id: spec.id, action, changes, body })
+        Ok(Self { id: spec.id, action, changes, outlook: Outlook::default(), entity_tag: None, body })
     }
+}
+
+fn parse(body: &Fields) -> anyhow::Result<EnvironmentSpec> {
+    let spec: EnvironmentSpec = serde_path_to_error::deserialize(Value::from(body.clone()))?;
+    spec.validate()?;
+    Ok(spec)
+}
+
+/// "1 lease" or "2 leases".
+pub fn leases(count: usize) -> String {
+    format!("{count} {}", if count == 1 { "lease" } else { "leases" })
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "environment {}: {}", self.id, self.action)?;
-        self.changes.iter().try_for_each(|Change { field, from, to }| match from {
-            Value::Null => write!(f, "\n  {field}: {}", cell(to)),
-            from => write!(f, "\n  {field}: {} -> {}", cell(from), cell(to)),
-        })
+        for FieldChange { field, from, to } in &self.changes {
+            match from {
+                Value::Null => write!(f, "\n  {field}: {}", cell(to))?,
+                from => write!(f, "\n  {field}: {} -> {}", cell(from), cell(to))?,
+            }
+        }
+        for warning in &self.outlook.warnings {
+            write!(f, "\n  warning: {warning}")?;
+        }
+        if self.outlook.ends_leases > 0 {
+            write!(f, "\n  ends {}", leases(self.outlook.ends_leases))?;
+        }
+        Ok(())
     }
 }
 
@@ -158,13 +186,13 @@ mod tests {
     fn fuzzed_files_are_refused_or_settle_after_one_apply() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let sample = "environments:\n- {id: '1', Image: 3, memory-limit: 64, networkAccess: on, exposedPorts: [80]}\n---\n\
-                      id: 2\nimage: a\nplacement:\n  nodeSelector: {a: 1}\n";
+                      id: 2\nimage: a\nplacement:\n  nodeSelector: {a: 1}\nvariables: {A: ' b'}\nlanguages: c, go\n";
         crate::fuzz::text(300, &[sample], move |text| {
             std::fs::write(&file, text).unwrap();
             let settles = |wanted: Fields| {
-                let Ok(plan) = Plan::new(wanted.clone(), &[]) else { return false };
+                let Ok(plan) = Plan::new(wanted.clone(), None) else { return false };
                 let stored = json!(serde_json::from_value::<EnvironmentSpec>(plan.body.into()).unwrap());
-                assert_eq!(Plan::new(wanted, &[stored]).unwrap().action, "unchanged");
+                assert_eq!(Plan::new(wanted, Some(&stored)).unwrap().action, "unchanged");
                 true
             };
             read(file.path()).is_ok_and(|entries| entries.into_iter().all(settles))

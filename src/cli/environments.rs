@@ -1,15 +1,19 @@
 //! `tidepool env`
 
-use std::path::PathBuf;
+use std::{io::IsTerminal, path::PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use futures_util::TryStreamExt;
 use indicatif::{HumanBytes, ProgressBar};
-use reqwest::{Method, Response};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, header};
 use serde_json::{Value, json};
 use tokio::io::AsyncBufReadExt;
 
-use super::{apply, client::Client, output};
+use super::{
+    apply::{self, Fields, Plan},
+    client::{Client, Refusal},
+    output,
+};
 use crate::model::EnvironmentId;
 
 const PATH: &str = "/execution-environments";
@@ -27,17 +31,23 @@ pub enum Command {
     /// Create or update an environment, and pull its image again; what is left out keeps its value
     Put(Put),
     /// Make environments match a YAML or JSON file, showing what changes
-    Apply {
-        file: PathBuf,
-        /// Only show what would change
-        #[arg(long)]
-        dry_run: bool,
-        /// Let leases run to their end instead of draining them
-        #[arg(long)]
-        keep_leases: bool,
-    },
+    Apply(Apply),
     /// Delete an environment with all its runners
     Delete { id: EnvironmentId },
+}
+
+#[derive(clap::Args)]
+pub struct Apply {
+    file: PathBuf,
+    /// Only show what would change
+    #[arg(long)]
+    dry_run: bool,
+    /// Let leases run to their end instead of draining them
+    #[arg(long)]
+    keep_leases: bool,
+    /// Do not ask before ending leases
+    #[arg(long, short)]
+    yes: bool,
 }
 
 #[derive(clap::Args)]
@@ -107,24 +117,11 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
         }
         Command::Put(flags) => {
             let (id, keep_leases) = (flags.id, flags.keep_leases);
-            let plan = apply::Plan::new(flags.fields()?, &list(&client, false).await?)?;
-            let result = put(&client, id, &plan.body, keep_leases).await?;
+            let plan = plan(&client, flags.fields()?).await?;
+            let result = put(&client, &plan, keep_leases).await?;
             output::done(json, [json!({"id": id})], "id", result);
         }
-        Command::Apply { file, dry_run, keep_leases } => {
-            let (wanted, present) = (apply::read(&file)?, list(&client, false).await?);
-            let plans: Vec<_> =
-                wanted.into_iter().map(|fields| apply::Plan::new(fields, &present)).collect::<Result<_, _>>()?;
-            if json {
-                output::json(&plans);
-            } else {
-                plans.iter().for_each(|plan| output::line(output::printable(&plan.to_string())));
-            }
-            for plan in plans.iter().filter(|plan| !dry_run && !plan.changes.is_empty()) {
-                let result = put(&client, plan.id, &plan.body, keep_leases).await?;
-                eprintln!("{}: {result}", plan.id);
-            }
-        }
+        Command::Apply(flags) => flags.run(&client, json).await?,
         Command::Delete { id } => {
             let spinner = output::spinner("removing its runners");
             Client::send(client.request(Method::DELETE, &format!("{PATH}/{id}"))).await?;
@@ -135,14 +132,96 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
+impl Apply {
+    async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
+        let mut plans = Vec::new();
+        for wanted in apply::read(&self.file)? {
+            plans.push(plan(client, wanted).await?);
+        }
+        if has_dry_runs(client).await? {
+            for plan in &mut plans {
+                // An unchanged environment is not put, so it ends no lease.
+                let request = put_request(client, plan, self.keep_leases || plan.changes.is_empty());
+                let outlook = Client::fetch(request.query(&[("dryRun", "true")])).await;
+                plan.outlook = outlook.with_context(|| format!("environment {}", plan.id))?;
+            }
+        } else {
+            eprintln!("this server has no dry runs, so warnings and the leases that would end are not shown");
+        }
+        if json {
+            output::json(&plans);
+        } else {
+            plans.iter().for_each(|plan| output::line(output::printable(&plan.to_string())));
+        }
+        if self.dry_run {
+            return Ok(());
+        }
+
+        plans.retain(|plan| !plan.changes.is_empty());
+        let asks = !self.yes && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+        let ending: usize = plans.iter().map(|plan| plan.outlook.ends_leases).sum();
+        if asks && ending > 0 {
+            let agreed = confirm(&format!("This ends {}. Go on?", apply::leases(ending))).await?;
+            ensure!(agreed, "nothing was changed; --keep-leases lets leases run to their end");
+        }
+        for plan in &plans {
+            // The update may still renew the runners, if its tag has moved. Nobody has agreed to lose a lease to that.
+            let keep_leases = self.keep_leases || (asks && plan.outlook.ends_leases == 0);
+            let result = put(client, plan, keep_leases).await?;
+            eprintln!("{}: {result}", plan.id);
+        }
+        Ok(())
+    }
+}
+
+/// Asks a question on the terminal. Only "y" and "yes" agree.
+async fn confirm(question: &str) -> anyhow::Result<bool> {
+    eprint!("{question} [y/N] ");
+    let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next().transpose()).await??;
+    Ok(answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
+}
+
+/// Whether the server knows `?dryRun=true`, which came together with `ETag`. An older one would ignore
+/// that parameter, and carry the update out.
+async fn has_dry_runs(client: &Client) -> anyhow::Result<bool> {
+    Ok(Client::send(client.request(Method::GET, PATH)).await?.headers().contains_key(header::ETAG))
+}
+
+/// Compares `wanted` with the server's environment of the same id.
+async fn plan(client: &Client, wanted: Fields) -> anyhow::Result<Plan> {
+    let given = wanted.get("id").unwrap_or_default();
+    let id: EnvironmentId =
+        output::cell(given).parse().map_err(anyhow::Error::msg).with_context(|| format!("id {given}"))?;
+    let response = match Client::send(client.request(Method::GET, &format!("{PATH}/{id}"))).await {
+        Err(error) if Refusal::is(&error, StatusCode::NOT_FOUND) => return Plan::new(wanted, None),
+        other => other?,
+    };
+    let tag = response.headers().get(header::ETAG).and_then(|tag| tag.to_str().ok());
+    // A proxy that compresses answers marks their tags as weak.
+    let entity_tag = tag.map(|tag| tag.trim_start_matches("W/").to_owned());
+    let former: Value = response.json().await.context("the server's answer is not Tidepool's")?;
+    let mut plan = Plan::new(wanted, Some(&former))?;
+    plan.entity_tag = entity_tag;
+    Ok(plan)
+}
+
+/// The request that carries a plan out, unless someone has changed the environment since it was made.
+fn put_request(client: &Client, plan: &Plan, keep_leases: bool) -> RequestBuilder {
+    let request = client.request(Method::PUT, &format!("{PATH}/{}?keepLeases={keep_leases}", plan.id)).json(&plan.body);
+    match &plan.entity_tag {
+        Some(tag) => request.header(header::IF_MATCH, tag),
+        None => request,
+    }
+}
+
 impl Put {
-    fn fields(self) -> anyhow::Result<apply::Fields> {
+    fn fields(self) -> anyhow::Result<Fields> {
         let flags = json!({
             "id": self.id, "image": self.image, "name": self.name, "prewarmingPoolSize": self.pool_size,
             "maxPoolSize": self.max_pool_size, "cpuLimit": self.cpu, "memoryLimit": self.memory,
             "networkAccess": self.network, "exposedPorts": self.ports,
         });
-        let mut fields: apply::Fields = serde_json::from_value(flags)?;
+        let mut fields: Fields = serde_json::from_value(flags)?;
         fields.retain(|_, value| !value.is_null());
         for pair in self.set {
             let (name, text) =
@@ -159,13 +238,9 @@ pub async fn list(client: &Client, fetch: bool) -> anyhow::Result<Vec<Value>> {
     )?)
 }
 
-/// Says `created` or `updated`.
-async fn put(
-    client: &Client,
-    id: EnvironmentId,
-    body: &apply::Fields,
-    keep_leases: bool,
-) -> anyhow::Result<&'static str> {
+/// Carries a plan out, and shows its progress. Returns `created` or `updated`.
+async fn put(client: &Client, plan: &Plan, keep_leases: bool) -> anyhow::Result<&'static str> {
+    let id = plan.id;
     let spinner = output::spinner(format!("updating environment {id}"));
     let events = Client::send(client.request(Method::GET, "/events")).await;
     let progress = async {
@@ -174,12 +249,17 @@ async fn put(
         }
         std::future::pending().await
     };
-    let request = client.request(Method::PUT, &format!("{PATH}/{id}?keepLeases={keep_leases}")).json(body);
     let response = tokio::select! {
-        response = Client::send(request) => response.with_context(|| format!("environment {id}"))?,
+        response = Client::send(put_request(client, plan, keep_leases)) => response,
         never = progress => never,
     };
-    Ok(if response.status() == reqwest::StatusCode::CREATED { "created" } else { "updated" })
+    let response = match response {
+        Err(error) if Refusal::is(&error, StatusCode::PRECONDITION_FAILED) => {
+            bail!("environment {id} was changed by someone else meanwhile; run the command again")
+        }
+        other => other.with_context(|| format!("environment {id}"))?,
+    };
+    Ok(if response.status() == StatusCode::CREATED { "created" } else { "updated" })
 }
 
 async fn show_progress(events: Response, id: EnvironmentId, spinner: &ProgressBar) {

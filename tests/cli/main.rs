@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod apply;
+
 use std::{fs, process::Stdio};
 
 use rustix::{

@@ -10,6 +10,7 @@ mod bad_input;
 mod containment;
 mod differences;
 mod downloads;
+mod environment_fields;
 mod environments;
 mod executions;
 mod fixtures;

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { claimCount, parseClaims, quantile, since } from "../src/console/claims";
-import { locate } from "../src/console/pages/environment-draft";
+import { locate, toDraft, toRequest } from "../src/console/pages/environment-draft";
 import { Feed } from "../src/terminal/feed";
 import { Outbox } from "../src/terminal/outbox";
 import { via } from "../src/terminal/protocol";
@@ -81,4 +81,11 @@ test("skipping a flood keeps every escape sequence, the last lines and each ackn
   assert(shown.includes(`${last}\x1b[31m0\r\n`) && shown.endsWith(last));
   assert(shown.length < flood.length / 4, `${shown.length} characters were shown`);
   assert.equal(acknowledged, 4);
+});
+
+test("the environment form leaves out the fields that it does not show, so that the server keeps them", () => {
+  const shown = { id: 1, image: "host", prewarmingPoolSize: 1, cpuLimit: 20, memoryLimit: 256, exposedPorts: [] };
+  const others = { languages: ["c"], variables: { A: "b" }, mounts: [{ source: "/a", target: "/a" }], setup: "true" };
+  const sent = toRequest(toDraft({ ...shown, networkAccess: false, ...others }));
+  for (const field of Object.keys(others)) assert.ok(!(field in sent), field);
 });

@@ -62,7 +62,7 @@ function placement(text: string): unknown {
   }
 }
 
-/** An empty field is sent as `null`, which clears it. */
+/** An empty field is sent as `null`, which clears it. Fields that the form lacks are left out, which keeps them. */
 export function toRequest(draft: Draft) {
   const warmUp = draft.warmUp.map(({ from, until, poolSize }, index) => ({
     from: time(from),
