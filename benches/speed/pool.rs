@@ -95,7 +95,7 @@ impl Fleet {
         let data = DataDir::open(Some(directory.path())).unwrap();
         let parts =
             Parts { backend: fake.clone(), leadership: None, environments: fake.clone(), records: fake.clone() };
-        let pool = Pool::start(parts, &settings, &data, Events::new(1000));
+        let pool = Pool::start(parts, &settings, &data, Events::new(1000), Vec::new());
         let fleet = Self { pool, fake, size, _data: directory };
         for _ in 0..size / 2 {
             fleet.lease().await;
