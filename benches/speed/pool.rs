@@ -210,7 +210,7 @@ impl Backend for Fake {
 
     async fn connect(&self, _: &RunnerId) -> Result<Box<dyn ByteStream>> {
         let mut unread = Vec::new();
-        wire::put_hello(&mut unread, wire::VERSION, false);
+        wire::put_hello(&mut unread, wire::Hello::AGENT);
         Ok(Box::new(Agent { unread, reader: None }))
     }
 

@@ -19,6 +19,7 @@ const LEARNER: &str = "user";
 const LEARNER_HOME: &str = "/home/user";
 const NOBODY: u32 = 65534;
 
+/// A user that commands run as.
 #[derive(Clone)]
 pub struct Account {
     pub name: String,
@@ -110,7 +111,7 @@ impl Account {
         chown(&self.home, Some(self.uid.as_raw()), Some(self.gid.as_raw()))
     }
 
-    /// Takes the account's groups. Fails on none of them, since a namespace may not map them all.
+    /// Joins the account's groups, or none if the namespace does not map them all.
     pub fn join_groups(&self) -> io::Result<()> {
         Ok(thread::set_thread_groups(&self.groups).or_else(|_| thread::set_thread_groups(&[]))?)
     }
@@ -134,7 +135,7 @@ impl Account {
     }
 }
 
-/// For good: no set-uid program or file capability brings any back.
+/// Drops all capabilities for good: no set-uid program or file capability brings any back.
 pub fn drop_capabilities() -> io::Result<()> {
     let none = CapabilitySet::empty();
     thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;

@@ -10,48 +10,50 @@ use rustix::{
 
 use super::{
     outbox::Outbox,
-    streams::{Ready, Watch},
+    poll::{PollSet, Ready},
 };
 use crate::wire;
 
+/// The byte stream to the server, with what has been read and what waits to be written.
 pub struct Connection {
     input: OwnedFd,
     output: OwnedFd,
     pub inbox: Vec<u8>,
     pub outbox: Outbox,
-    pub heard: Instant,
+    /// When bytes last arrived.
+    heard: Instant,
 }
 
 impl Connection {
-    /// Begins with the agent's greeting.
+    /// Sends the agent's greeting.
     pub fn new(input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
         ioctl_fionbio(&input, true)?;
         ioctl_fionbio(&output, true)?;
         let mut connection =
             Self { input, output, inbox: Vec::new(), outbox: Outbox::default(), heard: Instant::now() };
-        wire::put_hello(&mut connection.outbox.frames, wire::VERSION, false);
+        wire::put_hello(&mut connection.outbox.frames, wire::Hello::AGENT);
         connection.flush()?;
         Ok(connection)
     }
 
-    pub fn watch<'a>(&'a self, watch: &mut Watch<'a>) {
-        watch.add(&self.input, PollFlags::IN);
+    pub fn watch<'a>(&'a self, polled: &mut PollSet<'a>) {
+        polled.add(&self.input, PollFlags::IN);
         match self.outbox.held_until() {
             Some(time) => {
-                watch.wake_at(time);
-                watch.patient = true;
+                polled.wake_at(time);
+                polled.avoid_preempting = true;
             }
             None if self.outbox.frames.is_empty() => {}
-            None => watch.add(&self.output, PollFlags::OUT),
+            None => polled.add(&self.output, PollFlags::OUT),
         }
-        watch.wake_at(self.deadline());
+        polled.wake_at(self.deadline());
     }
 
     fn deadline(&self) -> Instant {
         self.heard + wire::PING_INTERVAL + wire::SILENCE_LIMIT
     }
 
-    /// Whether bytes have arrived. Fails if the server has gone or been silent for too long.
+    /// Reads, and returns whether bytes have arrived. Fails if the server has gone or been silent for too long.
     pub fn fill(&mut self, ready: &Ready) -> io::Result<bool> {
         if !ready.has(&self.input) {
             return if Instant::now() < self.deadline() { Ok(false) } else { Err(io::ErrorKind::TimedOut.into()) };

@@ -1,4 +1,4 @@
-//! The frames that wait to be written, and when they should be.
+//! Batching the agent's frames.
 
 use std::time::{Duration, Instant};
 
@@ -7,19 +7,21 @@ use crate::wire::{self, Stream};
 /// No more output is read from programs while this much waits, so a pong never waits behind much.
 const CONGESTED: usize = 64 << 10;
 /// The longest that a frame of a flood waits for more.
-const GATHERING_TIME: Duration = Duration::from_millis(1);
+const FILL_TIMEOUT: Duration = Duration::from_millis(1);
 
+/// The frames that wait to be written.
+///
 /// Programs write a few KiB at a time, and each frame wakes the server and the client. So a frame of a
-/// flood waits to be filled, for as long as nothing else does.
+/// flood waits to be filled, unless another frame waits behind it.
 #[derive(Default)]
 pub struct Outbox {
     pub frames: Vec<u8>,
-    gathering: Option<Gathering>,
+    open_frame: Option<OpenFrame>,
 }
 
-/// The first frame, of which nothing has been written yet.
+/// A first frame that may still grow, since none of it has been written.
 #[derive(Clone, Copy)]
-struct Gathering {
+struct OpenFrame {
     source: (u32, Stream),
     end: usize,
     until: Instant,
@@ -30,19 +32,19 @@ impl Outbox {
         self.frames.len() >= CONGESTED
     }
 
-    fn gathering(&self) -> Option<Gathering> {
-        self.gathering.filter(|frame| frame.end == self.frames.len())
+    fn open_frame(&self) -> Option<OpenFrame> {
+        self.open_frame.filter(|frame| frame.end == self.frames.len())
     }
 
-    /// Until when all that is here may wait for more.
+    /// Until when writing may wait for more output.
     pub fn held_until(&self) -> Option<Instant> {
-        self.gathering().map(|frame| frame.until)
+        self.open_frame().map(|frame| frame.until)
     }
 
-    /// Whether there is something to write now.
+    /// Closes a frame that has waited long enough, and returns whether there is something to write now.
     pub fn release(&mut self) -> bool {
-        self.gathering = self.gathering().filter(|frame| Instant::now() < frame.until);
-        self.gathering.is_none() && !self.frames.is_empty()
+        self.open_frame = self.open_frame().filter(|frame| Instant::now() < frame.until);
+        self.open_frame.is_none() && !self.frames.is_empty()
     }
 
     /// Lets `fill` append up to the given number of bytes, and returns the credit that this has used.
@@ -53,7 +55,7 @@ impl Outbox {
         floods: bool,
         fill: impl FnOnce(&mut Vec<u8>, usize),
     ) -> usize {
-        let (begun, before) = (self.gathering().filter(|frame| frame.source == source), self.frames.len());
+        let (begun, before) = (self.open_frame().filter(|frame| frame.source == source), self.frames.len());
         let start = if begun.is_some() { 0 } else { before };
         self.frames.resize(before.max(start + wire::HEADER), 0);
         let filled = self.frames.len();
@@ -65,8 +67,8 @@ impl Outbox {
         }
         wire::frame_data(&mut self.frames[start..], source.0, source.1);
         let can_grow = floods && start == 0 && added < room && !self.is_congested();
-        let until = begun.map_or_else(|| Instant::now() + GATHERING_TIME, |frame| frame.until);
-        self.gathering = can_grow.then_some(Gathering { source, end, until });
+        let until = begun.map_or_else(|| Instant::now() + FILL_TIMEOUT, |frame| frame.until);
+        self.open_frame = can_grow.then_some(OpenFrame { source, end, until });
         added + if begun.is_some() { 0 } else { wire::FRAME_COST }
     }
 }
@@ -77,7 +79,7 @@ mod tests {
     use crate::wire::{Frame, ToServer};
 
     #[test]
-    fn gathering_keeps_each_byte_in_its_place_and_charges_what_the_server_does() {
+    fn filling_frames_keeps_each_byte_in_its_place_and_charges_what_the_server_does() {
         let sources = [(1, Stream::Stdout), (1, Stream::Stderr), (2, Stream::Stdout)];
         let (mut puts, mut frames) = (0, 0);
         for seed in 0..20 {
@@ -92,7 +94,7 @@ mod tests {
                 });
                 puts += 1;
                 // However slow the machine is.
-                outbox.gathering.iter_mut().for_each(|frame| frame.until += Duration::from_secs(600));
+                outbox.open_frame.iter_mut().for_each(|frame| frame.until += Duration::from_secs(600));
                 if random.u8(..10) == 0 {
                     wire::put_message(&mut outbox.frames, 0, &ToServer::Pong);
                     assert!(outbox.release(), "seed {seed}: a message waits for nothing");

@@ -13,51 +13,61 @@ use rustix::{
 };
 
 use super::{
-    Options,
     connection::Connection,
-    process::Children,
+    options::Options,
+    poll::{PollSet, Ready},
     runner::Runner,
-    session::{Session, State},
-    streams::{Ready, Watch},
+    session::Session,
+    state::State,
     sys,
 };
 
+/// Serves as PID 1: one link at a time, where a new one replaces the old. The process must have
+/// one thread, and descriptors 0 to 2 open.
+pub fn serve_listener(listener: OwnedFd, options: Options) -> ! {
+    let outcome = Agent::new(options).and_then(|agent| agent.listen(listener.into()));
+    std::process::exit(outcome.is_err().into())
+}
+
+/// The agent's state, with the link that it serves.
 pub struct Agent {
     state: State,
     signals: OwnedFd,
     orphan_timeout: Option<Duration>,
     session: Option<Session>,
     /// A connection replaces the session only once it has greeted, so a mere probe harms nothing.
-    newcomer: Option<Session>,
+    pending: Option<Session>,
 }
 
 impl Agent {
     pub fn new(options: Options) -> io::Result<Self> {
         process::umask(Mode::from_raw_mode(0o022));
-        // A core would fill the disk, or start the host's handler.
+        // Forbid core dumps, which would fill the disk, or start the host's handler.
         process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-        // Or a program could take back the priority that its keeper gives up for it.
-        process::setrlimit(Resource::Nice, Rlimit { current: Some(0), maximum: Some(0) })?;
+        // Forbid raising priority, so that a program cannot undo its nice value.
+        // gVisor refuses this call, and its limit is 0 already.
+        if process::getrlimit(Resource::Nice).maximum != Some(0) {
+            process::setrlimit(Resource::Nice, Rlimit { current: Some(0), maximum: Some(0) })?;
+        }
         process::set_child_subreaper(Some(process::getpid()))?;
-        // As PID 1 it must not heed a signal that an execution with the same uid could send.
+        // As PID 1 the agent must ignore SIGTERM, which an execution with the same uid could send.
         let wanted: &[_] = if process::getpid().is_init() { &[libc::SIGCHLD] } else { &[libc::SIGCHLD, libc::SIGTERM] };
         let (signals, orphan_timeout) = (sys::take_over_signals(wanted)?, options.orphan_timeout);
-        let state =
-            State { runner: Runner::prepare(options), children: Children::default(), snapshot: None, held: false };
-        Ok(Self { state, signals, orphan_timeout, session: None, newcomer: None })
+        let state = State::new(Runner::prepare(options));
+        Ok(Self { state, signals, orphan_timeout, session: None, pending: None })
     }
 
-    /// Returns when the link has ended, and its executions with it.
+    /// Serves one link. Returns when it has ended, and its executions with it.
     pub fn serve_one(mut self, connection: Connection) -> io::Result<()> {
         self.session = Some(Session::new(connection));
         while self.session.is_some() {
             self.turn(None, None)?;
         }
-        self.state.children.await_doomed()
+        self.state.children.await_killed()
     }
 
-    /// Returns when it has had no link for the orphan timeout.
-    pub fn listen(mut self, listener: UnixListener) -> io::Result<()> {
+    /// Accepts links. Returns when it has had none for the orphan timeout.
+    fn listen(mut self, listener: UnixListener) -> io::Result<()> {
         listener.set_nonblocking(true)?;
         let listener = OwnedFd::from(listener);
         let mut alone_since = None;
@@ -70,25 +80,31 @@ impl Agent {
             }
             if self.turn(Some(&listener), deadline)?.has(&listener) {
                 // A client that has gone already is no reason to stop.
-                self.newcomer = accept(&listener).ok().map(Session::new).or(self.newcomer.take());
+                self.pending = accept(&listener).ok().map(Session::new).or(self.pending.take());
             }
         }
     }
 
     /// Waits until something can be done, and does it.
     fn turn(&mut self, listener: Option<&OwnedFd>, deadline: Option<Instant>) -> io::Result<Ready> {
-        let mut watch = Watch::default();
-        listener.into_iter().chain([&self.signals]).for_each(|fd| watch.add(fd, PollFlags::IN));
-        deadline.into_iter().chain(self.state.children.next_sweep()).for_each(|time| watch.wake_at(time));
-        self.session.iter().chain(&self.newcomer).for_each(|session| session.watch(&mut watch));
-        let ready = watch.wait()?;
-
-        if self.newcomer.as_mut().is_some_and(|newcomer| newcomer.greet(&ready).is_err()) {
-            self.newcomer = None;
+        let mut polled = PollSet::default();
+        for fd in listener.into_iter().chain([&self.signals]) {
+            polled.add(fd, PollFlags::IN);
         }
-        if let Some(newcomer) = self.newcomer.take_if(|newcomer| newcomer.has_greeted()) {
+        for time in deadline.into_iter().chain(self.state.children.next_sweep()) {
+            polled.wake_at(time);
+        }
+        for session in self.session.iter().chain(&self.pending) {
+            session.watch(&mut polled);
+        }
+        let ready = polled.wait()?;
+
+        if self.pending.as_mut().is_some_and(|pending| pending.greet(&ready).is_err()) {
+            self.pending = None;
+        }
+        if let Some(pending) = self.pending.take_if(|pending| pending.has_greeted()) {
             self.end_session();
-            self.session = Some(newcomer);
+            self.session = Some(pending);
         }
         if self.session.as_mut().is_some_and(|session| session.advance(&ready, &mut self.state).is_err()) {
             self.end_session();

@@ -4,35 +4,28 @@ use std::{collections::BTreeMap, io, mem};
 
 use super::{
     connection::Connection,
-    execution::{Execution, Poised},
-    files::{self, Snapshot, Update},
-    process::{self, Children},
-    runner::Runner,
-    streams::{Outlet, Ready, Watch},
+    execution::{Execution, Extras, Prepared},
+    files::{self, Update},
+    output::OutputSender,
+    poll::{PollSet, Ready},
+    state::State,
 };
-use crate::wire::{self, Command, Exit, Frame, Request, Stream, ToAgent, ToServer};
-
-/// What outlives a link.
-pub struct State {
-    pub runner: Runner,
-    pub children: Children,
-    pub snapshot: Option<Snapshot>,
-    pub held: bool,
-}
+use crate::wire::{self, Command, Features, Frame, Hello, Request, Stream, ToAgent, ToServer, WriteFailure};
 
 enum Channel {
     Execution(Box<Execution>),
-    Query(Outlet),
+    Query(OutputSender),
     Update(Update),
 }
 
+/// The agent's end of one link.
 pub struct Session {
     connection: Connection,
-    /// Whether the server wants filler, once it has greeted.
-    filler: Option<bool>,
+    /// The server's greeting, once it has arrived.
+    greeting: Option<Hello>,
     channels: BTreeMap<u32, Channel>,
-    /// What the server has foreseen, until it asks for that or pings.
-    poised: Option<Poised>,
+    /// The command that the server announced, until it asks for that or pings.
+    preforked: Option<Prepared>,
 }
 
 fn violation(rule: impl ToString) -> io::Error {
@@ -41,11 +34,11 @@ fn violation(rule: impl ToString) -> io::Error {
 
 impl Session {
     pub fn new(connection: Connection) -> Self {
-        Self { connection, filler: None, channels: BTreeMap::new(), poised: None }
+        Self { connection, greeting: None, channels: BTreeMap::new(), preforked: None }
     }
 
     pub fn has_greeted(&self) -> bool {
-        self.filler.is_some()
+        self.greeting.is_some()
     }
 
     /// Waits for the server's greeting, and leaves what follows it for `advance`.
@@ -53,40 +46,40 @@ impl Session {
         self.connection.fill(ready)?;
         match wire::decode::<ToAgent>(&self.connection.inbox, wire::MAX_DATA).map_err(violation)? {
             None => {}
-            Some((Frame::Hello { version: wire::VERSION, filler }, length)) => {
+            Some((Frame::Hello(hello), length)) if hello.version == wire::VERSION => {
                 self.connection.inbox.drain(..length);
-                self.filler = Some(filler);
+                self.greeting = Some(hello);
             }
             Some(_) => return Err(violation("no greeting in this agent's version")),
         }
         self.connection.flush()
     }
 
-    pub fn watch<'a>(&'a self, watch: &mut Watch<'a>) {
-        self.connection.watch(watch);
+    pub fn watch<'a>(&'a self, polled: &mut PollSet<'a>) {
+        self.connection.watch(polled);
         let may_send = !self.connection.outbox.is_congested();
         for channel in self.channels.values() {
             match channel {
-                Channel::Execution(execution) => execution.watch(watch, may_send),
-                Channel::Query(outlet) if may_send => outlet.watch(watch),
+                Channel::Execution(execution) => execution.watch(polled, may_send),
+                Channel::Query(output) if may_send => output.watch(polled),
                 Channel::Query(_) | Channel::Update(_) => {}
             }
         }
     }
 
-    /// An error ends the link.
+    /// Handles the frames that have arrived, and serves every channel. An error ends the link.
     pub fn advance(&mut self, ready: &Ready, state: &mut State) -> io::Result<()> {
         if !self.has_greeted() {
             self.greet(ready)?;
         }
-        let Some(filler) = self.filler else { return Ok(()) };
+        let Some(Hello { filler, .. }) = self.greeting else { return Ok(()) };
         let arrived = self.connection.fill(ready)?;
         self.take_frames(state)?;
         if filler && arrived && !self.connection.inbox.is_empty() && self.connection.outbox.frames.is_empty() {
             wire::put_filler(&mut self.connection.outbox.frames);
         }
 
-        // Decided once for all channels, so that each gets its turn.
+        // Congestion is checked once for all channels, so that each gets its turn.
         let may_send = !self.connection.outbox.is_congested();
         let out = &mut self.connection.outbox;
         let finished: Vec<_> = (self.channels)
@@ -95,12 +88,12 @@ impl Session {
                     execution.advance(ready, state, &mut out.frames);
                     may_send && execution.send_output(ready, out)
                 }
-                Channel::Query(outlet) => may_send && outlet.send(ready, out),
+                Channel::Query(output) => may_send && output.send(ready, out),
                 Channel::Update(_) => false,
             })
             .collect();
         for (id, _) in &finished {
-            self.finish(*id, None);
+            self.finish(*id);
         }
         // Closing a terminal takes a while, so `finished` is dropped after the answer has left.
         self.connection.flush()
@@ -123,13 +116,16 @@ impl Session {
             match frame {
                 Frame::Filler => {}
                 Frame::Message(_, ToAgent::Ping) => {
-                    (pinged, self.poised) = (true, None);
+                    pinged = true;
+                    self.preforked = None;
                     wire::put_message(&mut self.connection.outbox.frames, 0, &ToServer::Pong);
                 }
                 Frame::Message(_, ToAgent::Hold(held)) => state.held = held,
                 // If this fails, so will the request itself, which is then told why.
                 Frame::Message(_, ToAgent::Prefork(command)) => {
-                    self.poised = self.poised.take().or_else(|| Poised::new(command, state).ok());
+                    if self.preforked.is_none() {
+                        self.preforked = Prepared::new(command, Extras::default(), state).ok();
+                    }
                 }
                 Frame::Message(id, ToAgent::Open(request)) if !self.channels.contains_key(&id) => {
                     self.open(id, request, state);
@@ -141,7 +137,7 @@ impl Session {
                     Some(Channel::Query(_)) => return Err(violation("input for a query")),
                     None => {}
                 },
-                Frame::Data(..) | Frame::Hello { .. } => return Err(violation("a frame that only an agent sends")),
+                Frame::Data(..) | Frame::Hello(_) => return Err(violation("a frame that only an agent sends")),
             }
         }
         inbox.drain(..used);
@@ -158,76 +154,72 @@ impl Session {
 
     fn open(&mut self, id: u32, request: Request, state: &mut State) {
         let opened = match request {
-            Request::Execute(command) => match self.execute(id, command, state) {
-                Ok(execution) => Ok(Some(Channel::Execution(Box::new(execution)))),
-                Err(error) => {
-                    let exit = Exit::not_started(error.to_string());
-                    wire::put_message(&mut self.connection.outbox.frames, id, &ToServer::Exited(exit));
-                    Ok(None)
-                }
-            },
+            Request::Execute(command) => Ok(Some(self.execute(id, command, Extras::default(), state))),
+            Request::ExecuteWith(command, options) => Ok(Some(self.execute(id, command, options.into(), state))),
             Request::Update => Ok(Some(Channel::Update(Update::default()))),
-            Request::Query { query, path, privileged } => files::ask(query, &path, privileged, state)
-                .map(|answer| Some(Channel::Query(Outlet::new(id, [(Stream::Stdout, answer.into())])))),
-            Request::Snapshot => snapshot(state).map(|()| None),
-            Request::Restore => restore(state).map(|()| None),
+            Request::Query { query, path, privileged } => {
+                files::start_query(query, &path, privileged, &state.runner, &mut state.children).map(|answer| {
+                    let mut output = OutputSender::new(id);
+                    output.add_source(Stream::Stdout, answer.into());
+                    Some(Channel::Query(output))
+                })
+            }
+            Request::Snapshot => state.take_snapshot().map(|()| None),
+            Request::Restore => state.restore_snapshot().map(|()| None),
         };
         match opened {
             Ok(Some(channel)) => drop(self.channels.insert(id, channel)),
-            Ok(None) => self.finish(id, None),
-            Err(error) => self.finish(id, Some(error.to_string())),
+            Ok(None) => self.finish(id),
+            Err(error) => self.fail(id, &error.to_string(), WriteFailure::Other),
         }
     }
 
-    fn execute(&mut self, id: u32, command: Command, state: &mut State) -> io::Result<Execution> {
-        let foreseen = self.poised.take_if(|poised| poised.can_run(&command));
-        foreseen.map_or_else(|| Poised::new(command, state), Ok)?.start(id, state)
+    fn execute(&mut self, id: u32, command: Command, extras: Extras, state: &mut State) -> Channel {
+        // A preforked command has no options.
+        let preforked = self.preforked.take_if(|prepared| !extras.findings && prepared.can_run(&command));
+        let prepared = preforked.map_or_else(|| Prepared::new(command, extras, state), Ok);
+        Channel::Execution(Box::new(Execution::new(id, prepared, extras.findings, state)))
     }
 
     fn deliver(&mut self, id: u32, message: ToAgent, state: &mut State) -> io::Result<()> {
         // The server may not have heard yet that the channel has finished.
         let Some(channel) = self.channels.get_mut(&id) else { return Ok(()) };
         match (channel, message) {
-            (Channel::Execution(execution), ToAgent::Credit(credit)) => execution.outlet.add_credit(credit),
+            (Channel::Execution(execution), ToAgent::Credit(credit)) => execution.output.add_credit(credit),
             (Channel::Execution(execution), ToAgent::EndInput) => execution.end_input(),
             (Channel::Execution(execution), ToAgent::Resize(size)) => execution.resize(size),
             (Channel::Execution(execution), ToAgent::Signal(signal)) => execution.signal(signal, state),
             (Channel::Execution(execution), ToAgent::Kill) => execution.kill(state),
             (Channel::Execution(execution), ToAgent::Cancel) => execution.cancel(state),
-            (Channel::Query(outlet), ToAgent::Credit(credit)) => outlet.add_credit(credit),
+            (Channel::Query(output), ToAgent::Credit(credit)) => output.add_credit(credit),
             (Channel::Update(update), ToAgent::Delete(path)) => update.delete(&path, &state.runner),
             (Channel::Update(update), ToAgent::Create(target)) => update.create(target, &state.runner),
-            (Channel::Update(update), ToAgent::Commit) => {
-                let problem = update.commit();
-                self.finish(id, problem);
-            }
-            (_, ToAgent::Cancel) => self.finish(id, None),
+            (Channel::Update(update), ToAgent::Commit) => match update.commit() {
+                None => self.finish(id),
+                Some((problem, cause)) => self.fail(id, &problem, cause),
+            },
+            (_, ToAgent::Cancel) => self.finish(id),
             _ => return Err(violation("a message that does not fit its channel")),
         }
         Ok(())
     }
 
-    fn finish(&mut self, id: u32, problem: Option<String>) {
-        self.channels.remove(&id);
-        let problem = problem.map(|text| text[..text.floor_char_boundary(wire::MAX_DATA / 2)].to_owned());
-        wire::put_message(&mut self.connection.outbox.frames, id, &ToServer::Finished(problem));
+    fn finish(&mut self, id: u32) {
+        self.close_channel(id, &ToServer::Finished(None));
     }
-}
 
-fn clear_processes(state: &mut State) -> io::Result<()> {
-    state.children.doom_all();
-    state.children.await_doomed()?;
-    process::remove_ipc_objects(&state.runner.learner)
-}
+    fn fail(&mut self, id: u32, problem: &str, cause: WriteFailure) {
+        let problem = problem[..problem.floor_char_boundary(wire::MAX_DATA / 2)].to_owned();
+        let knows_causes = self.greeting.is_some_and(|hello| hello.features.contains(Features::WRITE_FAILURES));
+        if knows_causes && cause != WriteFailure::Other {
+            self.close_channel(id, &ToServer::WriteFailed(problem, cause));
+        } else {
+            self.close_channel(id, &ToServer::Finished(Some(problem)));
+        }
+    }
 
-fn snapshot(state: &mut State) -> io::Result<()> {
-    state.snapshot = None;
-    clear_processes(state)?;
-    state.snapshot = Some(Snapshot::take(&state.runner)?);
-    Ok(())
-}
-
-fn restore(state: &mut State) -> io::Result<()> {
-    clear_processes(state)?;
-    state.snapshot.as_mut().ok_or_else(|| io::Error::other("no snapshot has been taken"))?.restore()
+    fn close_channel(&mut self, id: u32, last: &ToServer) {
+        self.channels.remove(&id);
+        wire::put_message(&mut self.connection.outbox.frames, id, last);
+    }
 }

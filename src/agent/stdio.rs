@@ -6,7 +6,7 @@ use std::{
     fs::{self, File},
     io,
     os::{fd::AsFd, unix::ffi::OsStrExt},
-    path::{Path, PathBuf},
+    path::Path,
     process::ExitCode,
     thread,
     time::Duration,
@@ -17,7 +17,7 @@ use rustix::{
     process::{self, DumpableBehavior, Flock, FlockType},
 };
 
-use super::{Options, connection::Connection, serve::Agent, sys};
+use super::{cgroup::find_oom_counter, connection::Connection, options::Options, serve::Agent, sys};
 
 /// Variables that an engine adds, which learners must not see.
 const ENGINE_PREFIXES: [&str; 5] = ["NOMAD_", "KUBERNETES_", "SLURM_", "VAULT_TOKEN", "CONSUL_TOKEN"];
@@ -48,25 +48,28 @@ fn check(size: &OsString) -> io::Result<()> {
 
 fn serve(lock: Option<&Path>) -> io::Result<()> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let _lock = lock.and_then(|path| displace_predecessor(path).ok());
-    let is_the_images = |name: &OsString| {
+    let _lock = lock.and_then(|path| stop_previous_agent(path).ok());
+    let is_from_image = |name: &OsString| {
         !ENGINE_PREFIXES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
             && !SHELL_VARIABLES.iter().any(|variable| name == variable)
     };
     let agent = Agent::new(Options {
-        env: env::vars_os().filter(|(name, _)| is_the_images(name)).collect(),
+        env: env::vars_os().filter(|(name, _)| is_from_image(name)).collect(),
         working_dir: env::current_dir().ok(),
         orphan_timeout: None,
         oom_counter: find_oom_counter().and_then(|path| File::open(path).ok()).map(Into::into),
+        memory_limit_files: Vec::new(),
+        message_queues: None,
         single_uid: !process::geteuid().is_root(),
+        in_sandbox: false,
     })?;
     let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
     agent.serve_one(Connection::new(input, output)?)
 }
 
-/// Some engines leave an exec running when its socket closes. Its executions must not outlive
-/// their link, so a new agent ends the one that holds the lock.
-fn displace_predecessor(path: &Path) -> io::Result<File> {
+/// Ends the agent that holds the lock, and takes it. Some engines leave an exec running when its socket
+/// closes, and executions must not outlive their link.
+fn stop_previous_agent(path: &Path) -> io::Result<File> {
     let file = File::create(path)?;
     for attempt in 0..300 {
         if fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive).is_ok() {
@@ -79,25 +82,4 @@ fn displace_predecessor(path: &Path) -> io::Result<File> {
         thread::sleep(Duration::from_millis(10));
     }
     Ok(file)
-}
-
-/// The file that counts this process's cgroup's kills for want of memory.
-///
-/// A container sees its own cgroup at the root of the mount, unless it shares the host's view.
-pub fn find_oom_counter() -> Option<PathBuf> {
-    let cgroups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let path_of = |wanted: &str| {
-        cgroups.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            controllers.split(',').any(|controller| controller == wanted).then_some(path)
-        })
-    };
-    let (mount, own, file) = match path_of("memory") {
-        Some(own) => ("/sys/fs/cgroup/memory", own, "memory.oom_control"),
-        None => ("/sys/fs/cgroup", path_of("")?, "memory.events"),
-    };
-    [format!("{mount}{own}/{file}"), format!("{mount}/{file}")]
-        .into_iter()
-        .map(PathBuf::from)
-        .find(|path| path.exists())
 }

@@ -9,6 +9,9 @@ use std::{
     time::Duration,
 };
 
+use serde::{Deserialize, Serialize};
+
+/// A process id. Unlike `rustix`'s, it can hold what a failed call returns.
 pub type Pid = i32;
 
 fn checked(result: c_int) -> io::Result<c_int> {
@@ -91,7 +94,29 @@ pub fn spawn(program: &CStr, args: &[&CStr], env: &[CString], prepare: &dyn Fn()
     if launch.error == 0 { Ok(pid) } else { Err(io::Error::from_raw_os_error(launch.error)) }
 }
 
-/// A process that has gone is no error. Does nothing for a pid that would mean many processes.
+/// Whether the kernel has `count` process ids for this runner at once. Each probe exits as it starts, and
+/// holds its id until it is reaped.
+pub fn can_start_processes(count: u32) -> bool {
+    extern "C" fn exit_at_once(_: *mut c_void) -> c_int {
+        0
+    }
+    let mut stack = Vec::<u128>::with_capacity(1024);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::CLONE_FS | libc::SIGCHLD;
+    let mut probes = Vec::new();
+    let started = (0..count).try_for_each(|_| {
+        // SAFETY: the child only returns, on an aligned stack of its own, while this process is suspended.
+        probes.push(checked(unsafe { libc::clone(exit_at_once, top.cast(), flags, ptr::null_mut()) })?);
+        io::Result::Ok(())
+    });
+    for probe in probes {
+        // SAFETY: the status may be null.
+        unsafe { libc::waitpid(probe, ptr::null_mut(), 0) };
+    }
+    !started.is_err_and(|error| error.raw_os_error() == Some(libc::EAGAIN))
+}
+
+/// Signals one process, which may have gone. Does nothing for a pid that would mean many processes.
 pub fn kill(pid: Pid, signal: c_int) {
     if pid > 0 {
         // SAFETY: takes no pointer.
@@ -106,7 +131,7 @@ pub fn kill_group(group: Pid, signal: c_int) {
     }
 }
 
-/// Not positive if the process has gone, or its group lies outside this namespace.
+/// The process's group. It is not positive if the process has gone, or its group lies outside this namespace.
 pub fn group_of(pid: Pid) -> Pid {
     // SAFETY: takes no pointer.
     unsafe { libc::getpgid(pid) }
@@ -137,14 +162,14 @@ pub fn take_over_signals(wanted: &[c_int]) -> io::Result<OwnedFd> {
     }
 }
 
-/// Queues a number for `await_child_or_note` in another process.
-pub fn send_note(pid: Pid, note: c_int) {
+/// Queues a number for `await_child_or_value` in another process.
+pub fn queue_value(pid: Pid, value: c_int) {
     // SAFETY: the value is never used as a pointer.
-    unsafe { libc::sigqueue(pid, libc::SIGRTMIN(), libc::sigval { sival_ptr: note as usize as *mut c_void }) };
+    unsafe { libc::sigqueue(pid, libc::SIGRTMIN(), libc::sigval { sival_ptr: value as usize as *mut c_void }) };
 }
 
-/// Waits for `SIGCHLD`, a note or the timeout, and returns the note.
-pub fn await_child_or_note(timeout: Option<Duration>) -> Option<c_int> {
+/// Waits for `SIGCHLD`, a value from `queue_value` or the timeout, and returns the value.
+pub fn await_child_or_value(timeout: Option<Duration>) -> Option<c_int> {
     let set = signal_set(&[libc::SIGCHLD, libc::SIGRTMIN()]);
     let timeout = timeout.map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos() as _ });
     // SAFETY: all zeroes is a valid `siginfo_t`, and its value is read only for a queued signal.
@@ -155,8 +180,16 @@ pub fn await_child_or_note(timeout: Option<Duration>) -> Option<c_int> {
     }
 }
 
-/// The CPU time of all reaped descendants, and the largest peak of resident memory among them in kB.
-pub fn usage_of_reaped() -> (Duration, u64) {
+/// What the descendants that a process has reaped used.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct ReapedUsage {
+    pub cpu_time: Duration,
+    /// The largest peak of resident memory among them.
+    pub peak_kb: u64,
+    pub page_faults: u64,
+}
+
+pub fn usage_of_reaped() -> ReapedUsage {
     // SAFETY: all zeroes is a valid `rusage`, which the call fills.
     let usage = unsafe {
         let mut usage: libc::rusage = mem::zeroed();
@@ -164,7 +197,11 @@ pub fn usage_of_reaped() -> (Duration, u64) {
         usage
     };
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-    (time(usage.ru_utime) + time(usage.ru_stime), usage.ru_maxrss as u64)
+    ReapedUsage {
+        cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
+        peak_kb: usage.ru_maxrss as u64,
+        page_faults: usage.ru_minflt as u64,
+    }
 }
 
 /// What a shell prints for this signal.
@@ -195,7 +232,7 @@ pub fn read_onto(fd: &OwnedFd, buffer: &mut Vec<u8>, most: usize) -> rustix::io:
     Ok(length)
 }
 
-/// When `wait` is woken, whatever runs on its core finishes its turn first. A kernel may refuse.
+/// Runs `wait` so that, when it wakes, whatever runs on its core finishes its turn first. A kernel may refuse.
 pub fn without_preempting<T>(wait: impl FnOnce() -> T) -> T {
     // SAFETY: the call only reads the parameters, which outlive it.
     let set = |policy| unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority: 0 }) };

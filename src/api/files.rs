@@ -44,7 +44,7 @@ async fn on_link<T>(
             Ok(done) => return Ok(done),
             Err(FileError::Unreadable(message)) => ApiError::new(StatusCode::FAILED_DEPENDENCY, message),
             // Not `internal`, which would log the learner's file names.
-            Err(FileError::Unwritable(message)) => ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, message),
+            Err(FileError::Unwritable(message, _)) => ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, message),
             Err(FileError::TooManyEntries) => {
                 ApiError::too_large("the listing has more entries", target.state.settings.limits.listing_entries)
             }

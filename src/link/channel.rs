@@ -4,33 +4,33 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Link, LinkError, state::Event};
+use super::{error::LinkError, handle::Link, state::Event};
 use crate::wire::{self, Request, ToAgent};
 
 /// The window doubles as output is read, up to this: only a busy channel can hold much memory.
 const MAX_WINDOW: usize = 512 << 10;
 /// How long a request that should be making progress may be silent.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Dropping it cancels the request.
+/// An open request. Dropping it cancels the request.
 pub struct Channel {
     pub link: Link,
     pub id: u32,
     pub input_credit: Arc<Semaphore>,
     events: mpsc::UnboundedReceiver<Event>,
     window: usize,
-    /// Read, and not yet given back as credit.
+    /// The output that was read, and not yet given back as credit.
     consumed: usize,
 }
 
 impl Channel {
-    /// `size` is the length of the request's texts.
+    /// Sends the request. `size` is the length of the request's texts.
     pub async fn open(link: &Link, request: Request, size: usize) -> Result<Self, LinkError> {
         let (id, events, input_credit) = link.shared().open(request, size).await?;
         Ok(Self { link: link.clone(), id, input_credit, events, window: wire::OUTPUT_WINDOW, consumed: 0 })
     }
 
-    /// Cancel-safe.
+    /// Waits for the next event, and returns credit for output. Cancel-safe.
     pub async fn next(&mut self) -> Result<Event, LinkError> {
         let event = self.events.recv().await.ok_or_else(|| self.link.shared().cause())?;
         if let Event::Data(_, bytes) = &event {
@@ -46,9 +46,9 @@ impl Channel {
     }
 
     /// Like `next`, but silence ends the link.
-    pub async fn next_soon(&mut self) -> Result<Event, LinkError> {
-        tokio::time::timeout(PATIENCE, self.next()).await.unwrap_or_else(|_| {
-            let cause = format!("a request made no progress for {} s", PATIENCE.as_secs());
+    pub async fn next_in_time(&mut self) -> Result<Event, LinkError> {
+        tokio::time::timeout(PROGRESS_TIMEOUT, self.next()).await.unwrap_or_else(|_| {
+            let cause = format!("a request made no progress for {} s", PROGRESS_TIMEOUT.as_secs());
             Err(self.link.shared().end(LinkError::Broken(cause)))
         })
     }

@@ -7,8 +7,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{LinkError, state::Shared};
-use crate::wire::{self, Frame, ToAgent, ToServer};
+use super::{error::LinkError, state::Shared};
+use crate::wire::{self, Features, Frame, Hello, ToAgent, ToServer};
 
 /// Most links are idle, so the read buffer is small until a read fills it.
 const SMALL_BUFFER: usize = 2 << 10;
@@ -30,12 +30,13 @@ fn silent() -> LinkError {
     LinkError::Broken(format!("the agent did not answer within {} s", wire::SILENCE_LIMIT.as_secs()))
 }
 
-pub async fn shake_hands(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), filler: bool) -> Result<(), LinkError> {
+/// Reads the agent's greeting and answers it. Returns the answer, which holds what both ends support.
+pub async fn shake_hands(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), filler: bool) -> Result<Hello, LinkError> {
     let exchange = async {
         let mut bytes = Vec::with_capacity(wire::HEADER + MAX_HELLO);
-        let version = loop {
+        let Hello { version, features, .. } = loop {
             match wire::decode::<ToServer>(&bytes, MAX_HELLO).map_err(fault)? {
-                Some((Frame::Hello { version, .. }, length)) if length == bytes.len() => break version,
+                Some((Frame::Hello(hello), length)) if length == bytes.len() => break hello,
                 Some(_) => return Err(fault("it did not begin with a greeting alone")),
                 None => read_more(stream, &mut bytes).await?,
             }
@@ -45,15 +46,18 @@ pub async fn shake_hands(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), fil
             return Err(fault(format!("it speaks version {version}, and this server {oldest} to {newest}")));
         }
         bytes.clear();
-        wire::put_hello(&mut bytes, version, filler);
+        let answer = Hello { version, filler, features: features.intersection(Features::KNOWN) };
+        wire::put_hello(&mut bytes, answer);
         stream.write_all(&bytes).await.map_err(broken)?;
-        stream.flush().await.map_err(broken)
+        stream.flush().await.map_err(broken)?;
+        Ok(answer)
     };
     timeout(wire::SILENCE_LIMIT, exchange).await.map_err(|_| silent())?
 }
 
+/// Serves the stream until the link ends.
 pub async fn run(stream: impl AsyncRead + AsyncWrite, shared: Arc<Shared>, filler: bool) {
-    // Also when the runtime drops this task, nobody may be left waiting.
+    // Ends the link if the runtime drops this task, so that no request is left waiting.
     struct EndOnDrop(Arc<Shared>);
     impl Drop for EndOnDrop {
         fn drop(&mut self) {
@@ -106,7 +110,7 @@ async fn read(mut reader: impl AsyncRead + Unpin, shared: &Shared, filler: bool)
     }
 }
 
-/// All frames that gathered during the last write leave in one call.
+/// Writes all the frames that were queued during the last write in one call.
 async fn write(mut writer: impl AsyncWrite + Unpin, shared: &Shared) -> Result<Infallible, LinkError> {
     loop {
         shared.writable.notified().await;

@@ -6,29 +6,33 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use super::{
-    Link, LinkError,
     channel::Channel,
+    error::LinkError,
+    handle::Link,
     state::{Event, Shared},
 };
-use crate::wire::{self, Command, Exit, Request, Stream, TerminalSize, ToAgent};
+use crate::wire::{self, Command, Exit, Finding, Request, Stream, TerminalSize, ToAgent};
 
+/// What an execution yields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Output {
     Stdout(Bytes),
     Stderr(Bytes),
-    /// Last, after all output.
+    /// The exit, which comes after all output.
     End(Result<Exit, LinkError>),
 }
 
-/// Dropping it kills the tree.
+/// A command that runs in a runner. Dropping it kills the command's process tree.
 pub struct Execution {
     /// `None` once all output has been read.
     channel: Option<Channel>,
     control: Control,
     exit: Option<Result<Exit, LinkError>>,
+    /// What the agent reported beside the exit.
+    pub(super) findings: Vec<Finding>,
 }
 
-/// Every call is harmless after the execution's end.
+/// Sends input and signals to an execution. Every call is harmless after its end.
 #[derive(Clone)]
 pub struct Control {
     shared: Arc<Shared>,
@@ -37,35 +41,53 @@ pub struct Control {
 }
 
 /// A larger command is not worth sending twice.
-const MAX_FORESEEN: usize = 4 << 10;
+const MAX_PREFORK_SIZE: usize = 4 << 10;
 
-/// Allows for the lengths and the other fields that are encoded beside the texts.
+/// An upper bound for the encoded size of a command and its options.
 fn size_of(command: &Command) -> usize {
-    command.line.len() + command.env.iter().map(|(name, value)| name.len() + value.len() + 6).sum::<usize>() + 64
+    command.line.len() + command.env.iter().map(|(name, value)| name.len() + value.len() + 6).sum::<usize>() + 192
 }
 
 impl Link {
     /// Lets the agent get ready for an `execute` that may follow. Nothing runs before that.
     pub fn prefork(&self, command: &Command) {
         // A stream that needs filler would hold the request back behind this, which has no answer.
-        if !self.0.options.filler && size_of(command) <= MAX_FORESEEN {
+        if !self.needs_filler() && size_of(command) <= MAX_PREFORK_SIZE {
             self.shared().send_if_quiet(|out| wire::put_message(out, 0, &ToAgent::Prefork(command.clone())));
         }
     }
 
-    /// Does not wait for the agent: a command that cannot start ends with `NotStarted`.
+    /// Starts a command without waiting for the agent: one that cannot start ends with `NotStarted`.
     pub async fn execute(&self, command: Command) -> Result<Execution, LinkError> {
         let size = size_of(&command);
+        self.open_execution(Request::Execute(command), size).await
+    }
+
+    pub(super) async fn execute_with(
+        &self,
+        command: Command,
+        options: Vec<wire::ExecOption>,
+    ) -> Result<Execution, LinkError> {
+        let size = size_of(&command);
+        self.open_execution(Request::ExecuteWith(command, options), size).await
+    }
+
+    async fn open_execution(&self, request: Request, size: usize) -> Result<Execution, LinkError> {
         let shared = self.shared().clone();
         if size > wire::MAX_REQUEST {
             let cause = format!("the command and its variables exceed {} bytes", wire::MAX_REQUEST);
             let control = Control { shared, channel: 0, credit: Arc::new(Semaphore::new(0)) };
             control.credit.close();
-            return Ok(Execution { channel: None, control, exit: Some(Ok(Exit::not_started(cause))) });
+            return Ok(Execution {
+                channel: None,
+                control,
+                exit: Some(Ok(Exit::not_started(cause))),
+                findings: Vec::new(),
+            });
         }
-        let channel = Channel::open(self, Request::Execute(command), size).await?;
+        let channel = Channel::open(self, request, size).await?;
         let control = Control { shared, channel: channel.id, credit: channel.input_credit.clone() };
-        Ok(Execution { channel: Some(channel), control, exit: None })
+        Ok(Execution { channel: Some(channel), control, exit: None, findings: Vec::new() })
     }
 }
 
@@ -74,16 +96,22 @@ impl Execution {
         self.control.clone()
     }
 
-    /// Cancel-safe. The program may write more as its output is read. `End` repeats if asked again.
+    /// Waits for output, which lets the program write more. `End` repeats if asked again. Cancel-safe.
     pub async fn next(&mut self) -> Output {
         while let Some(channel) = &mut self.channel {
-            match if self.exit.is_some() { channel.next_soon().await } else { channel.next().await } {
+            match if self.exit.is_some() { channel.next_in_time().await } else { channel.next().await } {
                 Ok(Event::Data(Stream::Stderr, bytes)) => return Output::Stderr(bytes),
                 Ok(Event::Data(_, bytes)) => return Output::Stdout(bytes),
-                Ok(Event::Exited(exit)) => self.exit = Some(Ok(exit)),
-                Ok(Event::Finished(_)) => self.channel = None,
+                Ok(Event::Exited(exit, findings)) => {
+                    self.exit = Some(Ok(exit));
+                    self.findings = findings;
+                }
+                Ok(Event::Finished | Event::Failed(..)) => self.channel = None,
                 // An exit without all of its output is no result.
-                Err(error) => (self.channel, self.exit) = (None, Some(Err(error))),
+                Err(error) => {
+                    self.channel = None;
+                    self.exit = Some(Err(error));
+                }
             }
         }
         Output::End(self.exit.clone().unwrap_or_else(|| Err(self.control.shared.cause())))
@@ -91,7 +119,7 @@ impl Execution {
 }
 
 impl Control {
-    /// Waits while the program does not read. If dropped midway, a prefix of `bytes` was sent.
+    /// Sends input, and waits while the program does not read. If dropped midway, a prefix of `bytes` was sent.
     pub async fn input(&self, bytes: Bytes) {
         for chunk in bytes.chunks(wire::INPUT_STEP) {
             let Ok(credit) = self.credit.acquire_many(chunk.len() as u32).await else { return };
@@ -102,7 +130,7 @@ impl Control {
         }
     }
 
-    /// Takes effect after the input that has been sent.
+    /// Ends the input, after what has been sent.
     pub fn end_input(&self) {
         self.send(ToAgent::EndInput);
     }

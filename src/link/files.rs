@@ -6,12 +6,13 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 
-use super::{Link, LinkError, channel::Channel, state::Event};
-use crate::wire::{self, Answer, FileEntry, Frame, Query, Request, Stream, Target, ToAgent};
+use super::{channel::Channel, error::LinkError, handle::Link, state::Event};
+use crate::wire::{self, Answer, FileEntry, Frame, Query, Request, Stream, Target, ToAgent, WriteFailure};
 
 /// Bounds a listing of few entries with very long names.
 const MAX_LISTING_BYTES: usize = 64 << 20;
 
+/// A file or directory to put into a runner.
 #[derive(Clone, Debug, Default)]
 pub struct Upload {
     /// A directory if it ends in `/`.
@@ -23,12 +24,14 @@ pub struct Upload {
     pub for_learner: bool,
 }
 
+/// A file that is being read from a runner.
 pub struct Download {
     pub size: u64,
     /// Exactly `size` bytes, or an error.
     pub body: BoxStream<'static, Result<Bytes, LinkError>>,
 }
 
+/// Why a file operation failed. CodeOcean looks for the quoted phrases in the text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FileError {
     /// The text contains `file not found or insufficient permissions`.
@@ -36,7 +39,7 @@ pub enum FileError {
     Unreadable(String),
     /// For a file that could not be written, the text contains `Cannot open: `.
     #[error("{0}")]
-    Unwritable(String),
+    Unwritable(String, WriteFailure),
     #[error("the listing has too many entries")]
     TooManyEntries,
     #[error(transparent)]
@@ -72,9 +75,10 @@ impl Link {
         batch.message(ToAgent::Commit).await?;
         batch.send().await?;
         outcome(channel).await?;
-        overlong.map_or(Ok(()), |problem| Err(FileError::Unwritable(problem)))
+        overlong.map_or(Ok(()), |problem| Err(FileError::Unwritable(problem, WriteFailure::Other)))
     }
 
+    /// Lists a directory, or the one entry that `path` names, with the learner's or root's rights.
     pub async fn list_files(
         &self,
         path: &str,
@@ -98,6 +102,7 @@ impl Link {
         }
     }
 
+    /// Reads a regular file with the learner's or root's rights.
     pub async fn download(&self, path: &str, privileged: bool) -> Result<Download, FileError> {
         let mut answers = Answers::ask(self, Query::Read, path, privileged).await?;
         let size = match answers.next().await? {
@@ -110,7 +115,7 @@ impl Link {
                 answers.buffer.split().freeze()
             } else if left == 0 {
                 return Ok(None);
-            } else if let Event::Data(_, bytes) = answers.channel.next_soon().await? {
+            } else if let Event::Data(_, bytes) = answers.channel.next_in_time().await? {
                 bytes
             } else {
                 return Err(LinkError::Broken("the file shrank or became unreadable during its download".into()));
@@ -128,18 +133,18 @@ impl Link {
         outcome(Channel::open(self, Request::Snapshot, 0).await?).await
     }
 
-    /// Leaves no process or IPC object of the learner's, and no file that differs from the snapshot.
-    /// `Unwritable` means that this could not be done, and the runner is unfit for another case.
+    /// Resets the runner to its snapshot: no process, IPC object, port in use or changed file is left.
+    /// `Unwritable` means that this could not be done, so the next case needs a fresh runner.
     pub async fn restore(&self) -> Result<(), FileError> {
         outcome(Channel::open(self, Request::Restore, 0).await?).await
     }
 }
 
 async fn outcome(mut channel: Channel) -> Result<(), FileError> {
-    match channel.next_soon().await? {
-        Event::Finished(Some(problem)) => Err(FileError::Unwritable(problem)),
-        Event::Finished(None) => Ok(()),
-        Event::Data(..) | Event::Exited(_) => Err(channel.fault("output that was not asked for").into()),
+    match channel.next_in_time().await? {
+        Event::Failed(problem, cause) => Err(FileError::Unwritable(problem, cause)),
+        Event::Finished => Ok(()),
+        Event::Data(..) | Event::Exited(..) => Err(channel.fault("output that was not asked for").into()),
     }
 }
 
@@ -192,12 +197,12 @@ impl Answers {
                 Some(_) => return Err(self.channel.fault("an answer that is not a message").into()),
                 None => {}
             }
-            match self.channel.next_soon().await? {
+            match self.channel.next_in_time().await? {
                 Event::Data(_, bytes) => {
                     self.received += bytes.len();
                     self.buffer.extend_from_slice(&bytes);
                 }
-                Event::Finished(Some(problem)) => return Err(unreadable(&problem)),
+                Event::Failed(problem, _) => return Err(unreadable(&problem)),
                 _ => return Err(unreadable("the process that read it was killed")),
             }
         }

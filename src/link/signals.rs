@@ -34,12 +34,20 @@ const SIGNALS: [(i32, &str); 31] = [
     (libc::SIGSYS, "SIGSYS"),
 ];
 
-/// Such as `SIGINT`. Real-time signals have no name.
+/// Returns a name such as `SIGINT`. Real-time signals have no name.
 pub fn signal_name(signal: i32) -> Option<&'static str> {
     SIGNALS.iter().find(|(number, _)| *number == signal).map(|(_, name)| *name)
 }
 
-/// Takes `SIGINT` or `INT`, in any letter case.
+/// Says why a sandbox sends this signal, where its name would not tell a learner.
+pub fn explain_signal(signal: i32) -> Option<&'static str> {
+    (signal == libc::SIGSYS).then_some(
+        "it made a system call that the sandbox forbids, such as a 32-bit call other than those for basic input, \
+         output and memory",
+    )
+}
+
+/// Looks up `SIGINT` or `INT`, in any letter case.
 pub fn signal_number(name: &str) -> Option<i32> {
     let matches = |known: &str| known.eq_ignore_ascii_case(name) || known["SIG".len()..].eq_ignore_ascii_case(name);
     SIGNALS.iter().find(|(_, known)| matches(known)).map(|(number, _)| *number)

@@ -7,22 +7,29 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::LinkError;
-use crate::wire::{self, Exit, Frame, Request, Stream, ToAgent, ToServer};
+use super::error::LinkError;
+use crate::wire::{self, ExecOption, Exit, Finding, Frame, Request, Stream, ToAgent, ToServer, WriteFailure};
 
 /// The most bulk data that waits to be written, and so the most that a kill or a ping waits behind.
 const BULK_ROOM: usize = 256 << 10;
 /// Small messages never wait for room, so an agent that stops reading needs a bound of its own.
 const MAX_OUTBOX: usize = 8 << 20;
 /// The pongs for which an agent may overrun a time limit or a kill.
-const GRACE_BEATS: u64 = 5;
+const GRACE_PONGS: u64 = 5;
 
+const NOT_OPEN: &str = "a frame for a channel that is not open";
+
+/// What the agent sent on a channel.
 pub enum Event {
     Data(Stream, Bytes),
-    Exited(Exit),
-    Finished(Option<String>),
+    Exited(Exit, Vec<Finding>),
+    /// The channel has ended.
+    Finished,
+    /// The channel has ended, and its file operation failed.
+    Failed(String, WriteFailure),
 }
 
+/// What the agent may still send on a channel.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Expect {
     /// Output on both streams, and an exit.
@@ -43,8 +50,10 @@ struct Slot {
     output_credit: usize,
     input_credit: Arc<Semaphore>,
     input_unacknowledged: usize,
-    /// The beat by which the agent must have ended the work.
+    /// The count of pongs by which the agent must have ended the work.
     due: Option<u64>,
+    /// The time limit of a command that starts only when all its input has arrived.
+    limit_after_input: Option<Duration>,
 }
 
 impl Drop for Slot {
@@ -62,13 +71,14 @@ struct State {
     slots: HashMap<u32, Slot>,
     last_channel: u32,
     /// Pongs so far. Each proves that a ping interval has passed for the agent too, so a deadline
-    /// in beats never blames the agent for a stalled network.
-    beats: u64,
+    /// in pongs never blames the agent for a stalled network.
+    pongs: u64,
     awaits_pong: bool,
     /// The agent sends a filler only in answer to bytes of ours.
     fillers_allowed: usize,
 }
 
+/// The state of one link: its open channels, and the frames that wait to be written.
 pub struct Shared {
     state: Mutex<State>,
     room: Semaphore,
@@ -79,8 +89,13 @@ pub struct Shared {
 
 impl Shared {
     pub fn new() -> Self {
-        let (state, ended, writable, ponged) = Default::default();
-        Self { state, room: Semaphore::new(BULK_ROOM), ended, writable, ponged }
+        Self {
+            state: Mutex::default(),
+            room: Semaphore::new(BULK_ROOM),
+            ended: CancellationToken::new(),
+            writable: Notify::new(),
+            ponged: Notify::new(),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -108,7 +123,7 @@ impl Shared {
         self.cause()
     }
 
-    /// For one who has found the link ended.
+    /// The error for a request whose channel has closed.
     pub fn cause(&self) -> LinkError {
         self.error().unwrap_or_else(|| LinkError::Broken("the request has ended".into()))
     }
@@ -155,7 +170,8 @@ impl Shared {
                 (Some(slot), ToAgent::Credit(credit)) => slot.output_credit += *credit as usize,
                 (Some(slot), ToAgent::Kill) if slot.expect != Expect::Exit => return,
                 (Some(slot), ToAgent::Kill | ToAgent::Cancel) => {
-                    slot.due = Some(slot.due.unwrap_or(u64::MAX).min(due(state.beats, Duration::ZERO)));
+                    slot.limit_after_input = None;
+                    slot.due = Some(slot.due.unwrap_or(u64::MAX).min(due(state.pongs, Duration::ZERO)));
                 }
                 _ => {}
             }
@@ -179,7 +195,7 @@ impl Shared {
         .await
     }
 
-    /// For a frame that is of no use behind others.
+    /// Sends a frame only if no other waits, for frames that are of no use behind others.
     pub fn send_if_quiet(&self, put: impl FnOnce(&mut Vec<u8>)) {
         let _ended = self.post(|state| {
             if state.outbox.is_empty() {
@@ -196,10 +212,12 @@ impl Shared {
         size: usize,
     ) -> Result<(u32, mpsc::UnboundedReceiver<Event>, Arc<Semaphore>), LinkError> {
         let (expect, limit) = match &request {
-            Request::Execute(command) => (Expect::Exit, command.time_limit),
+            Request::Execute(command) | Request::ExecuteWith(command, _) => (Expect::Exit, command.time_limit),
             Request::Query { .. } => (Expect::Answer, None),
             Request::Update | Request::Snapshot | Request::Restore => (Expect::Outcome, None),
         };
+        let is_input_file = |option: &ExecOption| matches!(option, ExecOption::InputFile { .. });
+        let waits_for_input = matches!(&request, Request::ExecuteWith(_, options) if options.iter().any(is_input_file));
         let (events, receiver) = mpsc::unbounded_channel();
         let input_credit = Arc::new(Semaphore::new(wire::INPUT_WINDOW));
         self.post_bulk(size, |state| {
@@ -215,7 +233,8 @@ impl Shared {
                 output_credit: wire::OUTPUT_WINDOW,
                 input_credit: input_credit.clone(),
                 input_unacknowledged: 0,
-                due: limit.map(|limit| due(state.beats, limit)),
+                due: limit.map(|limit| due(state.pongs, limit)),
+                limit_after_input: limit.filter(|_| waits_for_input),
             };
             state.slots.insert(channel, slot);
             wire::put_message(&mut state.outbox, channel, &ToAgent::Open(request));
@@ -224,7 +243,7 @@ impl Shared {
         .await
     }
 
-    /// All that waits to be written, and the room to give back once it is.
+    /// Takes all that waits to be written, and the room to give back once it is.
     pub fn take_outbox(&self) -> (Vec<u8>, usize) {
         let mut state = self.lock();
         state.fillers_allowed = state.fillers_allowed.saturating_add(state.outbox.len());
@@ -241,14 +260,13 @@ impl Shared {
 
     /// Hands a frame to its channel, or names the rule that it breaks.
     pub fn receive(&self, frame: Frame<'_, ToServer>) -> Result<(), &'static str> {
-        const UNKNOWN: &str = "a frame for a channel that is not open";
         let mut state = self.lock();
         // A send fails only after the channel's reader has gone, which cancels the channel.
         match frame {
             Frame::Filler => state.fillers_allowed = state.fillers_allowed.checked_sub(1).ok_or("too much filler")?,
-            Frame::Hello { .. } => return Err("a second greeting"),
+            Frame::Hello(_) => return Err("a second greeting"),
             Frame::Data(channel, stream, bytes) => {
-                let slot = state.slots.get_mut(&channel).ok_or(UNKNOWN)?;
+                let slot = state.slots.get_mut(&channel).ok_or(NOT_OPEN)?;
                 match (slot.expect, stream) {
                     (Expect::Exit | Expect::Tail, Stream::Stdout | Stream::Stderr) => {}
                     (Expect::Answer, Stream::Stdout) => {}
@@ -262,55 +280,82 @@ impl Shared {
                 if !mem::take(&mut state.awaits_pong) {
                     return Err("a pong without a ping");
                 }
-                state.beats += 1;
-                if state.slots.values().any(|slot| slot.due.is_some_and(|due| due <= state.beats)) {
+                state.pongs += 1;
+                if state.slots.values().any(|slot| slot.due.is_some_and(|due| due <= state.pongs)) {
                     return Err("it ignored a time limit or a kill");
                 }
                 self.ponged.notify_one();
             }
             Frame::Message(channel, ToServer::Credit(credit)) => {
-                let (slot, credit) = (state.slots.get_mut(&channel).ok_or(UNKNOWN)?, credit as usize);
+                let (pongs, credit) = (state.pongs, credit as usize);
+                let slot = state.slots.get_mut(&channel).ok_or(NOT_OPEN)?;
                 if !(1..=slot.input_unacknowledged).contains(&credit) {
                     return Err("credit for input that was not sent");
                 }
                 slot.input_unacknowledged -= credit;
                 slot.input_credit.add_permits(credit);
+                if let Some(limit) = slot.limit_after_input {
+                    slot.due = Some(due(pongs, limit));
+                }
             }
-            Frame::Message(channel, ToServer::Exited(exit)) => {
-                let slot = state.slots.get_mut(&channel).ok_or(UNKNOWN)?;
-                if slot.expect != Expect::Exit {
-                    return Err("an exit of something that does not run");
-                }
-                if !plausible(&exit) {
-                    return Err("an exit that no process can have");
-                }
-                slot.expect = Expect::Tail;
-                // The rest of the output comes at the reader's pace, if there is a reader.
-                slot.due = slot.due.filter(|_| slot.events.is_closed());
-                slot.input_credit.close();
-                let _ = slot.events.send(Event::Exited(exit));
+            Frame::Message(channel, ToServer::Exited(exit)) => state.exited(channel, exit, Vec::new())?,
+            Frame::Message(channel, ToServer::ExitedWith(exit, findings)) => state.exited(channel, exit, findings)?,
+            Frame::Message(channel, ToServer::Finished(None)) => state.finished(channel, Event::Finished)?,
+            Frame::Message(channel, ToServer::Finished(Some(problem))) => {
+                state.finished(channel, Event::Failed(problem, WriteFailure::Other))?;
             }
-            Frame::Message(channel, ToServer::Finished(problem)) => {
-                let slot = state.slots.get(&channel).ok_or(UNKNOWN)?;
-                if slot.expect == Expect::Exit {
-                    return Err("an execution that ended without an exit");
-                }
-                let _ = slot.events.send(Event::Finished(problem));
-                state.slots.remove(&channel);
+            Frame::Message(channel, ToServer::WriteFailed(problem, cause)) => {
+                state.finished(channel, Event::Failed(problem, cause))?;
             }
         }
         Ok(())
     }
 }
 
-/// The beat by which work of this length, begun now, is overdue. A ping may be under way already.
-fn due(beats: u64, length: Duration) -> u64 {
-    (length.as_secs() / wire::PING_INTERVAL.as_secs()).saturating_add(beats + 2 + GRACE_BEATS)
+impl State {
+    fn exited(&mut self, channel: u32, exit: Exit, findings: Vec<Finding>) -> Result<(), &'static str> {
+        let slot = self.slots.get_mut(&channel).ok_or(NOT_OPEN)?;
+        if slot.expect != Expect::Exit {
+            return Err("an exit of something that does not run");
+        }
+        if !plausible(&exit, &findings) {
+            return Err("an exit that no process can have");
+        }
+        slot.expect = Expect::Tail;
+        // The rest of the output comes at the reader's pace, so the deadline stays only without a reader.
+        slot.due = slot.due.filter(|_| slot.events.is_closed());
+        slot.limit_after_input = None;
+        slot.input_credit.close();
+        let _ = slot.events.send(Event::Exited(exit, findings));
+        Ok(())
+    }
+
+    fn finished(&mut self, channel: u32, last: Event) -> Result<(), &'static str> {
+        let slot = self.slots.get(&channel).ok_or(NOT_OPEN)?;
+        if slot.expect == Expect::Exit {
+            return Err("an execution that ended without an exit");
+        }
+        let _ = slot.events.send(last);
+        self.slots.remove(&channel);
+        Ok(())
+    }
 }
 
-/// Keeps figures that would overflow a sum or a database column from the layers above.
-fn plausible(exit: &Exit) -> bool {
+/// The count of pongs by which work of this length, begun now, is overdue. A ping may be under way already.
+fn due(pongs: u64, length: Duration) -> u64 {
+    (length.as_secs() / wire::PING_INTERVAL.as_secs()).saturating_add(pongs + 2 + GRACE_PONGS)
+}
+
+/// Refuses figures that would overflow a sum or a database column in the layers above.
+fn plausible(exit: &Exit, findings: &[Finding]) -> bool {
     const LIMIT: u64 = 1 << 40;
-    exit.signal.is_none_or(|signal| (1..128).contains(&signal))
+    let is_bounded = |finding: &Finding| match finding {
+        Finding::CpuWait(time) => time.as_secs() < LIMIT,
+        Finding::StderrCut { bytes, tail } => *bytes < LIMIT && tail.len() <= wire::STDERR_TAIL,
+        Finding::MissingProgram(name) => name.len() <= wire::MAX_PATH,
+        Finding::MemoryLimit | Finding::LeftBehind(_) | Finding::NoProcessIds => true,
+    };
+    findings.iter().all(is_bounded)
+        && exit.signal.is_none_or(|signal| (1..128).contains(&signal))
         && [exit.wall_time.as_secs(), exit.cpu_time.as_secs(), exit.memory_kb].iter().all(|&figure| figure < LIMIT)
 }

@@ -99,7 +99,7 @@ impl Runner {
         let uploaded = uploaded.instrument(info_span!("run.upload", files = files.len())).await;
         let (verdict, cause) = match uploaded {
             Ok(()) => return Ok(None),
-            Err(FileError::Unwritable(cause)) if self.room.blames_the_run(&cause) => (Verdict::RuntimeError, cause),
+            Err(FileError::Unwritable(cause, _)) if self.room.blames_the_run(&cause) => (Verdict::RuntimeError, cause),
             Err(FileError::Link(error)) => {
                 self.broke(error).await?;
                 (Verdict::MemoryLimit, Ending::OutOfMemory.to_string())

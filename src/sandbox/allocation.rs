@@ -25,6 +25,7 @@ use super::{Bind, Context, ID_COUNT, Ids, Job, Result, standalone};
 
 /// Starts the line of `name=value` facts.
 pub const FACTS: &str = "tidepool:facts";
+/// The line that says that the agent listens.
 pub const READY: &str = "ready";
 
 const DRIVER_LIBRARIES: [&str; 5] =
@@ -51,7 +52,7 @@ pub struct Order {
 }
 
 impl Order {
-    /// As one word for a command line.
+    /// Encodes the order as one word for a command line.
     pub fn encode(&self) -> std::result::Result<String, postcard::Error> {
         Ok(postcard::to_stdvec(self)?.iter().map(|byte| format!("{byte:02x}")).collect())
     }
@@ -92,6 +93,8 @@ impl Order {
     }
 }
 
+/// Turns Slurm's GPU indices into device numbers.
+///
 /// Slurm counts GPUs in the order of `gres.conf` or of the PCI bus, which need not be that of their
 /// devices. Where a device cgroup denies the other jobs' GPUs, it tells which are ours.
 fn device_numbers(indices: &str, may_open: impl Fn(u32) -> rustix::io::Result<()>) -> String {
@@ -115,7 +118,7 @@ pub(super) fn start(order: &OsStr) -> Result<()> {
     println!("{FACTS} users={users}{gpus}");
 
     let mut input = File::from(memfd_create("job", MemfdFlags::CLOEXEC).cannot("make a file in memory")?);
-    let job = order.job.encode().cannot("encode the job")?;
+    let job = order.job.encode().map_err(std::io::Error::other).cannot("encode the job")?;
     input.write_all(&job).and_then(|()| input.rewind()).cannot("pass the job on")?;
     let error = Command::new("/proc/self/exe").arg0("tidepool-agent").args(["sandbox", "run"]).stdin(input).exec();
     Err(error).cannot("start the sandbox")
@@ -131,7 +134,7 @@ pub(super) fn attach(log: &Path, socket: &Path) -> Result<()> {
             println!("{}", text.lines().find(|line| line.starts_with(FACTS)).unwrap_or(FACTS));
             return standalone::connect(socket);
         } else if started.elapsed() > START_TIMEOUT {
-            return Err(format!("the sandbox has not started: {text}"));
+            return Err(format!("the sandbox has not started: {text}").into());
         }
         std::thread::sleep(Duration::from_millis(10));
     }

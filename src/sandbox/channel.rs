@@ -30,7 +30,7 @@ pub fn send(channel: impl AsFd, message: &impl Serialize, attached: Option<Borro
     Ok(())
 }
 
-/// `None` once the other end is closed.
+/// Waits for a message. Returns `None` once the other end is closed.
 pub fn receive<T: DeserializeOwned>(channel: impl AsFd) -> io::Result<Option<(T, Option<OwnedFd>)>> {
     let (_, length) = retry_on_intr(|| recv(&channel, &mut [0u8; 0], RecvFlags::PEEK | RecvFlags::TRUNC))?;
     if length == 0 {

@@ -10,17 +10,21 @@
 //! ip daddr RANGE accept (or reject)        # for each range, and likewise for ip6
 //! ```
 
-use std::{io, net::IpAddr};
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use rustix::net::{
     AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink::NETFILTER, recv, send, socket_with, sockopt,
 };
 
-use super::{Range, network::RESOLVER};
+use super::Range;
 
 const NAME: &[u8] = b"tidepool\0";
 
-pub fn install(ranges: &[Range]) -> io::Result<()> {
+/// Installs the rules in the caller's network namespace.
+pub fn install(ranges: &[Range], resolver: Ipv4Addr) -> io::Result<()> {
     let (ipv4, ipv6) = ([libc::NFPROTO_IPV4 as u8], [libc::NFPROTO_IPV6 as u8]);
     let (syn, ack) = (0x02, 0x10);
     let rule = Rule::default;
@@ -32,7 +36,7 @@ pub fn install(ranges: &[Range]) -> io::Result<()> {
             .compare(libc::NFT_CMP_GTE, &[133])
             .compare(libc::NFT_CMP_LTE, &[136])
             .accept(),
-        (rule().meta(libc::NFT_META_NFPROTO).is(&ipv4).network(16, 4).is(&RESOLVER.octets()))
+        (rule().meta(libc::NFT_META_NFPROTO).is(&ipv4).network(16, 4).is(&resolver.octets()))
             .transport(2, 2)
             .is(&53u16.to_be_bytes())
             .accept(),
@@ -169,7 +173,7 @@ impl Rule {
         self.then(c"immediate", &[number(1, libc::NFT_REG_VERDICT), verdict]).0
     }
 
-    /// The program gets an error at once, where a dropped packet would leave it waiting.
+    /// Rejects the packet, so that the program gets an error at once, rather than waiting.
     fn reject(self) -> Vec<u8> {
         let code = attribute(2, &[libc::NFT_REJECT_ICMPX_ADMIN_PROHIBITED as u8]);
         self.then(c"reject", &[number(1, libc::NFT_REJECT_ICMPX_UNREACH), code]).0

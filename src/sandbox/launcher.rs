@@ -11,7 +11,7 @@ use rustix::thread::UnshareFlags;
 use super::{
     Cgroup, Context, Reply, Result, Root, Setup, Spec, channel,
     init::{self, Lifetime},
-    network::{self, Tether},
+    network::{self, NetworkHelper},
     shared::Shared,
     sys,
 };
@@ -22,14 +22,14 @@ pub fn serve() -> Result<()> {
     let server = io::stdin();
     let Some((setup, _)) = channel::receive::<Setup>(&server).cannot("read the setup")? else { return Ok(()) };
     let mut shared = Shared::prepare(&setup)?;
-    sys::disown_children(true);
+    sys::auto_reap_children(true);
     channel::send(&server, &Reply::Ready, None).cannot("answer the server")?;
 
     while let Some((spec, reply)) = channel::receive::<Spec>(&server).cannot("read a request")? {
         let Some(reply) = reply else { continue };
         // If the server no longer listens, the sandbox notices that too, and ends.
         let _ = match fork(&mut shared, &spec) {
-            Ok(Side::Sandbox(tether)) => init::run(&shared, &spec, Lifetime::Independent, reply, tether),
+            Ok(Side::Sandbox(helper)) => init::run(&shared, &spec, Lifetime::Independent, reply, helper),
             Ok(Side::Launcher(child)) => {
                 let pid = child.pid.as_raw_nonzero().get();
                 channel::send(reply, &Reply::Forked { pid }, Some(child.pidfd.as_fd()))
@@ -43,10 +43,11 @@ pub fn serve() -> Result<()> {
 /// On which side of the fork the caller finds itself.
 pub enum Side {
     Launcher(sys::Child),
-    Sandbox(Option<Tether>),
+    Sandbox(Option<NetworkHelper>),
 }
 
-/// Does as little as it can, since sandboxes are forked one at a time and built side by side.
+/// Forks a sandbox's first process. This does little else, since sandboxes are forked one at a time
+/// and built side by side.
 pub fn fork(shared: &mut Shared, spec: &Spec) -> Result<Side> {
     if matches!(spec.root, Root::Host | Root::HostWith(_)) {
         shared.host_image.refresh(shared.owners)?;
@@ -56,10 +57,10 @@ pub fn fork(shared: &mut Shared, spec: &Spec) -> Result<Side> {
         _ => None,
     };
     let cgroup = cgroup.as_ref().map(AsFd::as_fd);
-    let tether =
+    let helper =
         spec.network.as_ref().map(|network| network::fork_helper(network, &spec.cgroup, cgroup)).transpose()?;
     Ok(match sys::fork(UnshareFlags::NEWPID, cgroup).cannot("fork a sandbox")? {
         Some(child) => Side::Launcher(child),
-        None => Side::Sandbox(tether),
+        None => Side::Sandbox(helper),
     })
 }

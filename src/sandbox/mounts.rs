@@ -28,21 +28,30 @@ use super::{Context, Result, Root, Spec, network, shared::Shared, sys, users::Ow
 
 pub const HOSTNAME: &str = "runner";
 
-/// Anyone may read these, and they can hold the host's secrets.
+/// Files that are hidden, since anyone may read them and they can hold the host's secrets.
 const MASKED: [&str; 2] = ["/proc/cmdline", "/proc/keys"];
+
+/// Where `lscpu` and numeric libraries find the cores and their caches.
+const CPUS: &str = "/sys/devices/system/cpu";
 
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// A `/proc` for the caller's PID namespace, mounted nowhere yet.
 pub fn new_proc() -> Result<OwnedFd> {
-    let make = || {
-        let context = fsopen("proc", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        fsconfig_create(&context)?;
-        let attributes =
-            MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
-        fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
-    };
-    make().cannot("mount /proc")
+    new_detached("proc").cannot("mount /proc")
+}
+
+/// The POSIX message queues of the caller's IPC namespace, mounted nowhere. A kernel may lack them.
+pub fn new_message_queues() -> Option<OwnedFd> {
+    new_detached("mqueue").ok()
+}
+
+fn new_detached(kind: &str) -> rustix::io::Result<OwnedFd> {
+    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    fsconfig_create(&context)?;
+    let attributes =
+        MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
 }
 
 /// Replaces the caller's whole file system with the sandbox's. With `keep_writes`, returns the upper directory.
@@ -56,7 +65,8 @@ pub fn enter(shared: &Shared, spec: &Spec, proc: BorrowedFd) -> Result<Option<Ow
     };
     let layers = layers.into_iter().map(|path| open_layer(path)).collect::<Result<Vec<_>>>()?;
     let binds = spec.binds.iter().map(|bind| (bind.source.as_path(), bind.target.as_path()));
-    let binds = programs.iter().map(|path| (*path, *path)).chain(binds);
+    let cpus = Some(Path::new(CPUS)).filter(|path| path.is_dir());
+    let binds = programs.iter().copied().chain(cpus).map(|path| (path, path)).chain(binds);
     let binds = binds.map(|(source, target)| Ok((read_only(source)?, target))).collect::<Result<Vec<_>>>()?;
     let dev = read_only(&shared.dev)?;
 
@@ -81,9 +91,9 @@ pub fn enter(shared: &Shared, spec: &Spec, proc: BorrowedFd) -> Result<Option<Ow
     let pivot = chdir("root").and_then(|()| pivot_root(".", ".")).and_then(|()| unmount(".", UnmountFlags::DETACH));
     pivot.and_then(|()| chdir("/")).cannot("change the root directory")?;
 
-    furnish(spec, owners).cannot("write to the image's /etc or /tmp")?;
+    add_container_files(spec, owners).cannot("write to the image's /etc or /tmp")?;
     for (tree, target) in binds {
-        let made = mount_point(&tree, target, owners).and_then(|()| open_the_way(target));
+        let made = mount_point(&tree, target, owners).and_then(|()| make_reachable(target));
         made.and_then(|()| attach(&tree, target)).cannot(format_args!("mount {}", target.display()))?;
     }
     attach(dev, "/dev").and_then(|()| attach(shm, "/dev/shm")).cannot("mount /dev")?;
@@ -107,7 +117,7 @@ fn open_layer(path: &Path) -> Result<OwnedFd> {
 }
 
 /// Adds what programs expect of any container.
-fn furnish(spec: &Spec, owners: Owners) -> io::Result<()> {
+fn add_container_files(spec: &Spec, owners: Owners) -> io::Result<()> {
     for (path, mode) in [("/etc", 0o755), ("/tmp", 0o1777), ("/var", 0o755), ("/var/tmp", 0o1777)] {
         ensure_directory(Path::new(path), mode, owners)?;
     }
@@ -158,8 +168,8 @@ fn mount_point(tree: &OwnedFd, target: &Path, owners: Owners) -> io::Result<()> 
     Ok(())
 }
 
-/// What is shown must be reachable, also below a closed directory such as `/root`.
-fn open_the_way(target: &Path) -> io::Result<()> {
+/// Lets everyone pass through the directories above a mount, even a closed one such as `/root`.
+fn make_reachable(target: &Path) -> io::Result<()> {
     for parent in target.ancestors().skip(1) {
         let mode = fs::metadata(parent)?.permissions().mode();
         if mode & 0o001 == 0 {

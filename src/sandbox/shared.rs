@@ -34,6 +34,7 @@ const LIMITS: [(Resource, u64, u64); 4] = [
     (Resource::Rtprio, 0, 0),
 ];
 
+/// What all sandboxes of one launcher use.
 pub struct Shared {
     pub owners: Owners,
     pub host_image: HostImage,

@@ -4,6 +4,8 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::error::Error;
+
 /// The user and group ids in a sandbox that has more than one.
 pub const ID_COUNT: u32 = 65_536;
 
@@ -36,7 +38,7 @@ pub struct Spec {
     /// Where the agent listens. The path may be longer than a socket's address.
     pub socket: PathBuf,
     pub cgroup: Cgroup,
-    /// A file of the cgroup that counts kills for want of memory.
+    /// A file of the cgroup that counts kills for lack of memory.
     pub oom_counter: Option<PathBuf>,
     /// Bounds what may be written, which is kept in memory.
     pub disk_bytes: u64,
@@ -50,6 +52,7 @@ pub struct Spec {
     pub orphan_timeout: Option<Duration>,
 }
 
+/// Where a sandbox's files come from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Root {
     /// The machine's own programs, and a generated `/etc`.
@@ -72,22 +75,28 @@ pub struct Bind {
 pub enum Cgroup {
     /// The launcher's own.
     Inherited,
+    /// The launcher's own, which a scheduler such as Slurm has limited. Programs are shown this limit.
+    Foreign {
+        memory_bytes: u64,
+    },
     /// A directory in each hierarchy.
     V1(Vec<PathBuf>),
     V2(PathBuf),
 }
 
+/// A sandbox's access to the network.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Network {
     /// The program `slirp4netns`.
     pub helper: PathBuf,
-    /// Where the helper takes orders to expose ports.
+    /// Where the helper takes requests to expose ports.
     pub api_socket: Option<PathBuf>,
     pub ipv6: bool,
     /// The first range that holds a destination decides. One that is in none is allowed.
     pub ranges: Vec<Range>,
 }
 
+/// A block of addresses that the firewall allows or denies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Range {
     pub address: IpAddr,
@@ -103,7 +112,7 @@ pub enum Reply {
         pid: i32,
     },
     Ready,
-    Failed(String),
+    Failed(Error),
 }
 
 /// The input of `sandbox run`.
@@ -114,7 +123,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// Four bytes of length, little-endian, and then the job.
+    /// Encodes the job: four bytes of length, little-endian, and then the body.
     pub fn encode(&self) -> Result<Vec<u8>, postcard::Error> {
         let body = postcard::to_stdvec(self)?;
         Ok([&(body.len() as u32).to_le_bytes(), body.as_slice()].concat())

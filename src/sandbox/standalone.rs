@@ -14,25 +14,29 @@ use rustix::{
 };
 
 use super::{
-    Context, Job, Reply, Result, channel,
+    Cgroup, Context, Job, Reply, Result, cgroup, channel, detach,
     init::{self, Lifetime},
     launcher::{self, Side},
     shared::Shared,
     sys,
 };
 
-const LONGEST_JOB: usize = 1 << 20;
+const MAX_JOB_SIZE: usize = 1 << 20;
 
+/// Reads a job from standard input, starts its sandbox, and waits for that to end.
 pub fn run() -> Result<()> {
     sys::close_inherited().cannot("close inherited descriptors")?;
-    let Job { setup, spec } = read_job().cannot("read the job")?;
+    let Job { setup, mut spec } = read_job().cannot("read the job")?;
     let mut shared = Shared::prepare(&setup)?;
+    if let Cgroup::Foreign { memory_bytes } = spec.cgroup {
+        spec.binds.extend(cgroup::show_memory_limit(memory_bytes, &setup.scratch)?);
+    }
     let (answers, reply) = channel::pair().cannot("make a channel")?;
     let child = match launcher::fork(&mut shared, &spec)? {
         Side::Launcher(child) => child,
-        Side::Sandbox(tether) => {
+        Side::Sandbox(helper) => {
             drop(answers);
-            init::run(&shared, &spec, Lifetime::Launcher, reply, tether)
+            init::run(&shared, &spec, Lifetime::Launcher, reply, helper)
         }
     };
     drop(reply);
@@ -54,7 +58,7 @@ fn read_job() -> io::Result<Job> {
     let mut length = [0; 4];
     io::stdin().read_exact(&mut length)?;
     let length = u32::from_le_bytes(length) as usize;
-    if length > LONGEST_JOB {
+    if length > MAX_JOB_SIZE {
         return Err(io::Error::other("it is too long"));
     }
     let mut bytes = vec![0; length];
@@ -62,9 +66,10 @@ fn read_job() -> io::Result<Job> {
     postcard::from_bytes(&bytes).map_err(io::Error::other)
 }
 
+/// Relays between the standard streams and an agent's socket.
 pub fn connect(socket: &Path) -> Result<()> {
     let relay = || {
-        let agent = UnixStream::connect(init::approach(socket)?)?;
+        let agent = UnixStream::connect(detach::enter_socket_directory(socket)?)?;
         let input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let inward = agent.try_clone()?;
@@ -78,7 +83,7 @@ pub fn connect(socket: &Path) -> Result<()> {
     relay().cannot(format_args!("reach the agent at {}", socket.display()))
 }
 
-/// Unlike `io::copy` it never splices, which would lock a pipe while it waits for the socket.
+/// Copies until the end of input. Unlike `io::copy` it never splices, which would lock a pipe while it waits for the socket.
 fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {

@@ -12,6 +12,7 @@ fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
+/// A forked process.
 pub struct Child {
     pub pid: Pid,
     pub pidfd: OwnedFd,
@@ -19,7 +20,7 @@ pub struct Child {
 
 /// Forks into new namespaces and a cgroup of version 2. The child gets `None`.
 ///
-/// Being born in a cgroup spares the lock that moving into one takes, which waits for every CPU.
+/// Starting in a cgroup avoids the lock that moving into one takes, which waits for every CPU.
 pub fn fork(namespaces: UnshareFlags, cgroup: Option<BorrowedFd>) -> io::Result<Option<Child>> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     let mut pidfd: libc::c_int = -1;
@@ -79,7 +80,7 @@ pub fn close_inherited() -> io::Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
 }
 
-/// Undoes what a parent such as `nohup` arranged, which would otherwise reach learners' programs.
+/// Resets signals that a parent such as `nohup` ignored or blocked, since programs would inherit that.
 pub fn reset_signals() {
     for signal in (1..=libc::SIGRTMAX()).filter(|signal| *signal != libc::SIGPIPE) {
         // The C library's own call refuses the two signals that it keeps for itself.
@@ -90,8 +91,8 @@ pub fn reset_signals() {
     unsafe { libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
 }
 
-/// Whether children that end vanish without being waited for.
-pub fn disown_children(disown: bool) {
+/// Sets whether the kernel reaps children that end, without a wait.
+pub fn auto_reap_children(enabled: bool) {
     // SAFETY: neither action runs any of our code.
-    unsafe { libc::signal(libc::SIGCHLD, if disown { libc::SIG_IGN } else { libc::SIG_DFL }) };
+    unsafe { libc::signal(libc::SIGCHLD, if enabled { libc::SIG_IGN } else { libc::SIG_DFL }) };
 }

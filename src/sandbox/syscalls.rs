@@ -22,7 +22,8 @@ pub const ALLOWED: &[c_long] = &[
     SYS_execve, SYS_execveat, SYS_exit, SYS_exit_group, SYS_wait4, SYS_waitid, SYS_getpid, SYS_getppid, SYS_gettid,
     SYS_getpgid, SYS_setpgid, SYS_getsid, SYS_setsid, SYS_set_tid_address, SYS_set_robust_list, SYS_get_robust_list,
     SYS_futex, SYS_futex_waitv, SYS_rseq, SYS_prctl, SYS_prlimit64, SYS_getrusage, SYS_times, SYS_getpriority,
-    SYS_setpriority, SYS_ioprio_get, SYS_getcpu, SYS_sched_yield, SYS_sched_getaffinity, SYS_sched_setaffinity,
+    SYS_setpriority, SYS_ioprio_get, SYS_ioprio_set, SYS_getcpu, SYS_sched_yield, SYS_sched_getaffinity,
+    SYS_sched_setaffinity,
     SYS_sched_getparam, SYS_sched_setparam, SYS_sched_getscheduler, SYS_sched_setscheduler, SYS_sched_getattr,
     SYS_sched_setattr, SYS_sched_get_priority_max, SYS_sched_get_priority_min, SYS_sched_rr_get_interval,
     SYS_pidfd_open, SYS_pidfd_send_signal,
@@ -66,6 +67,14 @@ pub const NATIVE: &[c_long] = &[
 /// `renameat`, `sendfile`, `sync_file_range`, `getrlimit`, `setrlimit` and `fadvise64`.
 #[cfg(target_arch = "aarch64")]
 pub const NATIVE: &[c_long] = &[38, 71, 84, 163, 164, 223];
+
+/// The 32-bit x86 calls that programs in assembly courses make: `restart_syscall`, `exit`, `read`, `write`,
+/// `open`, `close`, `creat`, `time`, `lseek`, `getpid`, `brk`, `mmap`, `munmap`, `readv`, `writev`, `nanosleep`,
+/// `mmap2` and `exit_group`. The rest of that interface is old, and its flaws have broken sandboxes before.
+pub const ALLOWED_I386: [u32; 18] = [0, 1, 3, 4, 5, 6, 8, 13, 19, 20, 45, 90, 91, 145, 146, 162, 192, 252];
+
+/// The `AUDIT_ARCH_*` value of 32-bit x86 calls.
+pub const I386: u32 = 0x4000_0003;
 
 /// The `AUDIT_ARCH_*` value of native calls.
 #[cfg(target_arch = "x86_64")]

@@ -28,7 +28,8 @@ const PRIVILEGED: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::SETUID);
 
-/// The kernel lets no process inspect one that has a capability which it lacks itself.
+/// What the agent keeps. The extra ones protect it: the kernel lets no process inspect one that has a
+/// capability which it lacks itself.
 const AGENT: CapabilitySet = PRIVILEGED.union(CapabilitySet::SETPCAP).union(CapabilitySet::SYS_PTRACE);
 
 /// A sandbox's ids as the launcher's user namespace numbers them.
@@ -98,7 +99,7 @@ impl Owners {
         Ok(namespace)
     }
 
-    /// In the sandbox's namespace: becomes its root, with only what the agent needs.
+    /// Becomes root of the sandbox's namespace, with only the capabilities that the agent needs.
     pub fn drop_privileges(self) -> rustix::io::Result<()> {
         if !self.single {
             thread::set_thread_groups(&[])?;

@@ -4,8 +4,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::MAX_DATA;
+use super::{
+    limits::MAX_DATA,
+    version::{Features, Hello},
+};
 
+/// The bytes before a frame's payload.
 pub const HEADER: usize = 9;
 
 const FILLER: u8 = 0;
@@ -13,6 +17,7 @@ const HELLO: u8 = 1;
 const MESSAGE: u8 = 2;
 const MAGIC: &[u8] = b"tidepool";
 
+/// What a data frame carries. The value is the frame's kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
     /// An execution's input, or the content of an uploaded file.
@@ -22,19 +27,17 @@ pub enum Stream {
     Stderr = 5,
 }
 
+/// One frame, whose messages have the type `M`. The numbers are channels.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame<'a, M> {
     /// A lone zero byte, which makes a transport acknowledge what it has received.
     Filler,
-    /// The first frame from each end. Its layout is the same in every version.
-    Hello {
-        version: u32,
-        filler: bool,
-    },
+    Hello(Hello),
     Message(u32, M),
     Data(u32, Stream, &'a [u8]),
 }
 
+/// Bytes that are not a frame, with what is wrong with them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Malformed(pub &'static str);
 
@@ -69,16 +72,25 @@ pub fn decode<'a, M: Deserialize<'a>>(
     let frame = match stream {
         Some(_) if payload.is_empty() => return Err(Malformed("an empty data frame")),
         Some(stream) => Frame::Data(channel, stream, payload),
-        None if kind == HELLO => match payload.strip_prefix(MAGIC) {
-            Some([flags, ..]) => Frame::Hello { version: channel, filler: flags & 1 != 0 },
-            _ => return Err(Malformed("a greeting of another protocol")),
-        },
+        None if kind == HELLO => Frame::Hello(decode_hello(channel, payload)?),
         None => match postcard::take_from_bytes(payload) {
             Ok((message, [])) => Frame::Message(channel, message),
             _ => return Err(Malformed("a message that cannot be decoded")),
         },
     };
     Ok(Some((frame, HEADER + length)))
+}
+
+/// Ignores bytes after the features, so that a later release can add to the greeting.
+fn decode_hello(version: u32, payload: &[u8]) -> Result<Hello, Malformed> {
+    let Some([flags, rest @ ..]) = payload.strip_prefix(MAGIC) else {
+        return Err(Malformed("a greeting of another protocol"));
+    };
+    let features = match rest.first_chunk() {
+        Some(&bits) if version > 1 => Features(u64::from_le_bytes(bits)),
+        _ => Features::NONE,
+    };
+    Ok(Hello { version, filler: flags & 1 != 0, features })
 }
 
 fn header(kind: u8, channel: u32, length: usize) -> [u8; HEADER] {
@@ -92,10 +104,14 @@ pub fn put_filler(out: &mut Vec<u8>) {
     out.push(FILLER);
 }
 
-pub fn put_hello(out: &mut Vec<u8>, version: u32, filler: bool) {
-    out.extend(header(HELLO, version, MAGIC.len() + 1));
-    out.extend(MAGIC);
-    out.push(filler.into());
+pub fn put_hello(out: &mut Vec<u8>, hello: Hello) {
+    let mut payload = MAGIC.to_vec();
+    payload.push(hello.filler.into());
+    if hello.version > 1 {
+        payload.extend(hello.features.0.to_le_bytes());
+    }
+    out.extend(header(HELLO, hello.version, payload.len()));
+    out.extend(payload);
 }
 
 /// Appends as many frames as `bytes` needs.
@@ -106,7 +122,7 @@ pub fn put_data(out: &mut Vec<u8>, channel: u32, stream: Stream, bytes: &[u8]) {
     }
 }
 
-/// Writes the header of a data frame whose bytes already lie behind the place for it.
+/// Fills in the header of a data frame. `frame` holds room for the header, and then the data.
 pub fn frame_data(frame: &mut [u8], channel: u32, stream: Stream) {
     let (head, bytes) = frame.split_at_mut(HEADER);
     head.copy_from_slice(&header(stream as u8, channel, bytes.len()));

@@ -1,10 +1,14 @@
-//! The messages. Postcard does not describe itself: within a version, no field or variant may be
-//! added, removed or moved.
+//! The messages.
+//!
+//! Postcard does not describe itself, so no field may be added and no variant removed or moved. The
+//! protocol grows by variants at the end of an enum, each under a bit of `Features`. An end sends such
+//! a variant only if both greetings had its bit.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// A message from the server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToAgent {
     Ping,
@@ -12,52 +16,108 @@ pub enum ToAgent {
     Hold(bool),
     /// Opens the frame's channel. The agent ends each channel with one `Finished`.
     Open(Request),
-    /// So much more output may be sent.
+    /// Allows this many more bytes of output.
     Credit(u32),
-    /// Nobody listens any more: stop the work and drop its output.
+    /// Stops the request and discards its output.
     Cancel,
 
     EndInput,
     Resize(TerminalSize),
-    /// For the foreground process group.
+    /// Signals the foreground process group.
     Signal(i32),
     /// Kills the tree. Its output and its exit are still sent.
     Kill,
 
-    /// A step of an update, as are the two below.
+    /// Deletes a path. This and the next two belong to an update.
     Delete(String),
     /// The file's content follows as data frames.
     Create(Target),
     Commit,
 
-    /// This command is likely to be executed in a moment. The agent may get ready, but runs nothing.
+    /// Announces a command that will probably be executed soon. The agent forks for it, but runs nothing.
     Prefork(Command),
 }
 
+/// What a channel is opened for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     Execute(Command),
     Update,
-    Query { query: Query, path: String, privileged: bool },
+    Query {
+        query: Query,
+        path: String,
+        privileged: bool,
+    },
     Snapshot,
     Restore,
+    /// Like `Execute`, but the exit comes as `ExitedWith`. Needs `Features::STEPS`.
+    ExecuteWith(Command, Vec<ExecOption>),
 }
 
+/// An addition to a `Command`. Options do not depend on each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExecOption {
+    /// Makes stdin a regular file. The command starts once this many bytes of input have arrived.
+    InputFile { size: u64 },
+    /// Kills the tree when its own memory passes this many bytes, all of which the stack may use.
+    MemoryLimit(u64),
+    /// Sends only the first `keep` bytes of stderr, and kills the tree once there are more than `max`.
+    CutStderr { keep: u64, max: u64 },
+    /// After a graded command's exit, waits up to this long for children that hold its output streams.
+    AwaitChildren(Duration),
+    /// After a failed command, checks whether this many processes can be started.
+    ProbeProcessIds(u32),
+}
+
+/// A fact about an ended command that `Exit` has no field for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Finding {
+    /// The tree passed its `MemoryLimit`.
+    MemoryLimit,
+    /// The longest time that one of the tree's threads waited for a core.
+    CpuWait(Duration),
+    /// This many processes were still running after the wait for children, and were killed.
+    LeftBehind(u32),
+    /// This many bytes of stderr were not sent. `tail` holds the last of them.
+    StderrCut { bytes: u64, tail: Vec<u8> },
+    /// The exit code is 127, and this program of the command line is not installed.
+    MissingProgram(String),
+    /// The kernel had no process id for the command, or for the probe after it.
+    NoProcessIds,
+}
+
+/// A request that reads from the runner's file system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Query {
     List { recursive: bool, max_entries: u64 },
     Read,
 }
 
+/// A message from the agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToServer {
     Pong,
-    /// So much input has been taken.
+    /// Acknowledges this many bytes of input.
     Credit(u32),
-    /// Needs no credit, so it may overtake the last of the output.
+    /// The command has ended. This needs no credit, so it may overtake the last of the output.
     Exited(Exit),
     /// The channel's last frame, with what went wrong in a file operation.
     Finished(Option<String>),
+    /// Replaces `Exited` for `ExecuteWith`.
+    ExitedWith(Exit, Vec<Finding>),
+    /// Replaces `Finished` for an update that failed. Needs `Features::WRITE_FAILURES`.
+    WriteFailed(String, WriteFailure),
+}
+
+/// Why a file could not be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WriteFailure {
+    /// Any other cause, or one that the agent does not report.
+    Other,
+    /// The disk or its quota is full.
+    NoSpace,
+    /// A directory is where a file should be, or the reverse.
+    PathConflict,
 }
 
 /// A query's output is a series of these, each in a message frame of its own.
@@ -73,6 +133,7 @@ pub enum Answer {
     },
 }
 
+/// A line for the shell, and how to run it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Command {
     pub line: String,
@@ -87,12 +148,14 @@ pub struct Command {
     pub graded: bool,
 }
 
+/// A terminal's size in characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TerminalSize {
     pub cols: u16,
     pub rows: u16,
 }
 
+/// How a command ended, and what its process tree used.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exit {
     pub reason: ExitReason,
@@ -101,31 +164,41 @@ pub struct Exit {
     pub signal: Option<i32>,
     pub wall_time: Duration,
     pub cpu_time: Duration,
-    /// The peak resident memory of the whole tree.
+    /// The peak resident memory of the whole tree. Under a `MemoryLimit`, mapped files are left out.
     pub memory_kb: u64,
     /// The kernel's count of out-of-memory kills in the runner rose meanwhile.
     pub oom_killed: bool,
 }
 
 impl Exit {
+    /// The exit of a command that could not be started.
     pub fn not_started(cause: String) -> Self {
-        let (signal, wall_time, cpu_time, memory_kb, oom_killed) = Default::default();
-        Self { reason: ExitReason::NotStarted(cause), code: 126, signal, wall_time, cpu_time, memory_kb, oom_killed }
+        Self {
+            reason: ExitReason::NotStarted(cause),
+            code: 126,
+            signal: None,
+            wall_time: Duration::ZERO,
+            cpu_time: Duration::ZERO,
+            memory_kb: 0,
+            oom_killed: false,
+        }
     }
 }
 
+/// Why a command ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExitReason {
     Exited,
     Signalled,
     TimeLimit,
     CpuTimeLimit,
-    /// At the server's request.
+    /// The server asked for the kill.
     Killed,
-    /// The platform's fault, never the learner's.
+    /// The command did not start, which is never the learner's fault.
     NotStarted(String),
 }
 
+/// A file or directory to create.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     /// A directory if it ends in `/`.
@@ -134,6 +207,7 @@ pub struct Target {
     pub for_learner: bool,
 }
 
+/// One entry of a listing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileEntry {
     pub name: String,

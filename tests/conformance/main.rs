@@ -14,6 +14,7 @@ mod environment_fields;
 mod environments;
 mod executions;
 mod fixtures;
+mod folders;
 mod leases;
 mod load;
 mod pools;

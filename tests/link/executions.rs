@@ -3,6 +3,7 @@
 use std::{fs, time::Duration};
 
 use bytes::Bytes;
+use tidepool::backend::bootstrap;
 use tidepool::link::{Command, ExitReason, LinkOptions, Output, TerminalSize};
 
 use crate::{
@@ -42,6 +43,27 @@ async fn a_command_sees_the_images_variables_and_none_of_the_engines() {
     let expected =
         "CODEOCEAN=true|HOME=/home/user|MINE=a b\n'|OF_THE_IMAGE=yes|PATH=/opt:/usr/bin:/bin|TERM=dumb|USER=user|";
     assert_eq!(ran.stdout.replace('\0', "|"), expected);
+}
+
+/// Starts the agent as a container would whose image has these variables and the working directory `/go`.
+async fn in_image(variables: &str) -> Runner {
+    let mut argv = bootstrap::command();
+    argv[2] = format!("export {variables}; mkdir -p /go/pkg/mod; cd /go\n{}", argv[2]);
+    Runner::start_by(&argv, || Ok(()), Default::default()).await
+}
+
+#[tokio::test]
+async fn an_images_own_term_is_kept() {
+    assert_eq!(in_image("TERM=ansi").await.sh("echo $TERM").await, "ansi\n");
+    assert_eq!(Runner::start().await.sh("echo $TERM").await, "xterm\n");
+}
+
+#[tokio::test]
+async fn the_workspace_is_never_first_in_gopath() {
+    let look = "echo $PWD $GOPATH $GOMODCACHE";
+    assert_eq!(in_image("GOPATH=/go").await.sh(look).await, "/go /home/user/go:/go /go/pkg/mod\n");
+    assert_eq!(in_image("GOPATH=/go/ GOMODCACHE=/m").await.sh(look).await, "/go /home/user/go:/go/ /m\n");
+    assert_eq!(in_image("GOPATH=/var:/go").await.sh(look).await, "/go /var:/go\n");
 }
 
 #[tokio::test]
@@ -201,7 +223,7 @@ async fn a_command_that_cannot_start_says_why_and_the_link_goes_on() {
 }
 
 #[tokio::test]
-async fn a_foreseen_command_runs_only_when_it_is_asked_for() {
+async fn a_preforked_command_runs_only_when_it_is_asked_for() {
     let runner = Runner::start().await;
     let command = on_terminal("echo ran >>log; cat log");
     runner.link.prefork(&command);
@@ -220,7 +242,7 @@ async fn a_foreseen_command_runs_only_when_it_is_asked_for() {
 }
 
 #[tokio::test]
-async fn a_foreseen_command_that_never_comes_leaves_nothing() {
+async fn a_preforked_command_that_never_comes_leaves_nothing() {
     let runner = Runner::start().await;
     let terminals = async || runner.sh("ls /dev/pts").await;
     soon(async {

@@ -78,7 +78,10 @@ async fn a_file_that_cannot_be_written_does_not_stop_the_others() {
     let too_big = Upload { content: vec![7; (DISK_MB + 1) << 20].into(), ..file("big", "") };
     for bad in [file("/proc/x", "x"), file("a/below", "x"), file(".", "x"), file(&"n".repeat(5000), "x"), too_big] {
         let outcome = runner.put([file("a", "1"), bad, file("z", "2")]).await;
-        assert!(matches!(&outcome, Err(FileError::Unwritable(text)) if text.contains("Cannot open: ")), "{outcome:?}");
+        assert!(
+            matches!(&outcome, Err(FileError::Unwritable(text, _)) if text.contains("Cannot open: ")),
+            "{outcome:?}"
+        );
         assert_eq!(runner.sudo("cat *; rm a z").await, "12");
     }
 }
@@ -157,7 +160,7 @@ async fn a_download_that_is_cut_short_fails_and_one_that_is_dropped_ends_its_wor
     runner.sh("head -c 20M /dev/zero >big").await;
     let processes = async || runner.sh("set -- /proc/[0-9]*; echo $#").await;
     drop(runner.link.download("big", false).await.unwrap());
-    // The agent, and this command with its keeper.
+    // The agent, and this command with its supervisor.
     soon(async { while processes().await != "3\n" {} }).await;
     let download = runner.link.download("big", false).await.unwrap();
     runner.sh(": >big").await;

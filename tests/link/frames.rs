@@ -7,7 +7,10 @@ use futures_util::TryStreamExt;
 use tidepool::{
     backend::bootstrap,
     link::{Command, Exit, Output, TerminalSize},
-    wire::{self, Answer, Frame, Query, Request, Stream, Target, ToAgent, ToServer},
+    wire::{
+        self, Answer, ExecOption, Features, Finding, Frame, Hello, Query, Request, Stream, Target, ToAgent, ToServer,
+        WriteFailure,
+    },
 };
 
 use crate::{
@@ -33,7 +36,28 @@ fn path(random: &mut Rng) -> String {
     pick(random, &["", ".", "./*", "a", "a/", "a/b", "a/../b", "a//b/", "a\0", "/tmp/é", "/proc/1"]).into()
 }
 
+fn option(random: &mut Rng) -> ExecOption {
+    let mut size = || pick(random, &[0, 1, 300, 1 << 30, u64::MAX]);
+    let options = [
+        ExecOption::InputFile { size: size() },
+        ExecOption::MemoryLimit(size()),
+        ExecOption::CutStderr { keep: size(), max: size() },
+        ExecOption::AwaitChildren(Duration::from_secs(size())),
+        ExecOption::ProbeProcessIds(size().min(9) as u32),
+    ];
+    pick(random, &options)
+}
+
 fn request(random: &mut Rng) -> Request {
+    match plain_request(random) {
+        Request::Execute(command) if random.bool() => {
+            Request::ExecuteWith(command, (0..random.u8(..4)).map(|_| option(random)).collect())
+        }
+        request => request,
+    }
+}
+
+fn plain_request(random: &mut Rng) -> Request {
     let limit = |random: &mut Rng| pick(random, &[None, Some(Duration::ZERO), Some(Duration::MAX)]);
     match random.u8(..10) {
         0..4 => Request::Execute(Command {
@@ -58,11 +82,15 @@ fn request(random: &mut Rng) -> Request {
 /// A frame that fits the channel's request, with any values.
 fn follow_up(random: &mut Rng, channel: u32, request: &Request) -> Vec<u8> {
     let follow_up = match (request, random.u8(..7)) {
-        (Request::Execute(_) | Request::Update, 0) => return data(channel, Stream::Input, &bytes(random)),
-        (Request::Execute(_), 1) => ToAgent::EndInput,
-        (Request::Execute(_), 2) => ToAgent::Resize(TerminalSize { cols: 0, rows: random.u16(..) }),
-        (Request::Execute(_), 3) => ToAgent::Signal(number(random) as i32),
-        (Request::Execute(_), 4) => ToAgent::Kill,
+        (Request::Execute(_) | Request::ExecuteWith(..) | Request::Update, 0) => {
+            return data(channel, Stream::Input, &bytes(random));
+        }
+        (Request::Execute(_) | Request::ExecuteWith(..), 1) => ToAgent::EndInput,
+        (Request::Execute(_) | Request::ExecuteWith(..), 2) => {
+            ToAgent::Resize(TerminalSize { cols: 0, rows: random.u16(..) })
+        }
+        (Request::Execute(_) | Request::ExecuteWith(..), 3) => ToAgent::Signal(number(random) as i32),
+        (Request::Execute(_) | Request::ExecuteWith(..), 4) => ToAgent::Kill,
         (Request::Update, 1..3) => ToAgent::Delete(path(random)),
         (Request::Update, 3..6) => {
             let mode = random.bool().then(|| number(random));
@@ -109,6 +137,37 @@ fn the_encoding_of_version_1_never_changes() {
     assert_eq!(message(7, &ToAgent::Commit)[wire::HEADER..], [11]);
     assert_eq!(message(7, &ToServer::Finished(None))[wire::HEADER..], [3, 0]);
     assert_eq!(message(0, &Answer::Content { size: 1 })[wire::HEADER..], [4, 1]);
+}
+
+#[test]
+fn the_encoding_of_version_2_only_grows() {
+    let mut greeting = Vec::new();
+    wire::put_hello(&mut greeting, Hello { version: 2, filler: true, features: Features(3) });
+    assert_eq!(greeting, b"\x01\x02\0\0\0\x11\0\0\0tidepool\x01\x03\0\0\0\0\0\0\0");
+    assert_eq!((Features::STEPS, Features::WRITE_FAILURES), (Features(1), Features(2)));
+    let options = vec![
+        ExecOption::InputFile { size: 1 },
+        ExecOption::MemoryLimit(2),
+        ExecOption::CutStderr { keep: 3, max: 4 },
+        ExecOption::AwaitChildren(Duration::from_secs(5)),
+        ExecOption::ProbeProcessIds(6),
+    ];
+    let open = message(7, &ToAgent::Open(Request::ExecuteWith(Command::default(), options)));
+    assert_eq!(open[wire::HEADER..], [2, 5, 0, 0, 0, 0, 0, 0, 0, 5, 0, 1, 1, 2, 2, 3, 4, 3, 5, 0, 4, 6]);
+    let findings = vec![
+        Finding::MemoryLimit,
+        Finding::CpuWait(Duration::from_secs(1)),
+        Finding::LeftBehind(2),
+        Finding::StderrCut { bytes: 3, tail: vec![4] },
+        Finding::MissingProgram("a".into()),
+        Finding::NoProcessIds,
+    ];
+    let exited = message(7, &ToServer::ExitedWith(success(), findings));
+    assert_eq!(exited[wire::HEADER..], [4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 6, 0, 1, 1, 0, 2, 2, 3, 3, 1, 4, 4, 1, b'a', 5]);
+    assert_eq!(
+        message(7, &ToServer::WriteFailed(String::new(), WriteFailure::PathConflict))[wire::HEADER..],
+        [5, 0, 2]
+    );
 }
 
 #[test]
@@ -201,11 +260,25 @@ async fn whatever_the_server_asks_the_agent_finishes_each_channel_once() {
         while !open.is_empty() {
             let (channel, message) = soon(agent.next()).await.unwrap_or_else(|| panic!("the agent ended, seed {seed}"));
             assert!(open.contains(&channel), "seed {seed}");
-            if let ToServer::Finished(_) = message {
+            if let ToServer::Finished(_) | ToServer::WriteFailed(..) = message {
                 open.remove(&channel);
             }
         }
     }
+}
+
+#[tokio::test]
+async fn the_agent_uses_no_feature_that_the_server_lacks() {
+    let (_jail, [stdio, _]) = Jail::start(&bootstrap::command(), || Ok(()));
+    let mut agent = Peer::new(bootstrap::start_agent(stdio).await.unwrap());
+    let mut frames = Vec::new();
+    wire::put_hello(&mut frames, Hello { features: Features::NONE, ..Hello::AGENT });
+    let onto_a_directory = Target { path: "/tmp".into(), mode: None, for_learner: false };
+    for step in [ToAgent::Open(Request::Update), ToAgent::Create(onto_a_directory), ToAgent::Commit] {
+        frames.extend(message(1, &step));
+    }
+    agent.send(&frames).await;
+    assert!(matches!(soon(agent.next()).await, Some((1, ToServer::Finished(Some(_))))));
 }
 
 #[tokio::test]

@@ -1,6 +1,10 @@
 //! Snapshots, which give each graded case the same start.
 
-use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    time::{Duration, UNIX_EPOCH},
+};
 
 use tidepool::link::{FileError, LinkOptions, Upload};
 
@@ -82,14 +86,17 @@ async fn a_restore_that_cannot_be_faithful_fails() {
         fs::write("/var/tmp/cache", vec![1; 9 << 20])?;
         fs::set_permissions("/var/tmp/cache", fs::Permissions::from_mode(0o666))?;
         // What changed within a second of the agent's start does not count as the image's.
-        std::thread::sleep(Duration::from_millis(2100));
+        let written = fs::metadata("/var/tmp/cache")?.ctime();
+        while (UNIX_EPOCH.elapsed().unwrap().as_secs() as i64) < written + 2 {
+            std::thread::sleep(Duration::from_millis(20));
+        }
         Ok(())
     };
     let runner = Runner::start_with(large_file_in_the_image, LinkOptions::default()).await;
-    assert!(matches!(runner.link.restore().await, Err(FileError::Unwritable(_))));
+    assert!(matches!(runner.link.restore().await, Err(FileError::Unwritable(..))));
     runner.link.snapshot().await.unwrap();
     runner.link.restore().await.unwrap();
     runner.run(on_pipes("echo >>/var/tmp/cache")).await;
     let outcome = runner.link.restore().await;
-    assert!(matches!(&outcome, Err(FileError::Unwritable(text)) if text.contains("too large")), "{outcome:?}");
+    assert!(matches!(&outcome, Err(FileError::Unwritable(text, _)) if text.contains("too large")), "{outcome:?}");
 }

@@ -65,6 +65,18 @@ pub fn confine(command: &mut Command, customize: fn() -> io::Result<()>) {
     unsafe { command.pre_exec(enter) };
 }
 
+/// Gives the jail's network namespace its loopback interface.
+pub fn bring_up_loopback() -> io::Result<()> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    let flags = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as i16 };
+    let mut request = libc::ifreq { ifr_name: [0; 16], ifr_ifru: flags };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+    // SAFETY: this request reads the name and the flags of an `ifreq`.
+    let result =
+        unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&socket), libc::SIOCSIFFLAGS, &raw const request) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
 /// Only a child enters a new PID namespace. The parent stays outside, holding no descriptor.
 fn continue_in_child() -> io::Result<()> {
     // SAFETY: this process has one thread, and the parent never returns to the descriptors' owners.

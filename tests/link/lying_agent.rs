@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use tidepool::{
-    link::{Command, Exit, ExitReason, FileEntry, FileError, Link, LinkError, LinkOptions, Output, Upload},
-    wire::{self, Answer, Stream, ToAgent, ToServer},
+    link::{
+        Command, Exit, ExitReason, FileEntry, FileError, Link, LinkError, LinkOptions, Output, Step, StepError,
+        StepOutput, Upload,
+    },
+    wire::{self, Answer, Features, Finding, Hello, Stream, ToAgent, ToServer},
 };
 use tokio::time::{Instant, timeout};
 
 use crate::{
     peer::{Peer, data, hello, message},
     runner::{file, on_pipes},
+    steps::step,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -59,6 +63,52 @@ async fn only_an_agent_of_a_known_version_is_accepted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_agent_of_version_1_runs_commands_and_is_never_sent_a_step() {
+    let (link, mut agent) = greeted_with(&hello(1), false).await;
+    let link = link.unwrap();
+    assert_eq!(link.version(), 1);
+    assert_eq!(link.run_step(&step("true"), &mut StepOutput::default()).await, Err(StepError::OldAgent { version: 1 }));
+    let _execution = link.execute(on_pipes("true")).await.unwrap();
+    assert_eq!(agent.next().await, Some((1, ToAgent::Open(wire::Request::Execute(on_pipes("true"))))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_agent_with_newer_features_is_told_which_the_server_knows() {
+    let (ours, mut theirs) = tokio::io::duplex(1024);
+    let mut greeting = Vec::new();
+    wire::put_hello(&mut greeting, Hello { features: Features(u64::MAX), ..Hello::AGENT });
+    tokio::io::AsyncWriteExt::write_all(&mut theirs, &greeting).await.unwrap();
+    let _link = Link::open(ours, LinkOptions::default()).await.unwrap();
+    tokio::io::AsyncReadExt::read_exact(&mut theirs, &mut greeting).await.unwrap();
+    assert_eq!(greeting, hello(wire::VERSION));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_time_that_input_takes_to_arrive_is_not_held_against_the_agent() {
+    let (link, mut agent) = fake().await;
+    let slow = Step { stdin: vec![0; 40 * wire::INPUT_STEP].into(), time_limit: Duration::from_secs(1), ..step("") };
+    // It acknowledges one piece of input for each ping, which takes two minutes.
+    let serve = async {
+        let mut pieces = 0;
+        while let Some((_, request)) = agent.next::<ToAgent>().await {
+            if request == ToAgent::Ping {
+                pieces += 1;
+                let answer = match pieces {
+                    ..40 => message(1, &ToServer::Credit(wire::INPUT_STEP as u32)),
+                    _ => [ToServer::Exited(success()), ToServer::Finished(None)].map(|last| message(1, &last)).concat(),
+                };
+                agent.send(&[message(0, &ToServer::Pong), answer].concat()).await;
+            }
+        }
+    };
+    let mut output = StepOutput::default();
+    tokio::select! {
+        outcome = link.run_step(&slow, &mut output) => assert_eq!(outcome.unwrap().code, 0),
+        () = serve => panic!("the link ended: {:?}", link.error()),
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_broken_rule_is_a_fault() {
     let exited = message(1, &ToServer::Exited(success()));
     for (frames, rule) in [
@@ -77,6 +127,7 @@ async fn each_broken_rule_is_a_fault() {
         (message(1, &ToServer::Finished(None)), "without an exit"),
         (exited.repeat(2), "does not run"),
         (message(1, &ToServer::Exited(Exit { cpu_time: Duration::MAX, ..success() })), "no process can have"),
+        (message(1, &ToServer::ExitedWith(success(), vec![Finding::CpuWait(Duration::MAX)])), "no process can have"),
     ] {
         let (link, mut agent) = fake().await;
         let _execution = link.execute(on_pipes("true")).await.unwrap();

@@ -9,4 +9,5 @@ mod jail;
 mod lying_agent;
 mod peer;
 mod runner;
+mod steps;
 mod trees;

@@ -3,7 +3,7 @@
 use serde::{Serialize, de::DeserializeOwned};
 use tidepool::{
     backend::ByteStream,
-    wire::{self, Frame},
+    wire::{self, Frame, Hello},
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -27,7 +27,7 @@ pub fn data(channel: u32, stream: wire::Stream, bytes: &[u8]) -> Vec<u8> {
 
 pub fn hello(version: u32) -> Vec<u8> {
     let mut frame = Vec::new();
-    wire::put_hello(&mut frame, version, false);
+    wire::put_hello(&mut frame, Hello { version, ..Hello::AGENT });
     frame
 }
 

@@ -117,7 +117,11 @@ impl Runner {
     }
 
     pub async fn start_with(customize: fn() -> io::Result<()>, options: LinkOptions) -> Self {
-        let (jail, [stdio, _]) = Jail::start(&bootstrap::command(), customize);
+        Self::start_by(&bootstrap::command(), customize, options).await
+    }
+
+    pub async fn start_by(argv: &[String], customize: fn() -> io::Result<()>, options: LinkOptions) -> Self {
+        let (jail, [stdio, _]) = Jail::start(argv, customize);
         Self { link: connect(stdio, options).await, _jail: jail }
     }
 

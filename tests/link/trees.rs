@@ -80,14 +80,14 @@ async fn the_runner_survives_signals_to_every_process() {
     let runner = Runner::start().await;
     for signal in ["STOP", "TERM", "KILL"] {
         let ran = runner.run(graded(&format!("{ORPHAN}; kill -{signal} -1; kill -{signal} 1; exit 0"))).await;
-        // With one uid, the learner can kill the keeper, and with it the execution.
+        // With one uid, the learner can kill the supervisor, and with it the execution.
         assert!(ran.exit.code == 0 || !two_users() && ran.exit.code == 137, "{signal}: {ran:?}");
         runner.await_count("sleep", 0).await;
     }
 }
 
 #[tokio::test]
-async fn a_tree_whose_keeper_is_killed_dies_too() {
+async fn a_tree_whose_supervisor_is_killed_dies_too() {
     let runner = Runner::start().await;
     let ran =
         runner.run(Command { privileged: true, ..on_pipes(&format!("{ORPHAN}; kill -9 $PPID; sleep 999")) }).await;

@@ -98,7 +98,7 @@ async fn only_harmless_devices_exist_and_none_can_be_made() {
 #[tokio::test]
 async fn proc_and_sys_give_no_hold_on_the_kernel_or_the_limits() {
     let (_server, runner) = leased(json!({})).await;
-    let tunable = "/proc/sysrq-trigger /proc/sys/*/* /proc/sys/net/ipv4/* /sys/fs/cgroup/* /sys/fs/cgroup/*/*";
+    let tunable = "/proc/sysrq-trigger /proc/sys/*/* /proc/sys/net/ipv4/* /sys/fs/cgroup/* /sys/fs/cgroup/*/* /sys/devices/system/cpu/*/*";
     both_see(&runner, &format!("for file in {tunable}; do [ ! -f $file -o ! -w $file ] || echo $file; done"), "").await;
     both_see(
         &runner,
@@ -106,12 +106,38 @@ async fn proc_and_sys_give_no_hold_on_the_kernel_or_the_limits() {
         "",
     )
     .await;
-    both_see(&runner, "cat /proc/cmdline /proc/keys; echo /sys/* /sys/fs/*", "/sys/fs /sys/fs/cgroup\n").await;
+    both_see(&runner, "cat /proc/cmdline /proc/keys; echo /sys/* /sys/fs/*", "/sys/devices /sys/fs /sys/fs/cgroup\n")
+        .await;
     both_see(&runner, "grep -c tidepool- /proc/self/cgroup || true", "0\n").await;
     both_see(
         &runner,
         "cat /sys/fs/cgroup/{memory.max,memory/memory.limit_in_bytes} 2>/dev/null || true",
         "268435456\n",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_runner_sees_the_machines_cores_and_no_other_device() {
+    let (_server, runner) = leased(json!({})).await;
+    let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap();
+    both_see(&runner, "cat /sys/devices/system/cpu/online", &online).await;
+    both_see(&runner, "echo /sys/devices/* /sys/devices/*/*", "/sys/devices/system /sys/devices/system/cpu\n").await;
+    both_see(&runner, "lscpu | grep -c '^On-line CPU'", "1\n").await;
+}
+
+#[tokio::test]
+async fn io_priority_can_be_lowered_and_native_asynchronous_io_is_absent() {
+    let (_server, runner) = leased(json!({})).await;
+    let (this_process, real_time, idle) = (1, 1 << 13, 3 << 13);
+    calls_give(
+        &runner,
+        &[
+            (&[libc::SYS_ioprio_set, this_process, 0, idle], 0),
+            (&[libc::SYS_ioprio_set, this_process, 0, real_time], EPERM),
+            (&[libc::SYS_io_setup, 1], ENOSYS),
+            (&[libc::SYS_io_submit], ENOSYS),
+        ],
     )
     .await;
 }

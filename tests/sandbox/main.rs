@@ -7,6 +7,7 @@ mod images;
 mod lifetime;
 mod probe;
 mod resources;
+mod steps;
 #[path = "../support/mod.rs"]
 mod support;
 mod unprivileged;
@@ -42,6 +43,7 @@ fn each_test_that_the_security_page_names_exists() {
         include_str!("images.rs"),
         include_str!("lifetime.rs"),
         include_str!("resources.rs"),
+        include_str!("steps.rs"),
         include_str!("unprivileged.rs"),
         include_str!("../network/main.rs"),
         include_str!("../conformance/containment.rs"),

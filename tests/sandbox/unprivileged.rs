@@ -89,7 +89,7 @@ async fn with_one_uid_the_account_and_the_agent_are_still_safe() {
             root: Root::Host,
             binds: vec![Bind { source: shown, target: "/shown".into() }],
             socket: socket.clone(),
-            cgroup: Cgroup::Inherited,
+            cgroup: Cgroup::Foreign { memory_bytes: 300 << 20 },
             oom_counter: None,
             disk_bytes: 1 << 20,
             shared_memory_bytes: 1 << 20,
@@ -115,6 +115,7 @@ async fn with_one_uid_the_account_and_the_agent_are_still_safe() {
         "id -u; ulimit -Hu; grep -E '^Cap(Prm|Bnd)' /proc/self/status | cut -f2 | tr -d '0\\n'
          for path in /shown /dev /proc/sys/net/ipv4/ip_forward; do [ -e $path -a ! -w $path ] || echo $path; done
          for path in {} /proc/1/{{mem,exe}}; do (: <$path) 2>/dev/null && echo $path; done
+         cat /sys/fs/cgroup/{{memory.max,memory/memory.limit_in_bytes}} 2>/dev/null
          kill -9 1; echo alive",
         agent.display()
     );
@@ -123,7 +124,7 @@ async fn with_one_uid_the_account_and_the_agent_are_still_safe() {
     while let Output::Stdout(bytes) | Output::Stderr(bytes) = in_time("output", execution.next()).await {
         printed.extend(bytes);
     }
-    assert_eq!(String::from_utf8_lossy(&printed), "1000\n32\nalive\n");
+    assert_eq!(String::from_utf8_lossy(&printed), "1000\n32\n314572800\nalive\n");
 
     sandbox.kill().await.unwrap();
     in_time("the sandbox to end with its launcher", link.closed()).await;

@@ -7,17 +7,18 @@ use std::{
     path::Path,
 };
 
-use rustix::fs::{self, AtFlags, CWD, MemfdFlags};
+use rustix::fs::{self, MemfdFlags};
 
 use super::directory;
 
-/// Files that are kept open in place of a copy, each at the cost of a descriptor.
+/// How many files are kept open in place of a copy, each at the cost of a descriptor.
 const MAX_HELD: usize = 128;
 /// An image may have a large home, such as a cache of packages. Copies count against the runner's
 /// disk and memory, so only this much of what the image brought is copied.
 const IMAGE_BUDGET: u64 = 8 << 20;
 const CHUNK: u64 = 64 << 10;
 
+/// How one file's content is kept.
 pub enum Content {
     /// The learner cannot write to it, and an upload makes a new file, so the original will do.
     Held { file: File, size: u64 },
@@ -33,28 +34,30 @@ pub struct Backup {
     store: File,
     length: u64,
     held: usize,
-    of_the_image: u64,
+    image_bytes: u64,
 }
 
 impl Backup {
-    /// On the workspace's disk if it has room, since memory is the scarcer.
+    /// Makes the file on the workspace's disk if it can, since memory is scarcer.
     pub fn new(workspace: &Path) -> io::Result<Self> {
-        let on_disk = directory::enter(CWD, workspace).and_then(|workspace| {
-            let store = directory::create(&workspace, c".tidepool-snapshot")?;
-            fs::unlinkat(&workspace, c".tidepool-snapshot", AtFlags::empty()).map(|()| store)
-        });
-        let store = on_disk.or_else(|_| fs::memfd_create(c"snapshot", MemfdFlags::CLOEXEC))?;
-        Ok(Self { store: store.into(), length: 0, held: 0, of_the_image: 0 })
+        let in_memory = |_| fs::memfd_create(c"snapshot", MemfdFlags::CLOEXEC);
+        let store = directory::unnamed_file(workspace).or_else(in_memory)?;
+        Ok(Self { store: store.into(), length: 0, held: 0, image_bytes: 0 })
     }
 
-    /// A file is `recent` unless it came with the image.
+    /// The bytes that have been copied.
+    pub fn size(&self) -> u64 {
+        self.length
+    }
+
+    /// Keeps a file's content. A file is `recent` unless it came with the image.
     pub fn save(&mut self, file: OwnedFd, size: u64, writable: bool, recent: bool) -> Content {
         let file = File::from(file);
         if !writable && size > 0 && self.held < MAX_HELD {
             self.held += 1;
             return Content::Held { file, size };
         }
-        if !recent && self.of_the_image + size > IMAGE_BUDGET {
+        if !recent && self.image_bytes + size > IMAGE_BUDGET {
             return Content::Unsaved;
         }
         let offset = self.length;
@@ -63,11 +66,11 @@ impl Backup {
             return Content::Unsaved;
         }
         self.length += size;
-        self.of_the_image += if recent { 0 } else { size };
+        self.image_bytes += if recent { 0 } else { size };
         Content::Copied { offset, size, suspect: recent }
     }
 
-    /// For a file whose size and times are as they were.
+    /// Compares the content of a file whose size and times are as they were.
     pub fn differs(&self, content: &Content, open: impl FnOnce() -> rustix::io::Result<OwnedFd>) -> io::Result<bool> {
         let &Content::Copied { offset, size: size @ 1.., suspect: true } = content else { return Ok(false) };
         let file = File::from(open()?);
@@ -102,7 +105,7 @@ fn chunks(size: u64) -> impl Iterator<Item = (u64, usize)> {
     (0..size).step_by(CHUNK as usize).map(move |start| (start, (size - start).min(CHUNK) as usize))
 }
 
-/// Each side is a file and an offset in it.
+/// Copies `size` bytes. Each side is a file and an offset in it.
 fn copy(from: (&File, u64), to: (&File, u64), size: u64) -> io::Result<()> {
     let mut buffer = buffer(size);
     chunks(size).try_for_each(|(start, length)| {

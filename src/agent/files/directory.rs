@@ -1,13 +1,15 @@
-//! Steps within a directory that never follow a link.
+//! Operations within a directory that never follow a link.
 
 use std::{
     ffi::{CStr, CString},
+    io,
     mem::MaybeUninit,
     os::fd::{AsFd, OwnedFd},
+    path::Path,
 };
 
 use rustix::{
-    fs::{self, AtFlags, Mode, OFlags, RawDir, Stat},
+    fs::{self, AtFlags, CWD, Mode, OFlags, RawDir, Stat},
     io::{Errno, Result},
     path::Arg,
 };
@@ -26,12 +28,27 @@ pub fn read(parent: impl AsFd, name: impl Arg) -> Result<OwnedFd> {
     fs::openat(parent, name, OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
 }
 
-/// Fails if the name exists, even as a link. Nobody else can open the file until it gets its mode.
+/// Creates a file, and fails if the name exists, even as a link. Nobody else can open it until it gets its mode.
 pub fn create(parent: impl AsFd, name: impl Arg) -> Result<OwnedFd> {
     fs::openat(parent, name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)
 }
 
-/// The entries of a directory that has just been opened, which a busy writer cannot prolong.
+/// Creates a file on the disk of `directory`, and removes its name.
+pub fn unnamed_file(directory: &Path) -> Result<OwnedFd> {
+    const NAME: &CStr = c".tidepool-temporary";
+    let directory = enter(CWD, directory)?;
+    let file = create(&directory, NAME)?;
+    fs::unlinkat(&directory, NAME, AtFlags::empty())?;
+    Ok(file)
+}
+
+/// Removes all that is in a directory.
+pub fn empty_directory(directory: &OwnedFd) -> io::Result<()> {
+    let directory = enter(directory, c".")?;
+    Ok(names(&directory)?.iter().try_for_each(|name| remove(&directory, name))?)
+}
+
+/// Lists a directory that has just been opened. A busy writer cannot prolong this without bound.
 pub fn names(directory: &OwnedFd) -> Result<Vec<CString>> {
     const MAX_NAMES: usize = 4 << 20;
     let mut buffer = [MaybeUninit::uninit(); 4096];

@@ -1,20 +1,15 @@
-//! File operations. Writes are the agent's own, through directory descriptors, so that no link of
-//! the learner's is followed. Reads are made by a worker with the asker's rights.
+//! File operations. The agent writes by itself, through directory descriptors, so that it follows no link
+//! of the learner's. A worker with the caller's rights does the reading.
 
 mod backup;
+mod changes;
 mod directory;
+mod errors;
 mod query;
 mod snapshot;
 mod update;
 
-use std::io;
-
-pub use query::ask;
+pub use directory::{empty_directory, unnamed_file};
+pub use query::start_query;
 pub use snapshot::Snapshot;
 pub use update::Update;
-
-/// The error's text without its number, as a shell tool would print it.
-fn cause(error: &io::Error) -> String {
-    let text = error.to_string();
-    text.split_once(" (os error").map_or(&*text, |(words, _)| words).into()
-}

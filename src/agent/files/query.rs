@@ -1,4 +1,4 @@
-//! Listing and downloading. A forked worker in the workspace does it with the asker's rights, so the
+//! Listing and downloading. A forked worker in the workspace does it with the caller's rights, so the
 //! kernel decides what it may see, in /proc too.
 
 use std::{
@@ -18,13 +18,12 @@ use rustix::{
     thread,
 };
 
-use super::cause;
+use super::errors::describe;
 use crate::{
     agent::{
         accounts::{self, drop_capabilities},
-        process::{Role, pipe_from_child},
+        process::{Children, Role, pipe_from_child},
         runner::Runner,
-        session::State,
         sys,
     },
     wire::{self, Answer, FileEntry, Query},
@@ -34,29 +33,34 @@ use crate::{
 const MAYBE_MISSTATED: u64 = 64 << 10;
 const MAX_READ_AHEAD: u64 = 1 << 20;
 
-/// Returns the pipe that carries the answer. The worker ends when it is closed.
-pub fn ask(query: Query, path: &str, privileged: bool, state: &mut State) -> io::Result<OwnedFd> {
-    let State { runner, children, .. } = state;
+/// Forks the worker, and returns the pipe that carries its answer. The worker ends when that is closed.
+pub fn start_query(
+    query: Query,
+    path: &str,
+    privileged: bool,
+    runner: &Runner,
+    children: &mut Children,
+) -> io::Result<OwnedFd> {
     runner.ensure_workspace()?;
     let (answer, theirs) = pipe_from_child()?;
-    children.fork(Role::Single, || {
+    children.fork(Role::Childless, || {
         let Ok([pipe]) = sys::keep_only([&theirs]) else { return };
         let mut out = BufWriter::new(File::from(pipe));
         let names = matches!(query, Query::List { .. }).then(Names::read).unwrap_or_default();
-        let outcome = become_asker(runner, privileged).and_then(|()| match query {
+        let outcome = take_callers_rights(runner, privileged).and_then(|()| match query {
             Query::List { recursive, max_entries } => {
                 Lister { out: &mut out, names, left: max_entries }.list(path, recursive)
             }
             Query::Read => download(path, &mut out),
         });
         if let Err(error) = outcome {
-            let _ = send(&mut out, &Answer::Refused(cause(&error)));
+            let _ = send(&mut out, &Answer::Refused(describe(&error)));
         }
     })?;
     Ok(answer)
 }
 
-fn become_asker(runner: &Runner, privileged: bool) -> io::Result<()> {
+fn take_callers_rights(runner: &Runner, privileged: bool) -> io::Result<()> {
     process::chdir(&runner.workspace)?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     if privileged {
@@ -77,7 +81,7 @@ fn send(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
     out.write_all(&frame)
 }
 
-/// Fails only before the content has begun.
+/// Sends a file. This fails only before the content has begun.
 fn download(path: &str, out: &mut impl Write) -> io::Result<()> {
     let regular =
         |found: Metadata| if found.is_file() { Ok(found.len()) } else { Err(io::Error::other("Not a regular file")) };
@@ -129,7 +133,7 @@ impl<W: Write> Lister<W> {
         send(&mut self.out, &if complete { Answer::EndOfList } else { Answer::TooManyEntries })
     }
 
-    /// Lists as `ls -R` does: by name, each directory before those in it. Whether all entries fit.
+    /// Lists as `ls -R` does: by name, each directory before those in it. Returns whether all entries fit.
     fn walk(&mut self, top: &str, recursive: bool) -> io::Result<bool> {
         let mut waiting = vec![PathBuf::from(format!("{}/", top.trim_end_matches('/')))];
         let mut is_top = true;
@@ -162,7 +166,7 @@ impl<W: Write> Lister<W> {
         Ok(true)
     }
 
-    /// Whether it fit.
+    /// Sends one entry, and returns whether it fit.
     fn entry(&mut self, name: &Path, path: &Path, found: &Metadata) -> io::Result<bool> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(false) };
         self.left = left;

@@ -1,12 +1,13 @@
 //! Remembers the directories that a learner can write to, and puts them back between graded cases.
-//! No process of the learner's runs meanwhile. What has not changed is only looked at.
+//! No process of the learner's runs meanwhile. What has not changed is never written, and with a
+//! `ChangeTracker` not even looked at.
 
 use std::{
     collections::BTreeMap,
-    ffi::{CStr, CString},
+    ffi::{CStr, CString, OsStr},
     fs::File,
     io,
-    os::fd::OwnedFd,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     time::UNIX_EPOCH,
 };
@@ -18,22 +19,32 @@ use rustix::{
 
 use super::{
     backup::{Backup, Content},
-    cause, directory,
+    changes::{ChangeTracker, Changes},
+    directory,
+    errors::describe,
 };
 use crate::agent::runner::Runner;
 
-/// Beside the workspace and the learner's home.
+/// The directories that a snapshot covers, besides the workspace and the learner's home.
 const SHARED_PLACES: [&str; 5] = ["/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue", "/run/lock"];
 const MAX_DEPTH: usize = 256;
 const MAX_ENTRIES: usize = 200_000;
 
+/// A snapshot with no more entries or copied bytes than these is quicker to check than to watch.
+const MAX_UNTRACKED_ENTRIES: usize = 16;
+const MAX_UNTRACKED_BYTES: u64 = 256 << 10;
+
+/// The state of the directories that a learner can write to.
 pub struct Snapshot {
     roots: Vec<(PathBuf, Node)>,
     backup: Backup,
+    /// Without one, each restore checks every entry.
+    tracker: Option<ChangeTracker>,
 }
 
+/// A file, directory or link as it was.
 struct Node {
-    facts: Facts,
+    metadata: Metadata,
     kind: Kind,
 }
 
@@ -45,7 +56,7 @@ enum Kind {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Facts {
+struct Metadata {
     inode: u64,
     mode: u32,
     owner: (u32, u32),
@@ -54,7 +65,7 @@ struct Facts {
     changed: Timespec,
 }
 
-impl From<Stat> for Facts {
+impl From<Stat> for Metadata {
     fn from(stat: Stat) -> Self {
         Self {
             inode: stat.st_ino,
@@ -68,7 +79,7 @@ impl From<Stat> for Facts {
 }
 
 fn failure(verb: &str, path: &Path, error: &io::Error) -> io::Error {
-    io::Error::other(format!("cannot {verb} {}: {}", path.display(), cause(error)))
+    io::Error::other(format!("cannot {verb} {}: {}", path.display(), describe(error)))
 }
 
 impl Snapshot {
@@ -89,25 +100,50 @@ impl Snapshot {
             let node = directory::enter(CWD, &place).map_err(Into::into).and_then(|root| recorder.directory(&root, 0));
             roots.push((place.clone(), node.map_err(|error| failure("remember", &place, &error))?));
         }
-        Ok(Self { roots, backup: recorder.backup })
+        let is_large = recorder.entries > MAX_UNTRACKED_ENTRIES || recorder.backup.size() > MAX_UNTRACKED_BYTES;
+        // In an engine's container, watches would come out of the allowance of the node's root.
+        let tracker = (is_large && runner.in_sandbox).then(ChangeTracker::new).flatten();
+        let mut snapshot = Self { roots, backup: recorder.backup, tracker };
+        snapshot.watch(&Changes::All);
+        Ok(snapshot)
     }
 
+    /// Undoes every change since the snapshot was taken.
     pub fn restore(&mut self) -> io::Result<()> {
+        let changes = self.tracker.as_mut().map_or(Changes::All, ChangeTracker::take_changes);
         // On a full disk, a file may fit only once the first pass has removed the case's own.
-        self.pass().or_else(|_| self.pass())
+        let outcome = self.undo(&changes).or_else(|_| self.undo(&changes));
+        if outcome.is_err() {
+            self.tracker = None;
+        }
+        self.watch(&changes);
+        outcome
     }
 
-    fn pass(&mut self) -> io::Result<()> {
+    fn undo(&mut self, changes: &Changes) -> io::Result<()> {
         let mut outcome = Ok(());
         for (path, node) in &mut self.roots {
-            let restored =
-                directory::enter(CWD, &*path).map_err(Into::into).and_then(|root| node.refill(&root, &self.backup));
+            let Some(changes) = changes.at(path) else { continue };
+            let root = directory::enter(CWD, &*path).map_err(io::Error::from);
+            let restored = root.and_then(|root| node.restore_directory(&root, changes, &self.backup));
             outcome = outcome.and(restored.map_err(|error| failure("restore", path, &error)));
         }
         outcome
     }
+
+    /// Watches the entries that may have been made anew, and forgets the events that restoring them caused.
+    fn watch(&mut self, changes: &Changes) {
+        let Some(tracker) = &mut self.tracker else { return };
+        tracker.take_changes();
+        for (path, node) in &self.roots {
+            if let Some(changes) = changes.at(path) {
+                node.watch(path, changes, tracker);
+            }
+        }
+    }
 }
 
+/// Builds a snapshot's nodes.
 struct Recorder<'a> {
     runner: &'a Runner,
     backup: Backup,
@@ -129,58 +165,89 @@ impl Recorder<'_> {
             entries.insert(name, node);
         }
         let kind = Kind::Directory { entries, attributes: attributes(directory) };
-        Ok(Node { facts: fs::fstat(directory)?.into(), kind })
+        Ok(Node { metadata: fs::fstat(directory)?.into(), kind })
     }
 
     fn entry(&mut self, parent: &OwnedFd, name: &CStr, depth: usize) -> io::Result<Node> {
-        let facts = Facts::from(directory::inspect(parent, name)?);
-        let kind = match FileType::from_raw_mode(facts.mode) {
+        let metadata = Metadata::from(directory::inspect(parent, name)?);
+        let kind = match FileType::from_raw_mode(metadata.mode) {
             FileType::Directory => return self.directory(&directory::enter(parent, name)?, depth + 1),
             FileType::Symlink => Kind::Link(fs::readlinkat(parent, name, Vec::new())?),
             FileType::RegularFile => {
-                let writable = facts.owner.0 == self.runner.learner.uid.as_raw() || facts.mode & 0o022 != 0;
+                let writable = metadata.owner.0 == self.runner.learner.uid.as_raw() || metadata.mode & 0o022 != 0;
                 // File times come from a clock that lags a little.
-                let recent = facts.changed.tv_sec >= self.started - 1;
-                Kind::File(self.backup.save(directory::read(parent, name)?, facts.size, writable, recent))
+                let recent = metadata.changed.tv_sec >= self.started - 1;
+                Kind::File(self.backup.save(directory::read(parent, name)?, metadata.size, writable, recent))
             }
             _ => Kind::Special,
         };
-        Ok(Node { facts, kind })
+        Ok(Node { metadata, kind })
     }
 }
 
 impl Node {
+    fn watch(&self, path: &Path, changes: &Changes, tracker: &mut ChangeTracker) {
+        if matches!(changes, Changes::All) && !tracker.watch(path) {
+            return;
+        }
+        let Kind::Directory { entries, .. } = &self.kind else { return };
+        let mut watch_entry = |name: &CString, changes| {
+            if let Some(node) = entries.get(name) {
+                node.watch(&path.join(OsStr::from_bytes(name.as_bytes())), changes, tracker);
+            }
+        };
+        match changes {
+            Changes::All => entries.keys().for_each(|name| watch_entry(name, changes)),
+            Changes::Entries(changed) => changed.iter().for_each(|(name, changes)| watch_entry(name, changes)),
+        }
+    }
+
     /// Makes the open directory like this one. One entry that fails does not stop the others.
-    fn refill(&mut self, directory: &OwnedFd, backup: &Backup) -> io::Result<()> {
+    fn restore_directory(&mut self, directory: &OwnedFd, changes: &Changes, backup: &Backup) -> io::Result<()> {
         let Kind::Directory { entries, attributes: known } = &mut self.kind else { return Err(Errno::NOTDIR.into()) };
-        // First, since new files would inherit a default access list.
+        // Attributes go first, since new files would inherit a default access list.
         for attribute in attributes(directory).iter().filter(|attribute| !known.contains(attribute)) {
             fs::fremovexattr(directory, attribute)?;
         }
         let mut outcome = Ok(());
-        for name in directory::names(directory)?.iter().filter(|name| !entries.contains_key(*name)) {
+        let suspects = match changes {
+            Changes::All => directory::names(directory)?,
+            Changes::Entries(changed) => changed.keys().cloned().collect(),
+        };
+        for name in suspects.iter().filter(|name| !entries.contains_key(*name)) {
             outcome = outcome.and(directory::remove(directory, name).map_err(Into::into));
         }
-        for (name, node) in entries {
-            outcome = outcome.and(node.restore(directory, name, backup));
+        match changes {
+            Changes::All => {
+                for (name, node) in entries {
+                    outcome = outcome.and(node.restore(directory, name, changes, backup));
+                }
+            }
+            Changes::Entries(changed) => {
+                for (name, changes) in changed {
+                    if let Some(node) = entries.get_mut(name) {
+                        outcome = outcome.and(node.restore(directory, name, changes, backup));
+                    }
+                }
+            }
         }
-        let now = Facts::from(fs::fstat(directory)?);
-        if (now.mode, now.owner, now.modified) != (self.facts.mode, self.facts.owner, self.facts.modified) {
-            self.facts.apply(directory, c".")?;
+        let now = Metadata::from(fs::fstat(directory)?);
+        if (now.mode, now.owner, now.modified) != (self.metadata.mode, self.metadata.owner, self.metadata.modified) {
+            self.metadata.apply(directory, c".")?;
         }
         outcome
     }
 
-    fn restore(&mut self, parent: &OwnedFd, name: &CStr, backup: &Backup) -> io::Result<()> {
+    fn restore(&mut self, parent: &OwnedFd, name: &CStr, changes: &Changes, backup: &Backup) -> io::Result<()> {
         if let Kind::Directory { .. } = self.kind {
             let inner = directory::enter(parent, name).or_else(|_| {
                 directory::remove(parent, name)?;
                 fs::mkdirat(parent, name, Mode::RWXU)?;
                 directory::enter(parent, name)
             })?;
-            return self.refill(&inner, backup);
+            return self.restore_directory(&inner, changes, backup);
         }
-        if directory::inspect(parent, name).is_ok_and(|now| self.facts == now.into()) {
+        if directory::inspect(parent, name).is_ok_and(|now| self.metadata == now.into()) {
             match &self.kind {
                 Kind::File(content) if backup.differs(content, || directory::read(parent, name))? => {}
                 _ => return Ok(()),
@@ -190,25 +257,26 @@ impl Node {
         match &mut self.kind {
             Kind::File(content) => backup.restore(content, &File::from(directory::create(parent, name)?))?,
             Kind::Link(target) => fs::symlinkat(&**target, parent, name)?,
-            _ => fs::mknodat(parent, name, FileType::from_raw_mode(self.facts.mode), Mode::empty(), 0)?,
+            _ => fs::mknodat(parent, name, FileType::from_raw_mode(self.metadata.mode), Mode::empty(), 0)?,
         }
-        self.facts.apply(parent, name)?;
-        self.facts = directory::inspect(parent, name)?.into();
+        self.metadata.apply(parent, name)?;
+        self.metadata = directory::inspect(parent, name)?.into();
         Ok(())
     }
 }
 
-impl Facts {
+impl Metadata {
+    /// Gives an entry this owner, mode and modification time.
     fn apply(&self, parent: &OwnedFd, name: &CStr) -> io::Result<()> {
         let (uid, gid) = (Uid::from_raw(self.owner.0), Gid::from_raw(self.owner.1));
-        let now = Facts::from(directory::inspect(parent, name)?);
+        let now = Metadata::from(directory::inspect(parent, name)?);
         if now.owner != self.owner {
             fs::chownat(parent, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
         }
         if now.mode != self.mode {
             fs::chmodat(parent, name, Mode::from_raw_mode(self.mode & 0o7777), AtFlags::empty())?;
         }
-        // `make` compares these.
+        // Times are restored too, since `make` compares them.
         let times = Timestamps { last_access: self.modified, last_modification: self.modified };
         match fs::utimensat(parent, name, &times, AtFlags::SYMLINK_NOFOLLOW) {
             // A mount such as /dev/mqueue may belong to somebody outside the runner.

@@ -14,15 +14,15 @@ use rustix::{
 };
 
 use super::{
-    cause,
     directory::{self, DIRECTORY},
+    errors::{classify, describe},
 };
 use crate::{
     agent::{
         accounts::Account,
         runner::{Runner, SHARED_DIRECTORY},
     },
-    wire::Target,
+    wire::{Target, WriteFailure},
 };
 
 const FILE_MODE: u32 = 0o744;
@@ -31,15 +31,19 @@ const PARENT_MODE: u32 = 0o755;
 const ATTEMPTS: usize = 8;
 const MAX_PROBLEMS: usize = 8;
 
+/// A series of deletes and uploads, with what has gone wrong so far.
 #[derive(Default)]
 pub struct Update {
-    writing: Option<Writing>,
+    writing: Option<PartialFile>,
     problems: Vec<String>,
-    untold: usize,
+    /// How many problems did not fit into `problems`.
+    omitted: usize,
+    /// The first cause that is more specific than `Other`.
+    cause: Option<WriteFailure>,
 }
 
 /// A file that is removed again unless it is kept, so that none is left half written.
-struct Writing {
+struct PartialFile {
     path: String,
     parent: OwnedFd,
     name: CString,
@@ -47,7 +51,7 @@ struct Writing {
     kept: bool,
 }
 
-impl Drop for Writing {
+impl Drop for PartialFile {
     fn drop(&mut self) {
         if !self.kept {
             let _ = fs::unlinkat(&self.parent, &self.name, AtFlags::empty());
@@ -82,13 +86,13 @@ impl Update {
         }
     }
 
-    /// Returns what went wrong.
-    pub fn commit(&mut self) -> Option<String> {
+    /// Keeps the last file, and returns what went wrong.
+    pub fn commit(&mut self) -> Option<(String, WriteFailure)> {
         self.keep();
-        if self.untold > 0 {
-            self.problems.push(format!("and {} more", self.untold));
+        if self.omitted > 0 {
+            self.problems.push(format!("and {} more", self.omitted));
         }
-        (!self.problems.is_empty()).then(|| self.problems.join("; "))
+        (!self.problems.is_empty()).then(|| (self.problems.join("; "), self.cause.unwrap_or(WriteFailure::Other)))
     }
 
     fn keep(&mut self) {
@@ -98,10 +102,15 @@ impl Update {
     }
 
     fn fail(&mut self, path: &str, verb: &str, error: &io::Error) {
+        self.cause = self.cause.or(Some(classify(error)).filter(|cause| *cause != WriteFailure::Other));
         if self.problems.len() < MAX_PROBLEMS {
-            self.problems.push(format!("{}: Cannot {verb}: {}", &path[..path.floor_char_boundary(512)], cause(error)));
+            self.problems.push(format!(
+                "{}: Cannot {verb}: {}",
+                &path[..path.floor_char_boundary(512)],
+                describe(error)
+            ));
         } else {
-            self.untold += 1;
+            self.omitted += 1;
         }
     }
 }
@@ -111,6 +120,8 @@ struct Location {
     names: Vec<CString>,
     /// How many of the names lead to the workspace, if the path lies in it.
     workspace_depth: Option<usize>,
+    /// Whether the path is the workspace or a directory above it.
+    holds_workspace: bool,
 }
 
 impl Location {
@@ -126,16 +137,17 @@ impl Location {
         Ok(Self {
             names: plain.iter().skip(1).map(|name| CString::new(name.as_bytes())).collect::<Result<_, _>>()?,
             workspace_depth: plain.starts_with(&runner.workspace).then(|| runner.workspace.iter().count() - 1),
+            holds_workspace: runner.workspace.starts_with(&plain),
         })
     }
 
-    /// Opens the directory that the first `depth` names lead to. With a `maker`, it makes those that
-    /// are missing or are links. Only the image's own links, such as `/bin`, are followed.
-    fn open(&self, depth: usize, maker: Option<&Account>, runner: &Runner) -> io::Result<OwnedFd> {
+    /// Opens the directory that the first `depth` names lead to. Given an `owner_of_new`, it makes
+    /// those that are missing or are links. Only the image's own links, such as `/bin`, are followed.
+    fn open(&self, depth: usize, owner_of_new: Option<&Account>, runner: &Runner) -> io::Result<OwnedFd> {
         let mut current = directory::enter(CWD, c"/")?;
         for name in &self.names[..depth] {
-            current = persist(|| match directory::enter(&current, name) {
-                Err(Errno::NOENT) => make_directory(&current, name, maker.ok_or(Errno::NOENT)?),
+            current = retry_on_race(|| match directory::enter(&current, name) {
+                Err(Errno::NOENT) => make_directory(&current, name, owner_of_new.ok_or(Errno::NOENT)?),
                 Err(Errno::NOTDIR | Errno::LOOP) => {
                     let found = directory::inspect(&current, name)?;
                     if FileType::from_raw_mode(found.st_mode) != FileType::Symlink {
@@ -143,9 +155,9 @@ impl Location {
                     } else if self.workspace_depth.is_none() && found.st_uid == runner.root.uid.as_raw() {
                         fs::openat(&current, name, DIRECTORY, Mode::empty())
                     } else {
-                        let maker = maker.ok_or(Errno::NOENT)?;
+                        let owner_of_new = owner_of_new.ok_or(Errno::NOENT)?;
                         fs::unlinkat(&current, name, AtFlags::empty())?;
-                        make_directory(&current, name, maker)
+                        make_directory(&current, name, owner_of_new)
                     }
                 }
                 entered => entered,
@@ -156,7 +168,7 @@ impl Location {
 }
 
 /// Tries again while the name is taken, or the directory refilled, between two calls.
-fn persist<T>(mut step: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+fn retry_on_race<T>(mut step: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
     for _ in 1..ATTEMPTS {
         match step() {
             Err(Errno::EXIST | Errno::NOTEMPTY) => {}
@@ -195,38 +207,43 @@ fn delete(path: &str, runner: &Runner) -> io::Result<()> {
         let name = location.names.last().ok_or(Errno::BUSY)?;
         (location.open(depth - 1, None, runner)?, vec![name.clone()])
     };
-    let outcomes = names.iter().map(|name| persist(|| directory::remove(&parent, name)));
+    let outcomes = names.iter().map(|name| retry_on_race(|| directory::remove(&parent, name)));
     Ok(outcomes.reduce(Result::and).unwrap_or(Ok(()))?)
 }
 
-/// Returns the file that takes the content, unless the target is a directory.
-fn create(target: &Target, runner: &Runner) -> io::Result<Option<Writing>> {
+/// Creates the target. Returns the file that takes the content, unless the target is a directory.
+fn create(target: &Target, runner: &Runner) -> io::Result<Option<PartialFile>> {
     let owner = runner.account(!target.for_learner);
     let location = Location::of(&target.path, runner)?;
+    let is_directory = target.path.ends_with('/');
+    // The workspace and the directories above it exist, and keep their owners and modes.
+    if is_directory && location.holds_workspace {
+        return Ok(None);
+    }
     let (name, parents) = location.names.split_last().ok_or(Errno::ISDIR)?;
     let parent = location.open(parents.len(), Some(owner), runner)?;
     let unlink = || fs::unlinkat(&parent, name, AtFlags::empty());
-    if target.path.ends_with('/') {
+    if is_directory {
         let open = || location.open(location.names.len(), Some(owner), runner);
         let made = open().or_else(|error| match error.kind() {
             io::ErrorKind::NotADirectory => unlink().map_err(Into::into).and_then(|()| open()),
             _ => Err(error),
         })?;
-        // The workspace stays root's.
-        if location.workspace_depth != Some(location.names.len()) {
-            assign(&made, owner, target.mode.unwrap_or(SHARED_DIRECTORY))?;
-        }
-        return Ok(None);
+        return match assign(&made, owner, target.mode.unwrap_or(SHARED_DIRECTORY)) {
+            // The directory is there, as was asked, but it is read-only or not the runner's own.
+            Ok(()) | Err(Errno::ROFS | Errno::PERM) => Ok(None),
+            Err(error) => Err(error.into()),
+        };
     }
     // Always a new file: the old one may be a link of either kind, or open in a program.
-    let file = persist(|| {
+    let file = retry_on_race(|| {
         directory::create(&parent, name).or_else(|error| match error {
             Errno::EXIST => unlink().and_then(|()| directory::create(&parent, name)),
             _ => Err(error),
         })
     })?;
     let assigned = assign(&file, owner, target.mode.unwrap_or(FILE_MODE));
-    let writing = Writing { path: target.path.clone(), parent, name: name.clone(), file: file.into(), kept: false };
+    let writing = PartialFile { path: target.path.clone(), parent, name: name.clone(), file: file.into(), kept: false };
     assigned?;
     Ok(Some(writing))
 }

@@ -1,129 +1,167 @@
-//! A tree's CPU time and peak memory.
+//! A process tree's CPU time and peak memory.
 //!
 //! The kernel's own figures for reaped processes are exact, and are all that a short or single
 //! process needs. Samples add what they miss: the memory of processes that live at the same time,
-//! and the time of children whose parent ignores `SIGCHLD`.
+//! and the time of children whose parent ignores `SIGCHLD`. Every figure is a lower bound, so the
+//! largest one is kept.
 
 use std::{
     collections::BTreeMap,
     time::{Duration, Instant},
 };
 
-use rustix::param::{clock_ticks_per_second, page_size};
+use rustix::param::clock_ticks_per_second;
 
-use super::tree::{self, Stat, read_proc};
-use crate::agent::{accounts::Account, sys::Pid};
+use super::{
+    memory::{TreeMemory, page_kb},
+    tree::{self, Stat},
+};
+use crate::agent::{
+    accounts::Account,
+    sys::{Pid, ReapedUsage},
+};
 
-const CLOSE_INTERVAL: Duration = Duration::from_millis(10);
-/// Thousands of terminals may be open, so an ungraded one is sampled more rarely as it ages.
-const LOOSE_INTERVALS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(10));
+const FREQUENT_INTERVAL: Duration = Duration::from_millis(10);
+const MIN_RARE_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_RARE_INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct Meter {
-    pub cpu_time: Duration,
-    pub memory_kb: u64,
-    /// When the next sample is.
-    pub due: Instant,
-    closely: bool,
-    started: Instant,
-    /// The own ticks of each process in the last sample, by its pid and birth.
-    living: BTreeMap<(Pid, u64), u64>,
-    departed_ticks: u64,
+/// How closely a tree is measured.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sampling {
+    /// Less often as the command ages, since thousands of terminals may be open.
+    Rare,
+    Frequent,
+    /// Frequent, for a tree with a memory limit. Mapped files do not count, and waits for a core are measured.
+    Limited,
 }
 
-/// A process's resident memory, in kB.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Resident {
-    size: u64,
-    anonymous: u64,
-    mapped: u64,
+/// What a tree has used so far.
+pub struct Meter {
+    pub cpu_time: Duration,
+    /// The longest time that one thread has waited for a core.
+    pub cpu_wait: Duration,
+    pub memory_kb: u64,
+    sampling: Sampling,
+    started: Instant,
+    next_sample: Instant,
+    /// The CPU ticks of each process in the last sample, by its pid and start time.
+    running_ticks: BTreeMap<(Pid, u64), u64>,
+    /// The CPU ticks of the sampled processes that have exited.
+    exited_ticks: u64,
+    history: MemoryHistory,
+}
+
+/// What the samples tell about the kernel's peak of resident memory, which includes mapped files.
+#[derive(Default)]
+struct MemoryHistory {
+    /// The most mapped memory in a sample.
+    max_mapped_kb: u64,
+    /// The most own memory that the tree can have had between two samples: each page takes a fault.
+    max_possible_kb: u64,
+    last_kb: u64,
+    last_faults: u64,
+}
+
+impl MemoryHistory {
+    fn count_faults(&mut self, faults: u64) {
+        let possible = self.last_kb + faults.saturating_sub(self.last_faults) * page_kb();
+        self.max_possible_kb = self.max_possible_kb.max(possible);
+    }
 }
 
 impl Meter {
-    pub fn new(closely: bool) -> Self {
+    pub fn new(sampling: Sampling) -> Self {
         let started = Instant::now();
-        let due = started + if closely { CLOSE_INTERVAL } else { LOOSE_INTERVALS.0 };
-        let (cpu_time, memory_kb, living, departed_ticks) = Default::default();
-        Self { cpu_time, memory_kb, due, closely, started, living, departed_ticks }
+        Self {
+            cpu_time: Duration::ZERO,
+            cpu_wait: Duration::ZERO,
+            memory_kb: 0,
+            sampling,
+            started,
+            next_sample: started + interval(sampling, Duration::ZERO),
+            running_ticks: BTreeMap::new(),
+            exited_ticks: 0,
+            history: MemoryHistory::default(),
+        }
     }
 
-    /// Every figure is a lower bound, so the largest is the best.
-    pub fn include(&mut self, cpu_time: Duration, memory_kb: u64) {
-        self.cpu_time = self.cpu_time.max(cpu_time);
-        self.memory_kb = self.memory_kb.max(memory_kb);
+    pub fn next_sample(&self) -> Instant {
+        self.next_sample
     }
 
-    pub fn sample(&mut self, keeper: Pid, learner: &Account) {
+    /// Takes in the kernel's figures for the processes that the supervisor has reaped.
+    pub fn include_reaped(&mut self, usage: ReapedUsage) {
+        self.cpu_time = self.cpu_time.max(usage.cpu_time);
+        let mut peak_kb = usage.peak_kb;
+        if self.sampling == Sampling::Limited {
+            peak_kb = peak_kb.saturating_sub(self.history.max_mapped_kb);
+            // A file that was mapped after the last sample is in the peak too, but took few faults, since
+            // the kernel maps its pages in batches. gVisor counts no faults.
+            if usage.page_faults > 0 {
+                self.history.count_faults(usage.page_faults);
+                peak_kb = peak_kb.min(self.history.max_possible_kb);
+            }
+        }
+        self.memory_kb = self.memory_kb.max(peak_kb);
+    }
+
+    /// Measures the supervisor's descendants now.
+    pub fn sample(&mut self, supervisor: Pid, learner: &Account) {
         let (began, spent_before) = (Instant::now(), own_cpu_time());
         // Parents are read first, so a child that is reaped meanwhile is missed, not counted twice.
-        let reaped = Stat::of(keeper).map_or(0, |stat| stat.reaped_ticks);
+        let root = Stat::of(supervisor).unwrap_or_default();
         let tree: Vec<_> =
-            tree::descendants(keeper).into_iter().filter_map(|pid| Some((pid, Stat::of(pid)?))).collect();
-        let ticks = self.count_ticks(reaped, &tree);
-        self.include(Duration::from_millis(ticks * 1000 / clock_ticks_per_second()), self.sum_memory(&tree, learner));
+            tree::descendants(supervisor).into_iter().filter_map(|pid| Some((pid, Stat::of(pid)?))).collect();
+        let ticks = self.count_ticks(root.reaped_ticks, &tree);
+        self.cpu_time = self.cpu_time.max(Duration::from_millis(ticks * 1000 / clock_ticks_per_second()));
 
-        let interval = match self.closely {
-            true => CLOSE_INTERVAL,
-            false => (self.started.elapsed() / 2).clamp(LOOSE_INTERVALS.0, LOOSE_INTERVALS.1),
-        };
+        let memory = TreeMemory::read(&tree);
+        let mapped = if self.sampling == Sampling::Limited { memory.shared(learner) } else { memory.mapped() };
+        let memory_kb = mapped + memory.anonymous(self.memory_kb.saturating_sub(mapped), learner);
+        self.memory_kb = self.memory_kb.max(memory_kb);
+
+        if self.sampling == Sampling::Limited {
+            let faults =
+                root.reaped_faults + tree.iter().map(|(_, stat)| stat.own_faults + stat.reaped_faults).sum::<u64>();
+            self.history.count_faults(faults);
+            self.history.last_faults = faults;
+            self.history.last_kb = memory_kb;
+            self.history.max_mapped_kb = self.history.max_mapped_kb.max(memory.mapped());
+            for (pid, stat) in &tree {
+                self.cpu_wait = self.cpu_wait.max(tree::longest_cpu_wait(*pid, stat));
+            }
+        }
+
         // A large tree gets no more than a tenth of a core spent on it.
-        self.due = began + interval.max(own_cpu_time().saturating_sub(spent_before) * 10);
+        let spent = own_cpu_time().saturating_sub(spent_before);
+        self.next_sample = began + interval(self.sampling, self.started.elapsed()).max(spent * 10);
     }
 
     fn count_ticks(&mut self, reaped: u64, tree: &[(Pid, Stat)]) -> u64 {
         let by_parents = reaped + tree.iter().map(|(_, stat)| stat.own_ticks + stat.reaped_ticks).sum::<u64>();
-        let mut living: BTreeMap<_, _> = tree.iter().map(|(pid, stat)| ((*pid, stat.born), stat.own_ticks)).collect();
-        for (&(pid, born), &ticks) in &self.living {
+        let mut running: BTreeMap<_, _> =
+            tree.iter().map(|(pid, stat)| ((*pid, stat.start_time), stat.own_ticks)).collect();
+        for (&(pid, start_time), &ticks) in &self.running_ticks {
+            if running.contains_key(&(pid, start_time)) {
+                continue;
+            }
             // A walk can miss a process that is passing to another parent.
-            living.entry((pid, born)).or_insert(ticks);
-            if !tree.iter().any(|(found, stat)| (*found, stat.born) == (pid, born))
-                && Stat::of(pid).is_none_or(|stat| stat.born != born)
-            {
-                living.remove(&(pid, born));
-                self.departed_ticks += ticks;
+            if Stat::of(pid).is_some_and(|stat| stat.start_time == start_time) {
+                running.insert((pid, start_time), ticks);
+            } else {
+                self.exited_ticks += ticks;
             }
         }
-        self.living = living;
-        by_parents.max(self.departed_ticks + self.living.values().sum::<u64>())
-    }
-
-    /// Processes mostly map the same files, so those count once. Unmapped page cache never counts.
-    fn sum_memory(&self, tree: &[(Pid, Stat)], learner: &Account) -> u64 {
-        let all: BTreeMap<_, _> = tree.iter().filter_map(|(pid, _)| Some((*pid, Resident::of(*pid)?))).collect();
-        // Between `vfork` and `exec`, a child shows its parent's memory.
-        let distinct: Vec<_> = tree
-            .iter()
-            .filter_map(|(pid, stat)| Some((*pid, *all.get(pid).filter(|&own| all.get(&stat.parent) != Some(own))?)))
-            .collect();
-        let mapped = distinct.iter().map(|(_, resident)| resident.mapped).max().unwrap_or(0);
-        let estimate = mapped + distinct.iter().map(|(_, resident)| resident.anonymous).sum::<u64>();
-        if distinct.len() < 2 || estimate <= self.memory_kb {
-            return estimate;
-        }
-        // A forked child shares its parent's pages. Only a walk of the page tables tells, and only
-        // the owner may ask for one.
-        let shares =
-            || distinct.iter().map(|(pid, own)| anonymous_share(*pid).unwrap_or_else(|| own.if_alive(*pid))).sum();
-        learner.acting(shares).map_or(estimate, |anonymous: u64| mapped + anonymous)
+        self.running_ticks = running;
+        by_parents.max(self.exited_ticks + self.running_ticks.values().sum::<u64>())
     }
 }
 
-impl Resident {
-    fn of(pid: Pid) -> Option<Self> {
-        let text = read_proc(&format!("/proc/{pid}/statm"))?;
-        let mut fields = text.split(' ').map(|pages| Some(pages.parse::<u64>().ok()? * (page_size() as u64 / 1024)));
-        let (size, resident, mapped) = (fields.next()??, fields.next()??, fields.next()??);
-        Some(Self { size, anonymous: resident.saturating_sub(mapped), mapped })
+fn interval(sampling: Sampling, age: Duration) -> Duration {
+    match sampling {
+        Sampling::Rare => (age / 2).clamp(MIN_RARE_INTERVAL, MAX_RARE_INTERVAL),
+        Sampling::Frequent | Sampling::Limited => FREQUENT_INTERVAL,
     }
-
-    /// Its anonymous memory, unless it has let go of it since.
-    fn if_alive(self, pid: Pid) -> u64 {
-        Self::of(pid).map_or(0, |now| now.anonymous.min(self.anonymous))
-    }
-}
-
-fn anonymous_share(pid: Pid) -> Option<u64> {
-    let text = read_proc(&format!("/proc/{pid}/smaps_rollup"))?;
-    text.lines().find_map(|line| line.strip_prefix("Pss_Anon:")?.split_ascii_whitespace().next()?.parse().ok())
 }
 
 fn own_cpu_time() -> Duration {

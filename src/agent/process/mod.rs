@@ -1,17 +1,18 @@
 //! Starting, measuring and killing process trees, with no cgroup of their own.
 //!
-//! Each execution has a *keeper*: a fork of the agent that is the subreaper of all that the command
-//! starts. So an execution's tree is exactly its keeper's descendants, whatever they do.
+//! Each execution has a *supervisor*: a fork of the agent that is the subreaper of all that the command
+//! starts. So an execution's tree is exactly its supervisor's descendants, whatever they do.
 
 mod children;
-mod ipc;
-mod keeper;
+mod memory;
 mod meter;
-mod plumbing;
+mod streams;
+mod supervisor;
 mod tree;
 
 pub use children::{Children, Role};
-pub use ipc::remove_ipc_objects;
-pub use keeper::{Handle, Report, start_keeper};
-pub use meter::Meter;
-pub use plumbing::{Plumbing, pipe_from_child, resize};
+pub use memory::INPUT_FILE_NAME;
+pub use meter::{Meter, Sampling};
+pub use streams::{Streams, pipe_from_child, resize};
+pub use supervisor::{Launch, Report, SupervisorHandle, start_supervisor};
+pub use tree::{count_running, read_proc};

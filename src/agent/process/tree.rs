@@ -6,6 +6,7 @@ use std::{
     io::Read,
     path::Path,
     sync::LazyLock,
+    time::Duration,
 };
 
 use crate::agent::sys::{self, Pid};
@@ -13,7 +14,7 @@ use crate::agent::sys::{self, Pid};
 /// Bounds the chase of a process that keeps forking and exiting. The next sweep goes on with it.
 const MAX_ROUNDS: usize = 32;
 
-/// A file in /proc, which may vanish and may hold a name that is not UTF-8.
+/// Reads a file in /proc, which may vanish and may hold a name that is not UTF-8.
 pub fn read_proc(path: &str) -> Option<String> {
     let mut bytes = Vec::with_capacity(1024);
     // `take` spares the calls that ask for a size, which these files do not have.
@@ -22,12 +23,17 @@ pub fn read_proc(path: &str) -> Option<String> {
 }
 
 /// What is needed of `/proc/PID/stat`. Times are in clock ticks.
+#[derive(Default)]
 pub struct Stat {
     pub parent: Pid,
     pub own_ticks: u64,
     pub reaped_ticks: u64,
+    pub own_faults: u64,
+    pub reaped_faults: u64,
+    /// Whether it is a zombie, or about to be one.
+    pub exiting: bool,
     pub threads: usize,
-    pub born: u64,
+    pub start_time: u64,
 }
 
 impl Stat {
@@ -44,8 +50,11 @@ impl Stat {
             parent: field(4)? as Pid,
             own_ticks: field(14)? + field(15)?,
             reaped_ticks: field(16)? + field(17)?,
+            own_faults: field(10)?,
+            reaped_faults: field(11)?,
+            exiting: field(9)? & libc::PF_EXITING as u64 != 0 && field(20)? <= 1,
             threads: field(20)? as usize,
-            born: field(22)?,
+            start_time: field(22)?,
         })
     }
 }
@@ -54,14 +63,15 @@ fn numbers_in(directory: &str) -> impl Iterator<Item = Pid> + use<> {
     fs::read_dir(directory).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-enum Census {
+/// A way to find a process's children.
+enum ProcessTable {
     /// The kernel lists each thread's children.
     Listed,
-    /// It does not, so every process was asked for its parent.
+    /// The kernel lists none, so every process was asked for its parent.
     Scanned(BTreeMap<Pid, Vec<Pid>>),
 }
 
-impl Census {
+impl ProcessTable {
     fn take() -> Self {
         static LISTED: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
         if *LISTED { Self::Listed } else { Self::scan() }
@@ -88,28 +98,47 @@ impl Census {
 
 /// Visits each descendant that is not in `seen` or below one that is, parents first.
 fn walk(root: Pid, seen: &mut BTreeSet<Pid>, mut visit: impl FnMut(Pid)) {
-    let census = Census::take();
-    let mut waiting = census.children(root);
+    let table = ProcessTable::take();
+    let mut waiting = table.children(root);
     while let Some(pid) = waiting.pop() {
         if seen.insert(pid) {
             visit(pid);
-            waiting.extend(census.children(pid));
+            waiting.extend(table.children(pid));
         }
     }
 }
 
-/// Parents first.
+/// Lists the descendants, parents first.
 pub fn descendants(root: Pid) -> Vec<Pid> {
     let mut found = Vec::new();
     walk(root, &mut BTreeSet::new(), |pid| found.push(pid));
     found
 }
 
+/// How many descendants have not begun to exit.
+pub fn count_running(root: Pid) -> u32 {
+    descendants(root).into_iter().filter_map(Stat::of).filter(|stat| !stat.exiting).count() as u32
+}
+
+/// The longest time that a thread of this process has waited for a core. Zero where the kernel does not tell.
+pub fn longest_cpu_wait(pid: Pid, stat: &Stat) -> Duration {
+    let wait = |thread: Pid| {
+        let figures = read_proc(&format!("/proc/{pid}/task/{thread}/schedstat"))?;
+        figures.split(' ').nth(1)?.parse().ok().map(Duration::from_nanos)
+    };
+    let longest = match stat.threads {
+        1 => wait(pid),
+        _ => numbers_in(&format!("/proc/{pid}/task")).filter_map(wait).max(),
+    };
+    longest.unwrap_or_default()
+}
+
+/// How many threads the descendants have.
 pub fn count_tasks(root: Pid) -> usize {
     descendants(root).into_iter().filter_map(Stat::of).map(|stat| stat.threads).sum()
 }
 
-/// Kills all below `root`, which must be a subreaper, but `spared` and their trees. Tells whether
+/// Kills all below `root`, which must be a subreaper, except `spared` and their trees. Returns whether
 /// it found any.
 ///
 /// A killed process cannot fork, so its list of children is final, unless it has already passed
@@ -144,7 +173,7 @@ mod tests {
     fn fuzzed_names_change_no_figure() {
         crate::fuzz::text(2000, &["a) R 1 1 \n("], |name| {
             let stat = Stat::parse(&format!("7 ({name}) S 42 7 7 0 -1 0 0 0 0 0 3 4 5 6 20 0 2 0 99 0 0")).unwrap();
-            assert_eq!((stat.parent, stat.own_ticks, stat.born), (42, 7, 99));
+            assert_eq!((stat.parent, stat.own_ticks, stat.start_time), (42, 7, 99));
             true
         });
     }
@@ -152,13 +181,13 @@ mod tests {
     #[test]
     fn a_programs_name_cannot_forge_its_figures() {
         let stat = Stat::parse("7 (a) R 1 1 \n) S 42 7 7 0 -1 0 0 0 0 0 3 4 5 6 20 0 2 0 99 0 0").unwrap();
-        assert_eq!((stat.parent, stat.own_ticks, stat.reaped_ticks, stat.threads, stat.born), (42, 7, 11, 2, 99));
+        assert_eq!((stat.parent, stat.own_ticks, stat.reaped_ticks, stat.threads, stat.start_time), (42, 7, 11, 2, 99));
     }
 
     #[test]
     fn a_child_is_found_where_the_kernel_lists_none() {
         let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        let found = Census::scan().children(std::process::id() as Pid);
+        let found = ProcessTable::scan().children(std::process::id() as Pid);
         child.wait().unwrap();
         assert!(found.contains(&(child.id() as Pid)), "{found:?}");
     }

@@ -380,7 +380,8 @@ impl Fleet {
             _ if cgroups.oom_kills(id) > 0 => {
                 Err(BackendError::Rejected("memoryLimit is too small for the runner to start".into()))
             }
-            Ok(Err(problem)) => Err(classify(problem)),
+            Ok(Err(error)) if error.is_exhaustion() => Err(BackendError::AtCapacity(error.to_string())),
+            Ok(Err(error)) => Err(BackendError::Rejected(error.to_string())),
             Err(error) => Err(fault(error)),
         }
     }
@@ -503,15 +504,5 @@ impl Fleet {
         }
         self.launcher.lock().take();
         self.host.cgroups.release();
-    }
-}
-
-/// The launcher's errors end with the kernel's number. These say that something has run out.
-fn classify(problem: String) -> BackendError {
-    let exhausted = [libc::EAGAIN, libc::ENOMEM, libc::ENOSPC, libc::EMFILE, libc::ENFILE];
-    if exhausted.iter().any(|number| problem.ends_with(&format!("(os error {number})"))) {
-        BackendError::AtCapacity(problem)
-    } else {
-        BackendError::Rejected(problem)
     }
 }

@@ -95,7 +95,7 @@ impl Host {
             orphan_timeout: Some(std::time::Duration::from_secs(10)),
         };
         let launcher = Launcher::start(&Setup { scratch: mount, ..self.setup.clone() }, None);
-        match launcher.and_then(|launcher| launcher.launch(&spec)?.map_err(anyhow::Error::msg)) {
+        match launcher.and_then(|launcher| launcher.launch(&spec)?.map_err(anyhow::Error::new)) {
             Ok(started) => started.init.kill(),
             Err(error) => {
                 let read = |name: &str| fs::read_to_string(format!("/proc/{name}")).ok();

@@ -20,7 +20,7 @@ use rustix::{
 use super::process::{Init, SANDBOX_TIMEOUT, readable_within};
 use crate::{
     backend::bootstrap::AGENT,
-    sandbox::{Reply, Setup, Spec, channel},
+    sandbox::{self, Reply, Setup, Spec, channel},
 };
 
 /// A sandbox whose agent listens.
@@ -105,7 +105,7 @@ impl Launcher {
     }
 
     /// Makes a sandbox, and returns once its agent listens. The inner error is the sandbox's own reason why it cannot be made.
-    pub fn launch(&self, spec: &Spec) -> anyhow::Result<Result<Started, String>> {
+    pub fn launch(&self, spec: &Spec) -> anyhow::Result<Result<Started, sandbox::Error>> {
         let (answers, theirs) = pair()?;
         channel::send(&self.requests, spec, Some(theirs.as_fd())).context("cannot reach the launcher")?;
         drop(theirs);

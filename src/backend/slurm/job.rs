@@ -87,7 +87,7 @@ pub fn order(
         keep_writes: false,
         binds: shown.into_iter().map(|path| Bind { source: path.clone(), target: path }).collect(),
         socket,
-        cgroup: Cgroup::Inherited,
+        cgroup: Cgroup::Foreign { memory_bytes: memory },
         oom_counter: None,
         disk_bytes: spec.disk_limit.map_or(settings.disk_limit.max, |limit| limit.bytes()).min(memory / 2),
         shared_memory_bytes: memory / 4,

@@ -1,10 +1,9 @@
-//! The keeper: starts one command, reaps its whole tree, and reports to the agent.
+//! The supervisor: starts one command, reaps its whole tree, and reports to the agent.
 //!
 //! It leads the command's session, so background processes get no hang-up when the command ends.
 
 use std::{
     cell::Cell,
-    collections::BTreeMap,
     ffi::{CStr, CString, OsStr},
     io,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
@@ -16,104 +15,103 @@ use rustix::{
     fs::{self, Access, Mode, OFlags},
     io::{Errno, FdFlags, fcntl_setfd, retry_on_intr},
     pipe::{PipeFlags, pipe_with},
-    process::{self, DumpableBehavior, Signal, WaitOptions},
+    process::{self, DumpableBehavior, Resource, Rlimit, Signal, WaitOptions},
     termios, thread,
 };
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Children, Role,
-    children::{SWEEP_INTERVAL, is_crowded},
-    pipe_from_child, tree,
+    children::{Children, Role, SWEEP_INTERVAL, is_runner_full},
+    streams::pipe_from_child,
+    tree,
 };
 use crate::{
     agent::{
         accounts::{Account, drop_capabilities},
         runner::Runner,
-        sys::{self, Pid},
+        sys::{self, Pid, ReapedUsage},
     },
     wire::{self, Command},
 };
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// Programs yield to the agent. As its equals, a few hundred busy ones would starve it on a crowded
+/// Programs run below the agent's priority. As its equals, a few hundred busy ones would starve it on a crowded
 /// machine, and with it their time limit and the link.
 const NICENESS: i32 = 19;
 /// How long the command's start waits for room among the runner's processes.
-const CROWDED_TIMEOUT: Duration = Duration::from_secs(3);
+const RUNNER_FULL_TIMEOUT: Duration = Duration::from_secs(3);
 /// Background processes with no more threads than this are not suspected of filling the runner.
 const HARMLESS_TASKS: usize = 8;
-/// They are looked at more rarely as they age.
-const PROBE_INTERVALS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(2));
+/// The bounds of the time between two such checks, which grows as the processes age.
+const MIN_PROBE_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
+/// A message from a supervisor to the agent.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// The runner has no room for another process. The keeper tries again.
-    Crowded,
+    /// The runner has no room for another process. The supervisor tries again.
+    RunnerFull,
     /// The command did not start, with this error number.
     Failed(i32),
-    /// Sent when the command ends and, unless it was `alone` then, again when the rest of the tree has.
-    Ended { status: i32, wall_time: Duration, cpu_time: Duration, memory_kb: u64, alone: bool },
+    /// Sent when the command ends and, unless the tree was empty then, again when it is.
+    Ended { status: i32, wall_time: Duration, usage: ReapedUsage, tree_is_empty: bool },
 }
 
-/// The agent's hold on a keeper.
-pub struct Handle {
+/// What a supervisor is to start.
+pub struct Launch<'a> {
+    pub command: &'a Command,
+    /// The line for the shell, in place of the command's own.
+    pub line: &'a str,
+    /// In bytes. `None` keeps the runner's.
+    pub stack_limit: Option<u64>,
+}
+
+/// The agent's ends of the pipes to a supervisor.
+pub struct SupervisorHandle {
     pub pid: Pid,
     pub reports: OwnedFd,
-    /// A byte starts the command. If it is closed instead, the keeper ends.
+    /// Writing a byte starts the command. If this is closed instead, the supervisor ends.
     pub gate: OwnedFd,
 }
 
-/// The keeper gets as far as it can without running anything, and waits at its gate.
-pub fn start_keeper(
-    command: &Command,
+/// Forks a supervisor, which gets as far as it can without running anything, and waits at its gate.
+pub fn start_supervisor(
+    launch: &Launch,
     [stdin, stdout, stderr]: &[OwnedFd; 3],
     runner: &Runner,
     children: &mut Children,
-) -> io::Result<Handle> {
-    let line = CString::new(command.line.replace("\r\n", "\n"))?;
-    let env = variables(command, runner)?;
+) -> io::Result<SupervisorHandle> {
+    let command = launch.command;
+    let line = CString::new(launch.line)?;
+    let join = |(name, value): (&OsStr, &OsStr)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat());
+    let env = runner.variables(command).into_iter().map(join).collect::<Result<Vec<_>, _>>()?;
     let (reports, their_reports) = pipe_from_child()?;
     let (their_gate, gate) = pipe_with(PipeFlags::CLOEXEC)?;
     let agent = process::getpid();
-    let pid = children.fork(Role::Keeper, || {
+    let pid = children.fork(Role::Supervisor, || {
         let kept = sys::keep_only([stdin, stdout, stderr, &their_reports, &their_gate]);
-        let Ok([stdin, _stdout, _stderr, reports, gate]) = kept else { return };
-        // A pipe's writer must notice when the program closes its input, so only a terminal is kept.
-        let mut keeper = Keeper { agent, reports, stdin: Some(stdin) };
-        match keeper.launch(command, &line, &env, runner, gate) {
+        let Ok([stdin, stdout, stderr, reports, gate]) = kept else { return };
+        let mut supervisor = Supervisor { agent, reports, stdin: Some(stdin), output: Some([stdout, stderr]) };
+        match supervisor.start_shell(launch, &line, &env, runner, gate) {
             Ok((shell, started)) => {
-                keeper.stdin.take_if(|_| command.terminal.is_none());
-                keeper.tend(shell, started, runner.account(command.privileged));
+                // A pipe's writer must notice when the program closes its input, so only a terminal is kept.
+                supervisor.stdin.take_if(|_| command.terminal.is_none());
+                supervisor.reap_tree(shell, started, runner.account(command.privileged));
             }
-            Err(error) => keeper.report(&Report::Failed(error.raw_os_error().unwrap_or(libc::EINVAL))),
+            Err(error) => supervisor.report(&Report::Failed(error.raw_os_error().unwrap_or(libc::EINVAL))),
         }
     })?;
-    Ok(Handle { pid, reports, gate })
+    Ok(SupervisorHandle { pid, reports, gate })
 }
 
-fn variables(command: &Command, runner: &Runner) -> io::Result<Vec<CString>> {
-    let (account, os) = (runner.account(command.privileged), OsStr::new::<str>);
-    let mut variables = BTreeMap::from([(os("PATH"), os(DEFAULT_PATH))]);
-    variables.extend(runner.env.iter().map(|(name, value)| (&**name, &**value)));
-    variables.extend([
-        (os("HOME"), account.home.as_os_str()),
-        (os("USER"), os(&account.name)),
-        (os("TERM"), os("xterm")),
-        (os("CODEOCEAN"), os("true")),
-    ]);
-    variables.extend(command.env.iter().map(|(name, value)| (os(name), os(value))));
-    let join = |(name, value): (&OsStr, &OsStr)| Ok(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?);
-    variables.into_iter().map(join).collect()
-}
-
-struct Keeper {
+struct Supervisor {
     agent: process::Pid,
     reports: OwnedFd,
     stdin: Option<OwnedFd>,
+    /// Stdout and stderr. They stay open while the command runs, so that its exit wakes the agent only once.
+    output: Option<[OwnedFd; 2]>,
 }
 
-impl Keeper {
+impl Supervisor {
     fn report(&self, report: &Report) {
         let mut frame = Vec::new();
         wire::put_message(&mut frame, 0, report);
@@ -121,14 +119,16 @@ impl Keeper {
         let _ = rustix::io::write(&self.reports, &frame);
     }
 
-    fn launch(
+    /// Returns the shell's pid, and when it was let through the gate.
+    fn start_shell(
         &self,
-        command: &Command,
+        launch: &Launch,
         line: &CStr,
         env: &[CString],
         runner: &Runner,
         gate: OwnedFd,
     ) -> io::Result<(Pid, Instant)> {
+        let command = launch.command;
         fcntl_setfd(&self.reports, FdFlags::CLOEXEC)?;
         fcntl_setfd(&gate, FdFlags::CLOEXEC)?;
         process::set_child_subreaper(Some(process::getpid()))?;
@@ -138,14 +138,19 @@ impl Keeper {
         if let Some(terminal) = terminal {
             process::ioctl_tiocsctty(terminal)?;
         }
+        if let Some(bytes) = launch.stack_limit {
+            let maximum = process::getrlimit(Resource::Stack).maximum;
+            let current = Some(maximum.map_or(bytes, |maximum| maximum.min(bytes)));
+            process::setrlimit(Resource::Stack, Rlimit { current, maximum })?;
+        }
         let started = Cell::new(None);
         let prepare = || {
             process::setpgid(None, None)?;
             if let Some(terminal) = terminal {
                 termios::tcsetpgrp(terminal, process::getpid())?;
             }
-            volunteer_for_oom_kill()?;
-            // It waits before it becomes the learner, because it still shares the keeper's memory.
+            raise_oom_score()?;
+            // The child waits before it becomes the learner, because it still shares the supervisor's memory.
             if started.get().is_none() && retry_on_intr(|| rustix::io::read(&gate, &mut [0]))? == 0 {
                 return Err(Errno::CANCELED.into());
             }
@@ -161,15 +166,15 @@ impl Keeper {
             if runner.single_uid || !command.privileged { drop_capabilities() } else { Ok(()) }
         };
         let shell = if fs::access(c"/bin/bash", Access::EXEC_OK).is_ok() { c"/bin/bash" } else { c"/bin/sh" };
-        let mut crowded_since = None;
+        let mut full_since = None;
         loop {
             match sys::spawn(shell, &[shell, c"-c", c"--", line], env, &prepare) {
-                Err(error) if is_crowded(&error) => {
-                    let since = crowded_since.get_or_insert_with(|| {
-                        self.report(&Report::Crowded);
+                Err(error) if is_runner_full(&error) => {
+                    let since = full_since.get_or_insert_with(|| {
+                        self.report(&Report::RunnerFull);
                         Instant::now()
                     });
-                    if since.elapsed() > CROWDED_TIMEOUT {
+                    if since.elapsed() > RUNNER_FULL_TIMEOUT {
                         return Err(error);
                     }
                     sleep(SWEEP_INTERVAL);
@@ -179,17 +184,19 @@ impl Keeper {
         }
     }
 
-    /// Returns when the tree is empty.
-    fn tend(&self, shell: Pid, started: Instant, account: &Account) {
+    /// Reaps processes, forwards signals and reports the command's end. Returns when the tree is empty.
+    fn reap_tree(&mut self, shell: Pid, started: Instant, account: &Account) {
         let own = process::getpid().as_raw_pid();
-        let (mut ended, mut announced, mut doomed) = (None, false, false);
+        let mut ended = None;
+        let mut announced = false;
+        let mut killing = false;
         let mut wake: Option<Instant> = None;
         loop {
-            match sys::await_child_or_note(wake.map(|wake| wake.saturating_duration_since(Instant::now()))) {
+            match sys::await_child_or_value(wake.map(|wake| wake.saturating_duration_since(Instant::now()))) {
                 Some(signal) if ended.is_none() => sys::kill_group(self.foreground().unwrap_or(shell), signal),
                 _ => {}
             }
-            let alone = loop {
+            let tree_is_empty = loop {
                 match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
                     // No shell stands above the command to resume it after Ctrl-Z.
                     Ok(Some((pid, status))) if status.stopping_signal() == Some(libc::SIGTSTP) => {
@@ -203,24 +210,25 @@ impl Keeper {
                     Err(_) => break true,
                 }
             };
-            if let Some((status, wall_time)) = ended.filter(|_| alone || !announced) {
-                let (cpu_time, memory_kb) = sys::usage_of_reaped();
-                self.report(&Report::Ended { status, wall_time, cpu_time, memory_kb, alone });
+            if let Some((status, wall_time)) = ended.filter(|_| tree_is_empty || !announced) {
+                self.report(&Report::Ended { status, wall_time, usage: sys::usage_of_reaped(), tree_is_empty });
+                // From now on, the end of the output tells the agent that no child holds it.
+                self.output = None;
                 announced = true;
             }
-            if alone {
+            if tree_is_empty {
                 return;
             }
-            if let Some((_, wall_time)) = ended.filter(|_| !doomed) {
+            if let Some((_, wall_time)) = ended.filter(|_| !killing) {
                 if wake.is_none_or(|wake| wake <= Instant::now()) {
-                    doomed = wake.is_some() && fills_the_runner(own, account);
+                    killing = wake.is_some() && fills_the_runner(own, account);
                     let lingered = started.elapsed().saturating_sub(wall_time);
-                    wake = Some(Instant::now() + (lingered / 2).clamp(PROBE_INTERVALS.0, PROBE_INTERVALS.1));
+                    wake = Some(Instant::now() + (lingered / 2).clamp(MIN_PROBE_INTERVAL, MAX_PROBE_INTERVAL));
                 }
             } else if process::getppid() != Some(self.agent) {
-                doomed = true;
+                killing = true;
             }
-            if doomed {
+            if killing {
                 tree::kill_descendants(own, &[]);
                 wake = Some(Instant::now() + SWEEP_INTERVAL);
             }
@@ -232,10 +240,12 @@ impl Keeper {
     }
 }
 
+/// Whether the tree has used up the runner's processes.
+///
 /// A fork bomb's shell exits at once and leaves the bomb behind. The limit on processes cannot be
 /// read in every engine, and may be the runner's or the account's, so a fork is tried as the account.
-fn fills_the_runner(keeper: Pid, account: &Account) -> bool {
-    if tree::count_tasks(keeper) <= HARMLESS_TASKS {
+fn fills_the_runner(supervisor: Pid, account: &Account) -> bool {
+    if tree::count_tasks(supervisor) <= HARMLESS_TASKS {
         return false;
     }
     let succeeds = |child: &dyn Fn()| {
@@ -246,14 +256,14 @@ fn fills_the_runner(keeper: Pid, account: &Account) -> bool {
         let _ = thread::set_thread_res_uid(account.uid, None, None);
         std::process::exit((!succeeds(&|| {})).into());
     });
-    // Or the probe's own signal would set off the next one. Children that ended meanwhile are
+    // Consume the probe's SIGCHLD, which would start the next probe. Children that ended meanwhile are
     // reaped after the next pause.
-    sys::await_child_or_note(Some(Duration::ZERO));
+    sys::await_child_or_value(Some(Duration::ZERO));
     !has_room
 }
 
 /// Makes the kernel pick its victim among the executions, where it takes the largest process.
-fn volunteer_for_oom_kill() -> io::Result<()> {
+fn raise_oom_score() -> io::Result<()> {
     // Only a dumpable process owns its files in /proc. Its capabilities keep tracers out meanwhile.
     process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
     if let Ok(score) = fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty()) {

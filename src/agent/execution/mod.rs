@@ -1,0 +1,13 @@
+//! One command as the agent sees it: its streams, its limits and how it ended.
+
+mod channel;
+mod extras;
+mod input_file;
+mod prepared;
+mod running;
+mod shell_line;
+mod stderr;
+
+pub use channel::Execution;
+pub use extras::Extras;
+pub use prepared::Prepared;
