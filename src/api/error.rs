@@ -9,7 +9,12 @@ use actix_web::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::{config::Limit, model::InvalidField, pool::PoolError};
+use crate::{
+    config::Limit,
+    model::InvalidField,
+    pool::PoolError,
+    runs::{RunError, StoreError},
+};
 
 /// Poseidon's names, which are the same on every backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -127,6 +132,22 @@ impl From<PoolError> for ApiError {
             PoolError::Failed(_) => Self::internal(message).with_code(ErrorCode::NomadInternalServerError),
             PoolError::Unavailable(_) => Self::unavailable(message),
             PoolError::TooMany(_) => Self::too_many(message, Duration::from_secs(1)),
+        }
+    }
+}
+
+impl From<RunError> for ApiError {
+    fn from(error: RunError) -> Self {
+        let message = error.to_string();
+        match error {
+            RunError::UnknownRun | RunError::UnknownEnvironment(_) => Self::not_found(message),
+            RunError::Invalid(field) => field.into(),
+            RunError::Forbidden(_) => Self::forbidden(message),
+            RunError::Conflict(_) => Self::conflict(message),
+            RunError::QueueFull(_) => Self::too_many(message, Duration::from_secs(5)),
+            RunError::Store(StoreError::Failed(_)) | RunError::Unreadable(_) => Self::internal(message),
+            RunError::Store(StoreError::Full | StoreError::Closed) => Self::unavailable(message),
+            RunError::Pool(error) => error.into(),
         }
     }
 }

@@ -1,7 +1,5 @@
 //! The routes of graded runs and their queue.
 
-use std::time::Duration;
-
 use actix_web::{
     HttpRequest, HttpResponse, delete, get,
     http::{
@@ -10,7 +8,6 @@ use actix_web::{
     },
     post, put, web,
 };
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
@@ -20,13 +17,13 @@ use super::{Admin, ApiError, Body, Caller, Query};
 use crate::{
     model::InvalidField,
     runs::{
-        Filter, Outline, Queue, Run, RunError, RunPage, RunRequest, RunStatus, Runs, Scope, StoreError, Submission,
+        Accepted, Filter, Queue, RequestSize, Run, RunError, RunPage, RunRequest, RunStatus, Runs, Scope, ShownRun,
+        Submission, Submitter,
     },
 };
 
-const PAGE: u32 = 100;
-const LONGEST_PAGE: u32 = 1000;
-const RETRY_AFTER: Duration = Duration::from_secs(5);
+const DEFAULT_PAGE_SIZE: u32 = 100;
+const MAX_PAGE_SIZE: u32 = 1000;
 /// In a body larger than this, lists are counted before they are parsed.
 const COUNT_FIRST: usize = 64 << 10;
 
@@ -36,21 +33,6 @@ pub fn configure(config: &mut ServiceConfig) {
     config.service(submit_run).service(list_runs).service(get_run).service(delete_run);
     config.service(get_run_request).service(retry_run);
     config.service(get_queue).service(put_queue).service(flush_queue);
-}
-
-impl From<RunError> for ApiError {
-    fn from(error: RunError) -> Self {
-        let message = error.to_string();
-        match error {
-            RunError::UnknownRun | RunError::UnknownEnvironment(_) => Self::not_found(message),
-            RunError::Invalid(field) => field.into(),
-            RunError::Conflict(_) => Self::conflict(message),
-            RunError::QueueFull(_) => Self::too_many(message, RETRY_AFTER),
-            RunError::Store(StoreError::Failed(_)) => Self::internal(message),
-            RunError::Store(StoreError::Full | StoreError::Closed) => Self::unavailable(message),
-            RunError::Pool(error) => error.into(),
-        }
-    }
 }
 
 /// A run that is on disk.
@@ -75,24 +57,22 @@ fn run_id(text: &str) -> Result<Uuid, RunError> {
     Uuid::try_parse(text).map_err(|_| RunError::UnknownRun)
 }
 
-/// Holds a request to the caller's bounds.
-fn submission(caller: &Caller, request: RunRequest, body: Bytes) -> Result<Submission, ApiError> {
-    InvalidField::check_range("priority", request.priority, 1..=100)?;
-    let usual = RunRequest::DEFAULT_PRIORITY.min(caller.caps.max_priority.unwrap_or(u8::MAX));
-    let priority = request.priority.unwrap_or(usual);
-    caller.require_priority(priority)?;
-    caller.require_environment(request.execution_environment_id)?;
-    let (owner, owner_cap) = (caller.name.clone(), caller.caps.max_queued_runs);
-    Ok(Submission { request, body, owner, priority, owner_cap, idempotency_key: None, retry_of: None })
+pub(super) fn submitter(caller: &Caller) -> Submitter {
+    Submitter {
+        name: caller.name.clone(),
+        max_priority: caller.caps.max_priority,
+        max_queued_runs: caller.caps.max_queued_runs,
+        environments: caller.caps.environments.clone(),
+    }
 }
 
-fn accepted(id: Uuid, status: RunStatus) -> HttpResponse {
+fn accepted(Accepted { id, status }: Accepted) -> HttpResponse {
     let location = (header::LOCATION, format!("/api/v1/runs/{id}"));
     HttpResponse::Accepted().insert_header(location).json(AcceptedRun { id: id.to_string(), status })
 }
 
 async fn show(runs: &Runs, id: Uuid, scope: Scope<'_>, wait: bool) -> Answer {
-    let (status, json) = runs.get(id, scope, wait).await?;
+    let ShownRun { status, json } = runs.get(id, scope, wait).await?;
     let code = if wait && !status.has_ended() { StatusCode::ACCEPTED } else { StatusCode::OK };
     Ok(HttpResponse::build(code).content_type(ContentType::json()).body(json))
 }
@@ -119,16 +99,13 @@ async fn submit_run(runs: web::Data<Runs>, caller: Caller, query: Query, http: H
     let key = http.headers().get("idempotency-key").map(|key| str::from_utf8(key.as_bytes())).transpose();
     let idempotency_key = key.map_err(|_| ApiError::invalid("Idempotency-Key", "must be UTF-8"))?.map(str::to_owned);
     if body.bytes.len() > COUNT_FIRST {
-        runs.check_outline(&body.parse::<Outline>().await?)?;
+        runs.check_size(&body.parse::<RequestSize>().await?)?;
     }
-    let submission = submission(&caller, body.parse().await?, body.bytes.clone())?;
-    let (id, is_new) = runs.submit(Submission { idempotency_key, ..submission }).await?;
+    let submission = Submission { request: body.parse().await?, body: body.bytes.clone(), idempotency_key };
+    let run = runs.submit(&submitter(&caller), submission).await?;
+    // The body's share of the memory for uploads is freed before the wait.
     drop(body);
-    match (wait, is_new) {
-        (true, _) => show(&runs, id, None, true).await,
-        (false, true) => Ok(accepted(id, RunStatus::Queued)),
-        (false, false) => Ok(accepted(id, runs.summary(id, None).await?.status)),
-    }
+    if wait { show(&runs, run.id, None, true).await } else { Ok(accepted(run)) }
 }
 
 /// List runs, the newest first
@@ -144,8 +121,8 @@ async fn submit_run(runs: web::Data<Runs>, caller: Caller, query: Query, http: H
 )]
 #[get("/runs")]
 async fn list_runs(runs: web::Data<Runs>, caller: Caller, query: Query) -> Answer {
-    let limit = query.parse("limit")?.unwrap_or(PAGE);
-    InvalidField::check_range("limit", limit, 1..=LONGEST_PAGE)?;
+    let limit = query.parse("limit")?.unwrap_or(DEFAULT_PAGE_SIZE);
+    InvalidField::check_range("limit", limit, 1..=MAX_PAGE_SIZE)?;
     let (owner, key) = (scope(&caller).map(str::to_owned), query.text("key").map(str::to_owned));
     let filter = Filter { owner, key, status: query.parse("status")?, before: query.parse("cursor")?, limit };
     Ok(HttpResponse::Ok().json(runs.list(filter).await?))
@@ -214,19 +191,10 @@ async fn delete_run(
 #[post("/runs/{id}/retry")]
 async fn retry_run(runs: web::Data<Runs>, caller: Caller, id: web::Path<String>, http: HttpRequest) -> Answer {
     audit(&caller, &http);
-    let id = run_id(&id)?;
-    let (old, body) = runs.request(id, scope(&caller)).await?;
-    if !old.status.has_ended() {
-        return Err(ApiError::conflict(format!("the run is {}: wait for its end, or cancel it", old.status.as_str())));
-    }
-    let (request, body) = web::block(move || (serde_json::from_slice::<RunRequest>(&body), body)).await?;
-    let request = request.map_err(|_| ApiError::internal("the run's stored request cannot be read"))?;
-    let submission = submission(&caller, RunRequest { priority: Some(old.priority), ..request }, body.into())?;
-    let (id, _) = runs.submit(Submission { owner: old.owner, retry_of: Some(id), ..submission }).await?;
-    Ok(accepted(id, RunStatus::Queued))
+    Ok(accepted(runs.retry(&submitter(&caller), run_id(&id)?, scope(&caller)).await?))
 }
 
-/// An admin may change other tokens' runs, which is logged.
+/// Logs an admin's request, since it may change another token's run.
 fn audit(caller: &Caller, http: &HttpRequest) {
     if caller.is_admin() {
         super::audit::begin(http, &caller.name);

@@ -6,6 +6,7 @@ mod invalid;
 mod language;
 mod mount;
 mod placement;
+pub mod run;
 mod runner;
 pub mod stored;
 

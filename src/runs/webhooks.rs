@@ -15,26 +15,31 @@ use url::Url;
 use uuid::Uuid;
 
 use super::{
-    Callback, CallbackStatus,
-    ledger::{Ledger, now},
-    store::callbacks::{self, Pending},
-    submit::heavy,
+    error::RunError,
+    offload::offload_if_large,
+    queue::ledger::{Ledger, now},
+    report::run_json,
 };
 use crate::{
     backoff::{Backoff, Jitter},
     config::{DataDir, RunSettings, Value, WebhookSecret, variable},
-    model::InvalidField,
+    model::{
+        InvalidField,
+        run::{Callback, CallbackStatus, RunSummary},
+    },
+    store::runs::{PendingWebhook, RunStore},
 };
 
 const SECRET_FILE: &str = "webhook-secret";
-const URL_BYTES: usize = 2048;
+const MAX_URL_BYTES: usize = 2048;
 const AT_ONCE: usize = 32;
-/// So that a receiver which hangs leaves room for the others.
-const AT_ONCE_FOR_EACH: usize = 4;
-const LONGEST_DELAY: Duration = Duration::from_secs(12 * 3600);
+/// The most attempts at once for one receiver, so that one which hangs leaves room for the others.
+const AT_ONCE_PER_RECEIVER: usize = 4;
+const MAX_DELAY: Duration = Duration::from_secs(12 * 3600);
 /// The longest sleep, in case the wall clock is set or the store fails.
-const LOOK_AGAIN: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
+/// Checks the URLs of webhooks, and sends them.
 pub struct Webhooks {
     settings: RunSettings,
     secrets: Vec<WebhookSecret>,
@@ -42,6 +47,7 @@ pub struct Webhooks {
     client: Option<reqwest::Client>,
 }
 
+/// Why an attempt failed.
 struct Failure {
     cause: String,
     /// No further attempt would do better.
@@ -75,11 +81,13 @@ impl Webhooks {
         Ok(webhooks)
     }
 
+    /// Parses a `callbackUrl`, and checks it against the allow-list.
     pub fn allowed(&self, text: &str) -> Result<Url, InvalidField> {
         let invalid = |problem| InvalidField::new("callbackUrl", problem);
-        let url = (text.len() <= URL_BYTES).then(|| Url::parse(text).ok()).flatten();
+        let url = (text.len() <= MAX_URL_BYTES).then(|| Url::parse(text).ok()).flatten();
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| invalid(format!("must be an http or https URL of at most {URL_BYTES} bytes")))?;
+        let url =
+            url.ok_or_else(|| invalid(format!("must be an http or https URL of at most {MAX_URL_BYTES} bytes")))?;
         if self.settings.webhook_hosts.iter().any(|pattern| pattern.matches(&url)) {
             return Ok(url);
         }
@@ -87,18 +95,18 @@ impl Webhooks {
         Err(invalid(format!("{origin} is not on the server's allow-list ({setting})")))
     }
 
-    /// Never returns. An attempt that is cut short is made again by the next server.
+    /// Sends webhooks as they become due, and never returns. An attempt that is cut short is made again by the next server.
     pub async fn deliver(self: &Arc<Self>, ledger: &Arc<Ledger>) {
-        let (mut attempts, mut under_way) = (JoinSet::new(), HashMap::<Id, Pending>::new());
+        let (mut attempts, mut under_way) = (JoinSet::new(), HashMap::<Id, PendingWebhook>::new());
         loop {
-            let pending = ledger.store.read(|db| callbacks::pending(db, AT_ONCE_FOR_EACH as u32 + 1)).await;
-            let mut idle = LOOK_AGAIN;
+            let pending = ledger.store.pending_webhooks(AT_ONCE_PER_RECEIVER as u32 + 1).await;
+            let mut idle = POLL_INTERVAL;
             for pending in pending.unwrap_or_default() {
                 if let Ok(wait @ 1..) = u64::try_from(pending.due - now()) {
                     idle = idle.min(Duration::from_millis(wait));
                 } else if under_way.len() < AT_ONCE
                     && under_way.values().all(|other| other.seq != pending.seq)
-                    && under_way.values().filter(|other| other.origin == pending.origin).count() < AT_ONCE_FOR_EACH
+                    && under_way.values().filter(|other| other.origin == pending.origin).count() < AT_ONCE_PER_RECEIVER
                 {
                     let span = tracing::info_span!("run.webhook", run = %pending.id, origin = pending.origin);
                     let attempt = self.clone().attempt(ledger.clone(), pending.clone()).instrument(span);
@@ -115,7 +123,7 @@ impl Webhooks {
         }
     }
 
-    async fn attempt(self: Arc<Self>, ledger: Arc<Ledger>, pending: Pending) {
+    async fn attempt(self: Arc<Self>, ledger: Arc<Ledger>, pending: PendingWebhook) {
         let (attempts, failure) = (pending.attempts + 1, self.post(&ledger, &pending).await.err());
         let (status, next) = match &failure {
             None => (CallbackStatus::Delivered, None),
@@ -123,7 +131,7 @@ impl Webhooks {
                 (CallbackStatus::Failed, None)
             }
             Some(failure) => {
-                let delay = Backoff::new(self.settings.webhook_retry_delay, LONGEST_DELAY)
+                let delay = Backoff::new(self.settings.webhook_retry_delay, MAX_DELAY)
                     .factor(3)
                     .jitter(Jitter::Longer(0.1))
                     .delay_at_least(attempts, failure.wait);
@@ -139,26 +147,27 @@ impl Webhooks {
         let callback = Callback { status, attempts, error };
         // Until this is stored the webhook looks due, and would be sent again and again.
         loop {
-            let callback = callback.clone();
-            if ledger.store.write(0, move |db| callbacks::attempted(db, pending.seq, &callback, next)).await.is_ok() {
+            if ledger.store.record_webhook_attempt(pending.seq, callback.clone(), next).await.is_ok() {
                 return;
             }
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn post(self: &Arc<Self>, ledger: &Ledger, pending: &Pending) -> Result<(), Failure> {
+    async fn post(self: &Arc<Self>, ledger: &Ledger, pending: &PendingWebhook) -> Result<(), Failure> {
         // The list may have changed since the run was accepted.
         let url = self.allowed(&pending.url).map_err(|error| Failure { last: true, ..Failure::new(error.problem) })?;
         let client = self.client.as_ref().expect("an allow-list with entries has a client");
         let run = pending.id;
-        let Some(body) = ledger.store.read(move |db| callbacks::body(db, run)).await.map_err(Failure::new)? else {
-            return Err(Failure { last: true, ..Failure::new("the run was erased") });
+        let body = match body(&ledger.store, run).await {
+            Ok(body) => body,
+            Err(RunError::UnknownRun) => return Err(Failure { last: true, ..Failure::new("the run was erased") }),
+            Err(error) => return Err(Failure::new(error)),
         };
         let (webhooks, id, timestamp) = (self.clone(), format!("msg_{}", run.simple()), Timestamp::now().as_second());
         let request = client.post(url).header(header::CONTENT_TYPE, "application/json");
         let request = request.header("webhook-id", &id).header("webhook-timestamp", timestamp);
-        let request = heavy(body.len(), move || {
+        let request = offload_if_large(body.len(), move || {
             request.header("webhook-signature", signatures(&webhooks.secrets, &id, timestamp, &body)).body(body)
         });
         // The URL may hold the receiver's own secret, so errors leave it out.
@@ -176,6 +185,12 @@ impl Webhooks {
             wait: Duration::from_secs(wait.unwrap_or(0)),
         })
     }
+}
+
+/// The run as JSON, without the fields that change after its end, so that each attempt sends the same body.
+async fn body(store: &RunStore, id: Uuid) -> Result<Vec<u8>, RunError> {
+    let (seq, summary) = store.find(id).await?.ok_or(RunError::UnknownRun)?;
+    run_json(store, seq, RunSummary { callback: None, retried_as: None, ..summary }).await
 }
 
 fn signatures(secrets: &[WebhookSecret], id: &str, timestamp: i64, body: &[u8]) -> String {

@@ -65,11 +65,6 @@ impl Caller {
         self.require(allowed, || format!("may not use environment {id} (its cap environments)"))
     }
 
-    pub fn require_priority(&self, priority: u8) -> Result<(), ApiError> {
-        let most = self.caps.max_priority.unwrap_or(u8::MAX);
-        self.require(priority <= most, || format!("may not pass priority {most} (its cap maxPriority)"))
-    }
-
     pub fn require_privilege(&self, privileged: bool) -> Result<(), ApiError> {
         let allowed = !privileged || self.caps.privileged_execution != Some(false);
         self.require(allowed, || "may not act as root (its cap privilegedExecution)".into())

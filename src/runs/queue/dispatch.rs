@@ -9,18 +9,19 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    broker::{Seq, Token},
+    broker::DeliveryId,
     ledger::{Graded, Ledger, now},
     supply::Supply,
+    worker::{Fault, RunnerRequest, Worker},
 };
 use crate::{
     config::{Settings, variable},
-    model::EnvironmentId,
-    pool::{Pool, PoolError},
-    runs::{
-        RunStatus,
-        worker::{Fault, Need, Progress, Worker},
+    model::{
+        EnvironmentId,
+        run::{RunStatus, Seq},
     },
+    pool::{Pool, PoolError},
+    runs::grader::Progress,
 };
 
 /// How often deadlines, and a wall clock that may have been set, are looked at.
@@ -28,35 +29,35 @@ const TICK: Duration = Duration::from_secs(1);
 /// How long runs under way may go on when the server stops.
 const GRACE: Duration = Duration::from_secs(5);
 /// Results that may wait for the disk, beyond one for each run at once, before no further run starts.
-const UNSTORED: usize = 8;
+const MAX_UNSTORED: usize = 8;
 /// Runs of a deleted environment that are nacked in one go.
-const ORPHANS: usize = 1000;
+const MAX_ORPHANS: usize = 1000;
 /// Bytes of results that are kept for runs which wait for a further runner. Past it, a run starts over.
-const PARKED_BYTES: usize = 256 << 20;
+const MAX_PARKED_BYTES: usize = 256 << 20;
 
 struct Dispatcher {
     ledger: Arc<Ledger>,
     pool: Pool,
     settings: Arc<Settings>,
     supply: Supply,
-    needs: mpsc::UnboundedSender<Need>,
+    runner_requests: mpsc::UnboundedSender<RunnerRequest>,
     workers: JoinSet<Result<Graded, Fault>>,
-    tokens: HashMap<Id, (Token, AbortHandle)>,
+    deliveries: HashMap<Id, (DeliveryId, AbortHandle)>,
     storing: JoinSet<()>,
     parked: HashMap<Seq, Box<Progress>>,
 }
 
-/// Returns after `stopping`, once the runs under way have ended or had their grace.
+/// Starts runs until `stopping`. Returns once the runs under way have ended or had their grace.
 pub async fn run(ledger: &Arc<Ledger>, pool: &Pool, settings: &Settings, stopping: &CancellationToken) {
-    let (needs, mut needed) = mpsc::unbounded_channel();
+    let (runner_requests, mut requested) = mpsc::unbounded_channel();
     let mut dispatcher = Dispatcher {
-        needs,
+        runner_requests,
         ledger: ledger.clone(),
         pool: pool.clone(),
         settings: Arc::new(settings.clone()),
         supply: Supply::new(pool.clone(), Worker::lease_timeout(&settings.runs)),
         workers: JoinSet::new(),
-        tokens: HashMap::new(),
+        deliveries: HashMap::new(),
         storing: JoinSet::new(),
         parked: HashMap::new(),
     };
@@ -65,7 +66,7 @@ pub async fn run(ledger: &Arc<Ledger>, pool: &Pool, settings: &Settings, stoppin
         tokio::select! {
             (environment, claimed) = dispatcher.supply.next() => dispatcher.claimed(environment, claimed),
             Some(joined) = dispatcher.workers.join_next_with_id() => dispatcher.worked(joined),
-            Some((environment, worker)) = needed.recv() => dispatcher.supply.promise(environment, worker),
+            Some((environment, worker)) = requested.recv() => dispatcher.supply.enqueue_worker(environment, worker),
             Some(_) = dispatcher.storing.join_next() => {}
             () = ledger.changed.notified() => {}
             () = tokio::time::sleep(idle) => {}
@@ -79,32 +80,35 @@ impl Dispatcher {
     fn decide(&mut self) -> Duration {
         let (ledger, now) = (self.ledger.clone(), now());
         let overdue = ledger.state().broker.overdue(ledger.steady());
-        for token in overdue {
-            ledger.nack(token, format!("its worker made no progress in time ({})", variable("runs.step_timeout")));
+        for delivery in overdue {
+            ledger.nack(delivery, format!("its worker made no progress in time ({})", variable("runs.step_timeout")));
         }
 
         let broker = &mut ledger.state().broker;
-        self.tokens.values().filter(|(token, _)| !broker.is_current(*token)).for_each(|(_, worker)| worker.abort());
-        self.parked.retain(|seq, _| broker.ticket(*seq).is_some());
+        self.deliveries
+            .values()
+            .filter(|(delivery, _)| !broker.is_current(*delivery))
+            .for_each(|(_, worker)| worker.abort());
+        self.parked.retain(|seq, _| broker.run(*seq).is_some());
         broker.advance(now);
         let deadline = ledger.steady() + self.settings.runs.step_timeout;
-        while self.storing.len() < ledger.at_once + UNSTORED
-            && let Some((token, ticket)) = broker.take(|environment| self.supply.has_runner(environment), now, deadline)
+        while self.storing.len() < ledger.at_once + MAX_UNSTORED
+            && let Some((delivery, run)) = broker.take(|environment| self.supply.has_runner(environment), now, deadline)
         {
-            ledger.publish(&ticket, RunStatus::Running, None, None);
-            let lease = self.supply.take(ticket.environment).expect("the broker chose among those with a runner");
+            ledger.publish(&run, RunStatus::Running, None, None);
+            let lease = self.supply.take(run.environment).expect("the broker chose among those with a runner");
             let worker = Worker {
-                needs: self.needs.clone(),
+                runner_requests: self.runner_requests.clone(),
                 ledger: ledger.clone(),
                 pool: self.pool.clone(),
                 settings: self.settings.clone(),
-                token,
-                ticket,
+                delivery,
+                run,
             };
-            let worker = self.workers.spawn(worker.work(lease, self.parked.remove(&token.seq)));
-            self.tokens.insert(worker.id(), (token, worker));
+            let worker = self.workers.spawn(worker.work(lease, self.parked.remove(&delivery.seq)));
+            self.deliveries.insert(worker.id(), (delivery, worker));
         }
-        self.supply.meet(&broker.demand());
+        self.supply.meet_demand(&broker.demand());
         broker.next_due().map_or(TICK, |due| TICK.min(Duration::from_millis(due.abs_diff(now))))
     }
 
@@ -117,38 +121,39 @@ impl Dispatcher {
         // No runner will ever come, so its runs use up their deliveries and are listed as failed.
         if matches!(error, PoolError::UnknownEnvironment) {
             let take = || self.ledger.state().broker.take(|other| other == environment, now(), Duration::MAX);
-            for (token, _) in std::iter::from_fn(take).take(ORPHANS) {
-                self.ledger.nack(token, format!("environment {environment} has been deleted"));
+            for (delivery, _) in std::iter::from_fn(take).take(MAX_ORPHANS) {
+                self.ledger.nack(delivery, format!("environment {environment} has been deleted"));
             }
         }
     }
 
     fn worked(&mut self, joined: Result<(Id, Result<Graded, Fault>), JoinError>) {
         let (task, outcome) = joined.unwrap_or_else(|error| (error.id(), Err(Fault::Failed("its worker died".into()))));
-        let Some((token, _)) = self.tokens.remove(&task) else { return };
+        let Some((delivery, _)) = self.deliveries.remove(&task) else { return };
         match outcome {
             Ok(graded) => {
-                if self.ledger.state().broker.ack(token) {
-                    self.storing.spawn(self.ledger.clone().finish(token.seq, graded));
+                if self.ledger.state().broker.ack(delivery) {
+                    self.storing.spawn(self.ledger.clone().finish(delivery.seq, graded));
                 }
             }
             Err(Fault::NoRunner(progress)) => {
                 let broker = &mut self.ledger.state().broker;
-                if broker.give_back(token, now())
-                    && let Some(ticket) = broker.ticket(token.seq)
+                if broker.give_back(delivery, now())
+                    && let Some(run) = broker.run(delivery.seq)
                 {
-                    self.ledger.publish(ticket, RunStatus::Queued, None, Some("it waits for another runner"));
-                    let parked: usize = self.parked.values().map(|progress| progress.sheet.used()).sum();
-                    self.parked
-                        .extend(progress.filter(|_| parked < PARKED_BYTES).map(|progress| (token.seq, progress)));
+                    self.ledger.publish(run, RunStatus::Queued, None, Some("it waits for another runner"));
+                    let parked: usize = self.parked.values().map(|progress| progress.size()).sum();
+                    if parked < MAX_PARKED_BYTES {
+                        self.parked.insert(delivery.seq, progress);
+                    }
                 }
             }
-            Err(Fault::Failed(cause)) => self.ledger.nack(token, cause),
+            Err(Fault::Failed(cause)) => self.ledger.nack(delivery, cause),
         }
     }
 
     async fn stop(mut self) {
-        self.supply.meet(&Default::default());
+        self.supply.meet_demand(&Default::default());
         let finish = async {
             while let Some(joined) = self.workers.join_next_with_id().await {
                 // A fault now is most likely the stop itself, and costs no delivery.

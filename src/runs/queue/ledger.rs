@@ -17,37 +17,38 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{
-    broker::{Broker, Full, Millis, Nacked, Seq, Ticket, Token},
+    broker::{Broker, DeliveryId, Full, Key, Nacked, QueuedRun, Rules},
     metrics::Metrics,
 };
 use crate::{
     events::{Audience, Events},
-    model::EnvironmentId,
-    runs::{RunStatus, Verdict},
-    store::{
-        Store, StoreError,
-        rows::{self, Earlier, End, NewRun},
+    model::{
+        EnvironmentId,
+        run::{Millis, RunStatus, Seq, Verdict},
     },
+    store::runs::{Backlog, EarlierRun, End, NewRun, RunStore, StoreError},
 };
 
 const FLUSH_STEP: usize = 1000;
-const WRITE_AGAIN: Duration = Duration::from_secs(1);
-const LONGEST_CAUSE: usize = 1000;
+const WRITE_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_CAUSE_BYTES: usize = 1000;
 
 pub fn now() -> Millis {
     Timestamp::now().as_millisecond()
 }
 
+/// The part of the ledger that is behind its lock.
 pub struct State {
     pub broker: Broker,
     /// Why the last claim in an environment failed.
     pub shortages: HashMap<EnvironmentId, String>,
-    /// Dropped when the run ends.
+    /// Each sender is dropped when its run ends, which wakes those who wait for the run.
     awaited: HashMap<Seq, watch::Sender<()>>,
 }
 
+/// The queue of an active server.
 pub struct Ledger {
-    pub store: Store,
+    pub store: RunStore,
     pub metrics: Metrics,
     pub at_once: usize,
     /// The dispatcher should look again.
@@ -61,17 +62,18 @@ pub struct Ledger {
     epoch: Instant,
 }
 
+/// Why a run was not queued.
 pub enum Refusal {
     Full(Full),
-    Repeated(Earlier),
+    Repeated(EarlierRun),
     Store(StoreError),
 }
 
 /// What a worker has to store.
 pub struct Graded {
     pub verdict: Verdict,
-    /// A `RunReport` as JSON.
-    pub report: Bytes,
+    /// The encoded outcome.
+    pub outcome: Bytes,
 }
 
 #[derive(Serialize)]
@@ -88,11 +90,36 @@ struct RunEvent<'a> {
 }
 
 impl Ledger {
-    pub fn new(store: Store, broker: Broker, at_once: usize, events: Events) -> Self {
-        let state = Mutex::new(State { broker, shortages: HashMap::new(), awaited: HashMap::new() });
-        let (changed, webhook_due, closed, switching) = Default::default();
-        let (metrics, epoch) = (Metrics::new(), Instant::now());
-        Self { store, metrics, at_once, changed, webhook_due, closed, state, switching, events, epoch }
+    /// Takes over the runs that the last server left in `store`.
+    pub async fn recover(store: RunStore, rules: Rules, events: Events) -> Result<Self, StoreError> {
+        let Backlog { last_seq, enabled, runs } = store.backlog().await?;
+        let mut broker = Broker::new(rules, last_seq, enabled);
+        let recovered_at = now();
+        for stored in runs {
+            let run = QueuedRun {
+                id: stored.id,
+                key: stored.key.map(|key| Key::new(&stored.owner, &key)),
+                owner: stored.owner.into(),
+                environment: stored.environment,
+                priority: stored.priority,
+                size: stored.size,
+                due: stored.due,
+                attempts: stored.attempts,
+            };
+            broker.recover(stored.seq, run, recovered_at);
+        }
+        Ok(Self {
+            store,
+            metrics: Metrics::new(),
+            at_once: rules.at_once,
+            changed: Notify::new(),
+            webhook_due: Notify::new(),
+            closed: CancellationToken::new(),
+            state: Mutex::new(State { broker, shortages: HashMap::new(), awaited: HashMap::new() }),
+            switching: tokio::sync::Mutex::default(),
+            events,
+            epoch: Instant::now(),
+        })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -107,14 +134,14 @@ impl Ledger {
     /// Each running run's start and attempt.
     pub fn deliveries(&self) -> BTreeMap<Seq, (Millis, u32)> {
         let broker = &self.state().broker;
-        broker.running().filter_map(|seq| Some((seq, (broker.started(seq)?, broker.ticket(seq)?.attempts)))).collect()
+        broker.running().filter_map(|seq| Some((seq, (broker.started(seq)?, broker.run(seq)?.attempts)))).collect()
     }
 
     /// Resolves once the run's end is stored.
     pub async fn ended(&self, seq: Seq) {
         let mut end = {
             let mut state = self.state();
-            if state.broker.ticket(seq).is_none() {
+            if state.broker.run(seq).is_none() {
                 return;
             }
             state.awaited.entry(seq).or_default().subscribe()
@@ -122,18 +149,28 @@ impl Ledger {
         let _ = end.changed().await;
     }
 
-    pub fn publish(&self, ticket: &Ticket, status: RunStatus, verdict: Option<Verdict>, cause: Option<&str>) {
-        let Ticket { id: run_id, environment: execution_environment_id, attempts, .. } = *ticket;
+    pub fn publish(&self, run: &QueuedRun, status: RunStatus, verdict: Option<Verdict>, cause: Option<&str>) {
+        let QueuedRun { id: run_id, environment: execution_environment_id, attempts, .. } = *run;
         let event = RunEvent { run_id, execution_environment_id, status, attempts, verdict, cause };
-        self.events.publish("run", Audience::of(Some(&ticket.owner)), event);
+        self.events.publish("run", Audience::of(Some(&run.owner)), event);
     }
 
-    pub async fn accept(self: Arc<Self>, run: NewRun, owner_cap: Option<u32>) -> Result<(), Refusal> {
-        let ticket = run.ticket.clone();
-        let seq = self.state().broker.admit(ticket.clone(), owner_cap).map_err(Refusal::Full)?;
-        let refusal = match self.store.write(run.body.len(), move |db| rows::insert(db, seq, &run)).await {
+    /// Queues a new run, if the queue has room and its token has fewer unfinished runs than `owner_cap`.
+    pub async fn accept(self: Arc<Self>, new: NewRun, owner_cap: Option<u32>) -> Result<(), Refusal> {
+        let run = QueuedRun {
+            id: new.id,
+            owner: new.owner.as_str().into(),
+            environment: new.environment,
+            priority: new.priority,
+            key: new.key.as_deref().map(|key| Key::new(&new.owner, key)),
+            size: new.request.len() as u64,
+            due: new.due,
+            attempts: 0,
+        };
+        let seq = self.state().broker.admit(run.clone(), owner_cap).map_err(Refusal::Full)?;
+        let refusal = match self.store.insert(seq, new).await {
             Ok(None) => {
-                self.publish(&ticket, RunStatus::Queued, None, None);
+                self.publish(&run, RunStatus::Queued, None, None);
                 self.state().broker.stored(seq, now());
                 self.changed.notify_one();
                 return Ok(());
@@ -146,43 +183,43 @@ impl Ledger {
     }
 
     /// Stores the result of a delivery that the broker has acked.
-    pub async fn finish(self: Arc<Self>, seq: Seq, Graded { verdict, report }: Graded) {
-        let end = End { verdict: Some(verdict), report: Some(report), ..self.end_now(seq, RunStatus::Done) };
+    pub async fn finish(self: Arc<Self>, seq: Seq, Graded { verdict, outcome }: Graded) {
+        let end = End { verdict: Some(verdict), outcome: Some(outcome), ..self.end_now(seq, RunStatus::Done) };
         if let Err(error) = self.store_ends(vec![end]).await {
             let nacked = self.state().broker.result_lost(seq, now());
             self.nacked(seq, nacked, format!("its result could not be stored: {error}"));
         }
     }
 
-    /// Does nothing if the token is stale.
-    pub fn nack(self: &Arc<Self>, token: Token, cause: String) {
-        let nacked = self.state().broker.nack(token, now());
+    /// Records that a delivery has failed, unless it is not the current one any more.
+    pub fn nack(self: &Arc<Self>, delivery: DeliveryId, cause: String) {
+        let nacked = self.state().broker.nack(delivery, now());
         if let Some(nacked) = nacked {
-            self.nacked(token.seq, nacked, cause);
+            self.nacked(delivery.seq, nacked, cause);
         }
     }
 
     fn nacked(self: &Arc<Self>, seq: Seq, nacked: Nacked, mut cause: String) {
-        let Some(ticket) = self.state().broker.ticket(seq).cloned() else { return };
-        cause.truncate(cause.floor_char_boundary(LONGEST_CAUSE));
+        let Some(run) = self.state().broker.run(seq).cloned() else { return };
+        cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
         self.metrics.nacks.add(1, &[]);
         // The cause may quote a learner's path, so it goes to the run and not to the log.
-        tracing::warn!(run = %ticket.id, attempt = ticket.attempts, "a run's delivery failed; its error tells why");
+        tracing::warn!(run = %run.id, attempt = run.attempts, "a run's delivery failed; its error tells why");
         if let Nacked::Again { due } = nacked {
-            self.publish(&ticket, RunStatus::Queued, None, Some(&cause));
+            self.publish(&run, RunStatus::Queued, None, Some(&cause));
             // If this write is lost, the run gets one more delivery after a restart.
-            drop(self.store.write(0, move |db| rows::postpone(db, seq, ticket.attempts, due, &cause)));
+            self.store.postpone(seq, run.attempts, due, cause);
             return self.changed.notify_one();
         }
         let (ledger, end) = (self.clone(), End { error: Some(cause), ..self.end_now(seq, RunStatus::Failed) });
         tokio::spawn(async move {
             while ledger.store_ends(vec![end.clone()]).await.is_err() {
-                tokio::time::sleep(WRITE_AGAIN).await;
+                tokio::time::sleep(WRITE_RETRY_DELAY).await;
             }
         });
     }
 
-    /// A run that ends by itself meanwhile keeps its result.
+    /// Cancels a run. One that ends by itself meanwhile keeps its result.
     pub async fn cancel(self: Arc<Self>, seq: Seq) -> Result<(), StoreError> {
         while !self.state().broker.cancel(seq) {
             // A write about it is under way, after which it has ended or is queued.
@@ -206,7 +243,7 @@ impl Ledger {
 
     pub async fn set_enabled(self: Arc<Self>, enabled: bool) -> Result<(), StoreError> {
         let _one_at_a_time = self.switching.lock().await;
-        self.store.write(0, move |db| rows::set_enabled(db, enabled)).await?;
+        self.store.set_enabled(enabled).await?;
         self.state().broker.enabled = enabled;
         self.changed.notify_one();
         Ok(())
@@ -223,25 +260,20 @@ impl Ledger {
 
     fn end_now(&self, seq: Seq, status: RunStatus) -> End {
         let broker = &self.state().broker;
-        let (attempts, started_at) = (broker.ticket(seq).map_or(0, |ticket| ticket.attempts), broker.started(seq));
-        End { seq, status, verdict: None, error: None, attempts, started_at, finished_at: now(), report: None }
+        let (attempts, started_at) = (broker.run(seq).map_or(0, |run| run.attempts), broker.started(seq));
+        End { seq, status, verdict: None, error: None, attempts, started_at, finished_at: now(), outcome: None }
     }
 
     async fn store_ends(&self, ends: Vec<End>) -> Result<(), StoreError> {
-        let bytes = ends.iter().filter_map(|end| end.report.as_ref()).map(Bytes::len).sum();
-        let (ends, to_write) = (ends.clone(), ends);
-        let write = self.store.write(bytes, move |db| {
-            to_write.iter().try_fold(false, |webhook_due, end| Ok(rows::end(db, end)? || webhook_due))
-        });
-        if write.await? {
+        if self.store.end(ends.clone()).await? {
             self.webhook_due.notify_one();
         }
         for end in ends {
             // Under the lock, so that this event comes before the start of a run with the same key.
             let mut state = self.state();
-            if let Some(ticket) = state.broker.remove(end.seq) {
-                self.metrics.ended(&ticket, &end);
-                self.publish(&ticket, end.status, end.verdict, end.error.as_deref());
+            if let Some(run) = state.broker.remove(end.seq) {
+                self.metrics.ended(&run, &end);
+                self.publish(&run, end.status, end.verdict, end.error.as_deref());
             }
             state.awaited.remove(&end.seq);
         }

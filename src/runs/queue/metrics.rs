@@ -1,18 +1,21 @@
-//! What operators see of the queue.
-
-use std::sync::Arc;
+//! The metrics that count what happens in the queue.
 
 use opentelemetry::{
     KeyValue,
     metrics::{Counter, Histogram},
 };
 
-use super::{
-    broker::{Counts, Millis, Ticket},
-    ledger::{Ledger, now},
+use super::broker::QueuedRun;
+use crate::{
+    model::{
+        EnvironmentId,
+        run::{Millis, Verdict},
+    },
+    store::runs::End,
+    telemetry,
 };
-use crate::{model::EnvironmentId, runs::Verdict, store::rows::End, telemetry};
 
+/// The queue's counters and histograms.
 pub struct Metrics {
     pub nacks: Counter<u64>,
     pub webhooks: Counter<u64>,
@@ -26,7 +29,7 @@ pub fn label(environment: EnvironmentId) -> KeyValue {
     KeyValue::new("environment", i64::from(environment.0))
 }
 
-fn seconds(from: Millis, until: Millis) -> f64 {
+pub fn seconds(from: Millis, until: Millis) -> f64 {
     (until - from).max(0) as f64 / 1000.0
 }
 
@@ -45,41 +48,13 @@ impl Metrics {
         }
     }
 
-    pub fn ended(&self, ticket: &Ticket, end: &End) {
+    pub fn ended(&self, run: &QueuedRun, end: &End) {
         let status = KeyValue::new("status", end.status.as_str());
         let verdict = KeyValue::new("verdict", end.verdict.map_or("none", Verdict::as_str));
-        self.runs.add(1, &[label(ticket.environment), status, verdict]);
+        self.runs.add(1, &[label(run.environment), status, verdict]);
         if let Some(started) = end.started_at {
-            self.waits.record(seconds(ticket.due, started), &[label(ticket.environment)]);
-            self.durations.record(seconds(started, end.finished_at), &[label(ticket.environment)]);
+            self.waits.record(seconds(run.due, started), &[label(run.environment)]);
+            self.durations.record(seconds(started, end.finished_at), &[label(run.environment)]);
         }
     }
-}
-
-/// Registers gauges that read the broker whenever metrics are collected.
-pub fn observe_queue(ledger: &Arc<Ledger>) {
-    let (meter, weak) = (telemetry::meter(), Arc::downgrade(ledger));
-    let depth = meter.u64_observable_gauge("tidepool_queue_depth");
-    let depth = depth.with_description("Graded runs that have not ended, by state").with_callback(move |gauge| {
-        let Some(ledger) = weak.upgrade() else { return };
-        let counts = ledger.state().broker.counts();
-        for (environment, Counts { ready, running, blocked, delayed }) in counts {
-            for (state, count) in [("ready", ready), ("running", running), ("blocked", blocked), ("delayed", delayed)] {
-                gauge.observe(count, &[label(environment), KeyValue::new("state", state)]);
-            }
-        }
-    });
-    depth.build();
-
-    let weak = Arc::downgrade(ledger);
-    let age = meter.f64_observable_gauge("tidepool_queue_age").with_unit("s");
-    let age = age.with_description("How long the oldest ready run has waited").with_callback(move |gauge| {
-        let Some(ledger) = weak.upgrade() else { return };
-        let broker = &ledger.state().broker;
-        for environment in broker.counts().into_keys() {
-            let age = broker.waiting_since(environment).map_or(0.0, |since| seconds(since, now()));
-            gauge.observe(age, &[label(environment)]);
-        }
-    });
-    age.build();
 }

@@ -19,12 +19,12 @@ use crate::{
     pool::{Access, Claim, Claimed, Pool, PoolError},
 };
 
-/// No token has this name, so no client reaches the runner of its own run.
+/// The owner of the leases. No token has this name, so no client reaches the runner of its own run.
 const OWNER: &str = "(graded runs)";
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// How long a runner may lie unused where runners are limited in number or in age.
-const SHELF_LIFE: Duration = Duration::from_secs(5);
+const MAX_UNUSED_TIME: Duration = Duration::from_secs(5);
 
 /// A claimed runner. Dropping it destroys the runner.
 pub struct Lease {
@@ -34,16 +34,17 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// `timeout` ends a lease whose release got lost.
+    /// Claims a runner. `timeout` ends a lease whose release got lost.
     async fn claim(pool: Pool, environment: EnvironmentId, timeout: u32) -> Result<Self, PoolError> {
         let claim = Claim { environment, owner: OWNER.into(), timeout, purpose: Purpose::Run, max_owned: None };
         Ok(Self { claimed: pool.claim(claim).await?, since: Instant::now(), pool })
     }
 
-    /// Giving it up lets an interactive claim have its place, and the next run a whole `maxLeaseTime`.
+    /// Whether the runner has lain unused for too long. Giving it up lets an interactive claim have its place, and the
+    /// next run a whole `maxLeaseTime`.
     fn is_stale(&self) -> bool {
         let spec = &self.claimed.environment.spec;
-        (spec.max_runners.is_some() || spec.max_lease_time.is_some()) && self.since.elapsed() > SHELF_LIFE
+        (spec.max_runners.is_some() || spec.max_lease_time.is_some()) && self.since.elapsed() > MAX_UNUSED_TIME
     }
 
     pub fn access() -> Access {
@@ -58,14 +59,15 @@ impl Drop for Lease {
     }
 }
 
+/// One environment's part of the supply.
 #[derive(Default)]
 struct Stock {
     at_hand: VecDeque<Lease>,
     /// Workers that need a further runner. They come before runs that have not started.
     workers: VecDeque<oneshot::Sender<Lease>>,
-    /// The oldest first.
+    /// The claims under way, the oldest first.
     claims: Vec<AbortHandle>,
-    /// Before the next claim, after one has failed.
+    /// The claims that have failed in a row. They set the pause before the next one.
     failures: u32,
 }
 
@@ -77,6 +79,7 @@ impl Stock {
     }
 }
 
+/// The runners that have been claimed, or are being claimed, for runs.
 pub struct Supply {
     pool: Pool,
     timeout: u32,
@@ -97,14 +100,15 @@ impl Supply {
         self.stocks.get_mut(&environment)?.at_hand.pop_front()
     }
 
-    pub fn promise(&mut self, environment: EnvironmentId, worker: oneshot::Sender<Lease>) {
+    /// Gives `worker` the next runner of the environment.
+    pub fn enqueue_worker(&mut self, environment: EnvironmentId, worker: oneshot::Sender<Lease>) {
         let stock = self.stocks.entry(environment).or_default();
         stock.workers.push_back(worker);
         stock.serve_workers();
     }
 
     /// Claims and lets go until each environment has, or is about to have, as many as it could use.
-    pub fn meet(&mut self, demand: &BTreeMap<EnvironmentId, usize>) {
+    pub fn meet_demand(&mut self, demand: &BTreeMap<EnvironmentId, usize>) {
         for environment in demand.keys() {
             self.stocks.entry(*environment).or_default();
         }
@@ -116,7 +120,7 @@ impl Supply {
             let missing = wanted - stock.at_hand.len();
             stock.claims.drain(missing.min(stock.claims.len())..).for_each(|claim| claim.abort());
             while stock.claims.len() < missing {
-                let pause = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).delay(stock.failures);
+                let pause = Backoff::new(FIRST_PAUSE, MAX_PAUSE).delay(stock.failures);
                 let claim = Lease::claim(self.pool.clone(), environment, self.timeout);
                 stock.claims.push(self.claims.spawn(async move {
                     if !pause.is_zero() {

@@ -7,8 +7,8 @@ use std::{
     sync::Arc,
 };
 
-use super::{Key, Seq, Ticket};
-use crate::model::EnvironmentId;
+use super::types::{Key, QueuedRun};
+use crate::model::{EnvironmentId, run::Seq};
 
 type Owner = Arc<str>;
 /// Sorts the runs of one key and environment in the order in which they go.
@@ -52,8 +52,9 @@ impl Line {
     }
 }
 
+/// The runs that are due, in all environments.
 #[derive(Default)]
-pub struct Lines {
+pub(super) struct Lines {
     lines: BTreeMap<EnvironmentId, Line>,
     keyed: BTreeSet<Place>,
     /// The keys of runs that are delivered.
@@ -62,22 +63,22 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn add(&mut self, seq: Seq, ticket: &Ticket) {
-        let line = self.lines.entry(ticket.environment).or_default();
+    pub fn add(&mut self, seq: Seq, run: &QueuedRun) {
+        let line = self.lines.entry(run.environment).or_default();
         line.count += 1;
-        let Some(key) = ticket.key else { return line.offer(ticket.priority, &ticket.owner, seq) };
-        self.with_first(key, ticket.environment, &ticket.owner, Line::withdraw);
-        self.keyed.insert((key, ticket.environment, Reverse(ticket.priority), seq));
-        self.with_first(key, ticket.environment, &ticket.owner, Line::offer);
+        let Some(key) = run.key else { return line.offer(run.priority, &run.owner, seq) };
+        self.with_first(key, run.environment, &run.owner, Line::withdraw);
+        self.keyed.insert((key, run.environment, Reverse(run.priority), seq));
+        self.with_first(key, run.environment, &run.owner, Line::offer);
     }
 
-    pub fn remove(&mut self, seq: Seq, ticket: &Ticket) {
-        let line = self.lines.entry(ticket.environment).or_default();
+    pub fn remove(&mut self, seq: Seq, run: &QueuedRun) {
+        let line = self.lines.entry(run.environment).or_default();
         line.count -= 1;
-        let Some(key) = ticket.key else { return line.withdraw(ticket.priority, &ticket.owner, seq) };
-        self.with_first(key, ticket.environment, &ticket.owner, Line::withdraw);
-        self.keyed.remove(&(key, ticket.environment, Reverse(ticket.priority), seq));
-        self.with_first(key, ticket.environment, &ticket.owner, Line::offer);
+        let Some(key) = run.key else { return line.withdraw(run.priority, &run.owner, seq) };
+        self.with_first(key, run.environment, &run.owner, Line::withdraw);
+        self.keyed.remove(&(key, run.environment, Reverse(run.priority), seq));
+        self.with_first(key, run.environment, &run.owner, Line::offer);
     }
 
     pub fn next(&self, eligible: impl Fn(EnvironmentId) -> bool) -> Option<Seq> {
@@ -85,20 +86,20 @@ impl Lines {
         lines.filter_map(|(_, line)| line.next()).min().map(|(.., seq)| seq)
     }
 
-    /// A run has used its token's turn, and holds its key.
-    pub fn started(&mut self, ticket: &Ticket) {
+    /// Records that a run has used its token's turn, and holds its key.
+    pub fn started(&mut self, run: &QueuedRun) {
         self.turn += 1;
-        self.lines.entry(ticket.environment).or_default().turns.insert(ticket.owner.clone(), self.turn);
-        if let Some(key) = ticket.key {
-            self.with_firsts(key, &ticket.owner, Line::withdraw);
+        self.lines.entry(run.environment).or_default().turns.insert(run.owner.clone(), self.turn);
+        if let Some(key) = run.key {
+            self.with_firsts(key, &run.owner, Line::withdraw);
             self.busy.insert(key);
         }
     }
 
-    pub fn stopped(&mut self, ticket: &Ticket) {
-        if let Some(key) = ticket.key {
+    pub fn stopped(&mut self, run: &QueuedRun) {
+        if let Some(key) = run.key {
             self.busy.remove(&key);
-            self.with_firsts(key, &ticket.owner, Line::offer);
+            self.with_firsts(key, &run.owner, Line::offer);
         }
     }
 

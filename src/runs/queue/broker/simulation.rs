@@ -1,9 +1,15 @@
 //! Drives the broker with seeded submissions, faults and restarts, beside a plain list of runs that
 //! says what must happen. It then heals the faults and demands that every run ends, once.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::*;
+use uuid::Uuid;
+
+use super::{state::Broker, types::*};
+use crate::model::{
+    EnvironmentId,
+    run::{Millis, Seq},
+};
 
 const RULES: Rules = Rules { at_once: 3, max_runs: 25, max_bytes: 1500, retry_delay: 40 };
 const OWNER_CAP: u32 = 12;
@@ -20,7 +26,7 @@ enum Sabotage {
     QueueLimit,
     RetryDelay,
     Pause,
-    StaleTokens,
+    StaleDeliveries,
     Deadlines,
     WaitingIsFree,
     ThreeDeliveries,
@@ -32,14 +38,14 @@ enum Sabotage {
 enum Stage {
     Arriving,
     Queued,
-    Working(Token, Millis),
+    Working(DeliveryId, Millis),
     StoringResult,
     StoringFailure,
     StoringCancel { delivered: bool },
 }
 
 struct Run {
-    ticket: Ticket,
+    queued: QueuedRun,
     stage: Stage,
 }
 
@@ -57,8 +63,8 @@ struct World {
     enabled: bool,
     stuck: Option<EnvironmentId>,
     runs: BTreeMap<Seq, Run>,
-    /// Every token that this server gave out, current or stale.
-    tokens: Vec<Token>,
+    /// Every delivery that this server gave out, current or stale.
+    deliveries: Vec<DeliveryId>,
     /// Who was served, the latest last.
     served: Vec<(EnvironmentId, Arc<str>)>,
     last_seq: Seq,
@@ -77,9 +83,19 @@ fn steady(time: Millis) -> Duration {
 impl World {
     fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
         let (random, broker) = (fastrand::Rng::with_seed(seed), Broker::new(RULES, 0, true));
-        let (runs, tokens, served) = Default::default();
-        let mut world =
-            Self { random, sabotage, broker, now: 0, enabled: true, stuck: None, runs, tokens, served, last_seq: 0 };
+        let (runs, deliveries, served) = Default::default();
+        let mut world = Self {
+            random,
+            sabotage,
+            broker,
+            now: 0,
+            enabled: true,
+            stuck: None,
+            runs,
+            deliveries,
+            served,
+            last_seq: 0,
+        };
         world.restart();
         world
     }
@@ -88,16 +104,16 @@ impl World {
         self.sabotage == Some(rule)
     }
 
-    fn as_told(&self, ticket: &Ticket) -> Ticket {
-        let mut ticket = ticket.clone();
+    fn as_told(&self, queued: &QueuedRun) -> QueuedRun {
+        let mut queued = queued.clone();
         match self.sabotage {
-            Some(Sabotage::Priority) => ticket.priority = 1,
-            Some(Sabotage::Keys) => ticket.key = None,
-            Some(Sabotage::NotBefore) => ticket.due = 0,
-            Some(Sabotage::ThreeDeliveries) => ticket.attempts = 0,
+            Some(Sabotage::Priority) => queued.priority = 1,
+            Some(Sabotage::Keys) => queued.key = None,
+            Some(Sabotage::NotBefore) => queued.due = 0,
+            Some(Sabotage::ThreeDeliveries) => queued.attempts = 0,
             _ => {}
         }
-        ticket
+        queued
     }
 
     /// `kill -9`: writes under way are lost, and so are deliveries.
@@ -107,14 +123,14 @@ impl World {
         rules.max_runs += u64::from(self.breaks(Sabotage::QueueLimit));
         rules.retry_delay *= Millis::from(!self.breaks(Sabotage::RetryDelay));
         self.broker = Broker::new(rules, self.last_seq, self.enabled);
-        (self.tokens, self.served) = Default::default();
+        (self.deliveries, self.served) = Default::default();
         for (seq, mut run) in std::mem::take(&mut self.runs) {
             if run.stage == Stage::Arriving {
                 continue;
             }
-            run.ticket.attempts -= u32::from(run.delivered());
+            run.queued.attempts -= u32::from(run.delivered());
             if !(self.breaks(Sabotage::Recovery) && run.delivered()) {
-                self.broker.recover(seq, self.as_told(&run.ticket), self.now);
+                self.broker.recover(seq, self.as_told(&run.queued), self.now);
             }
             self.runs.insert(seq, Run { stage: Stage::Queued, ..run });
         }
@@ -122,7 +138,7 @@ impl World {
 
     fn submit(&mut self) -> Checked {
         let owner = ["a", "b", "c"][self.random.usize(..3)];
-        let ticket = Ticket {
+        let queued = QueuedRun {
             id: Uuid::nil(),
             owner: owner.into(),
             environment: EnvironmentId(self.random.u32(..3)),
@@ -132,34 +148,34 @@ impl World {
             due: self.now + if self.random.u8(..5) == 0 { self.random.i64(1..300) } else { 0 },
             attempts: 0,
         };
-        let expected = if self.runs.values().filter(|run| run.ticket.owner == ticket.owner).count() as u32 >= OWNER_CAP
+        let expected = if self.runs.values().filter(|run| run.queued.owner == queued.owner).count() as u32 >= OWNER_CAP
         {
             Err(Full::Owner(OWNER_CAP))
         } else if self.runs.len() as u64 >= RULES.max_runs {
             Err(Full::Runs)
-        } else if self.runs.values().map(|run| run.ticket.size).sum::<u64>() + ticket.size > RULES.max_bytes {
+        } else if self.runs.values().map(|run| run.queued.size).sum::<u64>() + queued.size > RULES.max_bytes {
             Err(Full::Bytes)
         } else {
             Ok(self.last_seq + 1)
         };
-        same("admitted", self.broker.admit(self.as_told(&ticket), Some(OWNER_CAP)), expected)?;
+        same("admitted", self.broker.admit(self.as_told(&queued), Some(OWNER_CAP)), expected)?;
         if let Ok(seq) = expected {
             self.last_seq = seq;
-            self.runs.insert(seq, Run { ticket, stage: Stage::Arriving });
+            self.runs.insert(seq, Run { queued, stage: Stage::Arriving });
         }
         Ok(())
     }
 
     fn is_due(&self, run: &Run) -> bool {
-        run.stage == Stage::Queued && run.ticket.due <= self.now
+        run.stage == Stage::Queued && run.queued.due <= self.now
     }
 
     fn is_ready(&self, seq: Seq, run: &Run) -> bool {
-        let Ticket { key, environment, priority, .. } = run.ticket;
+        let QueuedRun { key, environment, priority, .. } = run.queued;
         let holds_up = |(other_seq, other): (&Seq, &Run)| {
-            let earlier = (Reverse(other.ticket.priority), *other_seq) < (Reverse(priority), seq);
-            other.ticket.key == key
-                && (other.delivered() || self.is_due(other) && other.ticket.environment == environment && earlier)
+            let earlier = (Reverse(other.queued.priority), *other_seq) < (Reverse(priority), seq);
+            other.queued.key == key
+                && (other.delivered() || self.is_due(other) && other.queued.environment == environment && earlier)
         };
         self.is_due(run) && (key.is_none() || !self.runs.iter().any(holds_up))
     }
@@ -169,57 +185,58 @@ impl World {
         let candidates = self.runs.iter().filter(|(seq, run)| {
             self.enabled
                 && working < RULES.at_once
-                && Some(run.ticket.environment) != self.stuck
+                && Some(run.queued.environment) != self.stuck
                 && self.is_ready(**seq, run)
         });
-        let expected = candidates.min_by_key(|(seq, Run { ticket, .. })| {
-            let turn = self.served.iter().rposition(|(id, owner)| *id == ticket.environment && *owner == ticket.owner);
-            (Reverse(ticket.priority), turn.filter(|_| !self.breaks(Sabotage::Turns)), **seq)
+        let expected = candidates.min_by_key(|(seq, Run { queued, .. })| {
+            let turn = self.served.iter().rposition(|(id, owner)| *id == queued.environment && *owner == queued.owner);
+            (Reverse(queued.priority), turn.filter(|_| !self.breaks(Sabotage::Turns)), **seq)
         });
         let expected = expected.map(|(seq, _)| *seq);
         let (stuck, all_stuck) = (self.stuck, self.stuck.is_some() && self.breaks(Sabotage::SeparateEnvironments));
         let taken = self.broker.take(|id| Some(id) != stuck && !all_stuck, self.now, steady(self.now + LEASE));
-        same("delivered", taken.as_ref().map(|(token, _)| token.seq), expected)?;
-        let Some((token, ticket)) = taken else { return Ok(()) };
-        let run = self.runs.get_mut(&token.seq).unwrap();
-        run.stage = Stage::Working(token, self.now + LEASE);
-        run.ticket.attempts += 1;
-        self.tokens.push(token);
-        self.served.push((ticket.environment, ticket.owner));
-        same("attempts", ticket.attempts, run.ticket.attempts)
+        same("delivered", taken.as_ref().map(|(delivery, _)| delivery.seq), expected)?;
+        let Some((delivery, queued)) = taken else { return Ok(()) };
+        let run = self.runs.get_mut(&delivery.seq).unwrap();
+        run.stage = Stage::Working(delivery, self.now + LEASE);
+        run.queued.attempts += 1;
+        self.deliveries.push(delivery);
+        self.served.push((queued.environment, queued.owner));
+        same("attempts", queued.attempts, run.queued.attempts)
     }
 
-    fn is_current(&self, token: Token) -> bool {
-        self.runs.get(&token.seq).is_some_and(|run| matches!(run.stage, Stage::Working(held, _) if held == token))
+    fn is_current(&self, delivery: DeliveryId) -> bool {
+        self.runs.get(&delivery.seq).is_some_and(|run| matches!(run.stage, Stage::Working(held, _) if held == delivery))
     }
 
     fn expect_nack(&mut self, seq: Seq) -> Nacked {
         let run = self.runs.get_mut(&seq).unwrap();
-        if run.ticket.attempts == 3 {
+        if run.queued.attempts == 3 {
             run.stage = Stage::StoringFailure;
             return Nacked::Exhausted;
         }
         run.stage = Stage::Queued;
-        run.ticket.due = self.now + RULES.retry_delay * Millis::from(run.ticket.attempts);
-        Nacked::Again { due: run.ticket.due }
+        run.queued.due = self.now + RULES.retry_delay * Millis::from(run.queued.attempts);
+        Nacked::Again { due: run.queued.due }
     }
 
     /// A worker speaks, perhaps long after it has lost its run.
-    fn report(&mut self, token: Token, kind: u8) -> Checked {
-        let current = self.is_current(token);
-        let newest = self.tokens.iter().rfind(|other| other.seq == token.seq && self.breaks(Sabotage::StaleTokens));
-        let told = newest.copied().unwrap_or(token);
-        let run = self.runs.get_mut(&token.seq).filter(|_| current);
+    fn report(&mut self, delivery: DeliveryId, kind: u8) -> Checked {
+        let current = self.is_current(delivery);
+        let newest =
+            self.deliveries.iter().rfind(|other| other.seq == delivery.seq && self.breaks(Sabotage::StaleDeliveries));
+        let told = newest.copied().unwrap_or(delivery);
+        let run = self.runs.get_mut(&delivery.seq).filter(|_| current);
         match kind {
             0 => {
                 run.into_iter().for_each(|run| run.stage = Stage::StoringResult);
                 same("acked", self.broker.ack(told), current)
             }
-            1 | 2 => same("nacked", self.broker.nack(told, self.now), current.then(|| self.expect_nack(token.seq))),
+            1 | 2 => same("nacked", self.broker.nack(told, self.now), current.then(|| self.expect_nack(delivery.seq))),
             3 => {
                 if let Some(run) = run {
                     run.stage = Stage::Queued;
-                    run.ticket.attempts -= 1;
+                    run.queued.attempts -= 1;
                 }
                 match self.breaks(Sabotage::WaitingIsFree) {
                     true => same("given back", self.broker.nack(told, self.now).is_some(), current),
@@ -227,7 +244,7 @@ impl World {
                 }
             }
             _ => {
-                run.into_iter().for_each(|run| run.stage = Stage::Working(token, self.now + LEASE));
+                run.into_iter().for_each(|run| run.stage = Stage::Working(delivery, self.now + LEASE));
                 let lease = if self.breaks(Sabotage::Deadlines) { 100 * LEASE } else { LEASE };
                 self.broker.renew(told, steady(self.now + lease));
                 Ok(())
@@ -248,7 +265,7 @@ impl World {
             }
             (Stage::StoringCancel { delivered }, false) => {
                 run.stage = Stage::Queued;
-                run.ticket.attempts -= u32::from(delivered);
+                run.queued.attempts -= u32::from(delivered);
                 self.broker.reopen(seq, self.now);
             }
             (Stage::Arriving, false) | (_, true) => {
@@ -278,18 +295,18 @@ impl World {
         self.now += self.random.i64(1..30);
         self.broker.advance(self.now);
         let late = self.runs.values().filter_map(|run| match run.stage {
-            Stage::Working(token, deadline) if deadline <= self.now => Some(token),
+            Stage::Working(delivery, deadline) if deadline <= self.now => Some(delivery),
             _ => None,
         });
-        let late: Vec<Token> = late.collect();
+        let late: Vec<DeliveryId> = late.collect();
         same("overdue", &self.broker.overdue(steady(self.now)), &late)?;
-        late.into_iter().try_for_each(|token| self.report(token, 1))
+        late.into_iter().try_for_each(|delivery| self.report(delivery, 1))
     }
 
     fn check_counts(&self) -> Checked {
         let mut expected = BTreeMap::<EnvironmentId, Counts>::new();
         for (seq, run) in self.runs.iter().filter(|(_, run)| run.delivered() || run.stage == Stage::Queued) {
-            let counts = expected.entry(run.ticket.environment).or_default();
+            let counts = expected.entry(run.queued.environment).or_default();
             match () {
                 () if run.delivered() => counts.running += 1,
                 () if !self.is_due(run) => counts.delayed += 1,
@@ -306,12 +323,12 @@ impl World {
         let some_run = self.random.choice(self.runs.keys().copied());
         let writing = self.runs.iter().filter(|(_, run)| !matches!(run.stage, Stage::Queued | Stage::Working(..)));
         let some_write = self.random.choice(writing.map(|(seq, _)| *seq).collect::<Vec<_>>());
-        let recent_token = self.random.choice(self.tokens.iter().rev().take(6)).copied();
+        let recent_token = self.random.choice(self.deliveries.iter().rev().take(6)).copied();
         let (kind, succeeds) = (self.random.u8(..6), self.random.u8(..6) > 0);
         match self.random.u16(..1000) {
             0..150 => self.submit()?,
             150..350 => self.take()?,
-            350..620 => recent_token.map_or(Ok(()), |token| self.report(token, kind))?,
+            350..620 => recent_token.map_or(Ok(()), |delivery| self.report(delivery, kind))?,
             620..820 => some_write.map_or(Ok(()), |seq| self.finish_write(seq, succeeds))?,
             820..950 => self.pass_time()?,
             950..965 => some_run.map_or(Ok(()), |seq| self.cancel(seq))?,
@@ -333,7 +350,7 @@ impl World {
                 return same("left in the broker", (self.broker.entries.len(), self.broker.bytes), (0, 0));
             }
             self.take()?;
-            self.tokens.last().copied().map_or(Ok(()), |token| self.report(token, 0))?;
+            self.deliveries.last().copied().map_or(Ok(()), |delivery| self.report(delivery, 0))?;
             self.runs
                 .keys()
                 .copied()
@@ -363,7 +380,7 @@ fn the_queue_keeps_its_rules_under_faults_and_then_drains() {
 fn the_simulation_notices_each_broken_rule() {
     use Sabotage::*;
     let order = [Priority, Turns, Keys, NotBefore, SeparateEnvironments, Pause, AtOnce, QueueLimit];
-    let delivery = [RetryDelay, StaleTokens, Deadlines, WaitingIsFree, ThreeDeliveries, Recovery];
+    let delivery = [RetryDelay, StaleDeliveries, Deadlines, WaitingIsFree, ThreeDeliveries, Recovery];
     for rule in order.into_iter().chain(delivery) {
         assert!((0..100).any(|seed| simulate(seed, Some(rule)).is_err()), "breaking {rule:?} went unnoticed");
     }

@@ -11,7 +11,8 @@ use rustix::{fs::FallocateFlags, io::Errno};
 /// Enough for the write-ahead log to fill and be checkpointed.
 const SIZE: u64 = 12 << 20;
 
-pub struct Reserve {
+/// A file that holds the space.
+pub(super) struct Reserve {
     path: PathBuf,
     held: bool,
 }
@@ -21,7 +22,7 @@ impl Reserve {
         Self { held: fs::metadata(&path).is_ok_and(|file| file.len() == SIZE), path }
     }
 
-    /// Whether that freed anything.
+    /// Gives the space up, and tells whether that freed anything.
     pub fn release(&mut self) -> bool {
         self.held = false;
         fs::remove_file(&self.path).is_ok()

@@ -1,18 +1,6 @@
 //! Compares a program's output with the expected one.
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Compare {
-    /// Ignores the style of line ends, spaces and tabs at line ends, and empty last lines.
-    #[default]
-    Lines,
-    Exact,
-    /// Ignores the amount and kind of white space.
-    Tokens,
-}
+use crate::runs::job::Compare;
 
 impl Compare {
     /// Where the outputs differ, if they do. The text never quotes the expected output, since

@@ -1,4 +1,6 @@
-//! Measures a request's lists in no memory. Parsed, they take up to 60 times the bytes of their JSON.
+//! Counts the items in a request's lists without storing them.
+//!
+//! Once parsed, a list takes up to 60 times the bytes of its JSON, so a large request is counted first.
 
 use std::fmt;
 
@@ -7,16 +9,21 @@ use serde::{
     de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 
-use super::plan::{self, PATTERNS};
-use crate::{config::RunSettings, model::InvalidField};
+use super::translate::{check_metadata_bytes, check_variable_bytes};
+use crate::{
+    config::RunSettings,
+    model::InvalidField,
+    runs::job::{self, MAX_PATTERNS},
+};
 
 /// The JSON values in a case with all its fields and patterns, and in a file.
-const CASE_VALUES: usize = 9 + PATTERNS;
+const CASE_VALUES: usize = 9 + MAX_PATTERNS;
 const FILE_VALUES: usize = 5;
 
+/// The sizes of a request's lists.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Outline {
+pub struct RequestSize {
     cases: Size,
     files: Size,
     collect: Size,
@@ -24,37 +31,38 @@ pub struct Outline {
     metadata: Size,
 }
 
-impl Outline {
+impl RequestSize {
     /// Refuses only what the checks of the parsed request would refuse too.
-    pub(super) fn check(&self, settings: &RunSettings) -> Result<(), InvalidField> {
-        plan::check_case_count(self.cases.items, settings)?;
-        plan::check_file_count(self.files.items, settings)?;
-        plan::check_pattern_count("collect", self.collect.items)?;
+    pub fn check(&self, settings: &RunSettings) -> Result<(), InvalidField> {
+        job::check_case_count(self.cases.items, settings)?;
+        job::check_file_count(self.files.items, settings)?;
+        job::check_pattern_count(self.collect.items)?;
         // Each item or value takes a byte or more.
-        plan::check_variable_bytes(self.environment.items)?;
-        plan::check_metadata_bytes(self.metadata.within)?;
-        let most =
+        check_variable_bytes(self.environment.items)?;
+        check_metadata_bytes(self.metadata.values)?;
+        let max_values =
             (self.cases.items * CASE_VALUES).saturating_add(settings.files.as_usize().saturating_mul(FILE_VALUES));
-        if self.cases.within > most {
-            let problem = format!("hold more than {PATTERNS} patterns each, or more files than {}", settings.files);
+        if self.cases.values > max_values {
+            let problem = format!("hold more than {MAX_PATTERNS} patterns each, or more files than {}", settings.files);
             return Err(InvalidField::new("cases", problem));
         }
         Ok(())
     }
 }
 
-/// Of any JSON value.
+/// The size of any JSON value.
 #[derive(Default)]
 struct Size {
+    /// Its own elements or entries.
     items: usize,
-    /// Values at any depth.
-    within: usize,
+    /// The values inside it, at any depth.
+    values: usize,
 }
 
 impl Size {
     fn add(&mut self, item: Self) {
         self.items += 1;
-        self.within += 1 + item.within;
+        self.values += 1 + item.values;
     }
 }
 

@@ -1,15 +1,16 @@
-//! What a client submits.
+//! The native request: what a client submits to `POST /runs`.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
-use super::Compare;
-use crate::model::EnvironmentId;
-
-pub type Metadata = serde_json::Map<String, serde_json::Value>;
+use crate::{
+    model::{EnvironmentId, run::Metadata},
+    runs::job::Compare,
+};
 
 /// A submission. Unknown fields are refused, since a misspelt `expectedOutput` would pass every case.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -75,6 +76,7 @@ pub struct RunRequest {
     pub callback_url: Option<String>,
 }
 
+/// A file or directory to put into the workspace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunFile {
@@ -90,6 +92,7 @@ pub struct RunFile {
     pub mode: Option<String>,
 }
 
+/// One execution of the program.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunCase {
@@ -118,5 +121,10 @@ pub struct RunCase {
 }
 
 impl RunRequest {
-    pub const DEFAULT_PRIORITY: u8 = 50;
+    /// A hash that is equal for bodies which differ only in spacing and in the order of fields. It is stored.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        let mut json = serde_json::to_value(self).expect("a request is valid JSON");
+        json.sort_all_objects();
+        Sha256::digest(json.to_string()).into()
+    }
 }

@@ -2,117 +2,54 @@
 
 use std::str::FromStr;
 
-use bytes::Bytes;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params, types::Type};
-use url::Url;
 use uuid::Uuid;
 
-use crate::{
-    model::EnvironmentId,
-    runs::{
-        Callback, RunStatus, RunSummary, Verdict,
-        queue::broker::{Broker, Key, Millis, Rules, Seq, Ticket},
-    },
+use super::records::{Backlog, EarlierRun, End, Filter, Idempotency, NewRun, StoredJob, Trace, UnfinishedRun};
+use crate::model::{
+    EnvironmentId,
+    run::{Callback, Millis, RunStatus, RunSummary, Seq, Verdict},
 };
 
-/// Counted for each ended run beside its bodies: its row and its entries in the indexes.
+/// The bytes that count for an ended run's row and its entries in the indexes, beside its bodies.
 const ROW_BYTES: i64 = 512;
 
-/// The trace in which a run was submitted, as its two headers.
-#[derive(Clone, Debug, Default)]
-pub struct Trace {
-    pub parent: Option<String>,
-    pub state: Option<String>,
-}
-
-/// An `Idempotency-Key`, and the hash of the request that came with it.
-#[derive(Clone, Debug)]
-pub struct Idempotency {
-    pub key: String,
-    pub fingerprint: [u8; 32],
-}
-
-pub struct NewRun {
-    pub ticket: Ticket,
-    pub key: Option<String>,
-    pub idempotency: Option<Idempotency>,
-    pub metadata: Option<String>,
-    pub callback: Option<Url>,
-    pub queued_at: Millis,
-    pub retry_of: Option<Uuid>,
-    pub trace: Trace,
-    pub body: Bytes,
-}
-
-/// The run that first used an `Idempotency-Key`.
-pub struct Earlier {
-    pub id: Uuid,
-    pub same_request: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct End {
-    pub seq: Seq,
-    pub status: RunStatus,
-    pub verdict: Option<Verdict>,
-    pub error: Option<String>,
-    pub attempts: u32,
-    pub started_at: Option<Millis>,
-    pub finished_at: Millis,
-    /// A `RunReport` as JSON.
-    pub report: Option<Bytes>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Filter {
-    pub owner: Option<String>,
-    pub status: Option<RunStatus>,
-    pub key: Option<String>,
-    pub before: Option<Seq>,
-    pub limit: u32,
-}
-
-pub fn recover(db: &Connection, rules: Rules, now: Millis) -> Result<Broker> {
-    let (last, enabled) =
-        db.query_one("SELECT (SELECT ifnull(max(seq), 0) FROM runs), enabled FROM queue", [], |row| {
-            Ok((row.get(0)?, row.get(1)?))
-        })?;
-    let mut broker = Broker::new(rules, last, enabled);
+pub(super) fn backlog(db: &Connection) -> Result<Backlog> {
+    let last_seq = db.query_one("SELECT ifnull(max(seq), 0) FROM runs", [], |row| row.get(0))?;
+    let enabled = db.query_one("SELECT enabled FROM queue", [], |row| row.get(0))?;
     let mut queued = db.prepare(
         "SELECT seq, id, owner, environment, priority, key, size, due, attempts FROM runs WHERE status = 'queued'",
     )?;
-    let mut rows = queued.query([])?;
-    while let Some(row) = rows.next()? {
-        let owner: String = row.get(2)?;
-        let ticket = Ticket {
+    let runs = queued.query_map([], |row| {
+        Ok(UnfinishedRun {
+            seq: row.get(0)?,
             id: Uuid::from_bytes(row.get(1)?),
+            owner: row.get(2)?,
             environment: EnvironmentId(row.get(3)?),
             priority: row.get(4)?,
-            key: row.get::<_, Option<String>>(5)?.map(|key| Key::new(&owner, &key)),
+            key: row.get(5)?,
             size: row.get::<_, u32>(6)?.into(),
             due: row.get(7)?,
             attempts: row.get(8)?,
-            owner: owner.into(),
-        };
-        broker.recover(row.get(0)?, ticket, now);
-    }
-    Ok(broker)
+        })
+    })?;
+    Ok(Backlog { last_seq, enabled, runs: runs.collect::<Result<_>>()? })
 }
 
-pub fn earlier(db: &Connection, owner: &str, idempotency: &Idempotency) -> Result<Option<Earlier>> {
+pub(super) fn earlier(db: &Connection, owner: &str, idempotency: &Idempotency) -> Result<Option<EarlierRun>> {
     db.prepare_cached("SELECT id, fingerprint = ?3 FROM runs WHERE owner = ?1 AND idempotency_key = ?2")?
         .query_one(params![owner, idempotency.key, idempotency.fingerprint], |row| {
-            Ok(Earlier { id: Uuid::from_bytes(row.get(0)?), same_request: row.get(1)? })
+            Ok(EarlierRun { id: Uuid::from_bytes(row.get(0)?), same_request: row.get(1)? })
         })
         .optional()
 }
 
 /// Stores nothing if an earlier run has the same `Idempotency-Key`.
-pub fn insert(db: &Connection, seq: Seq, run: &NewRun) -> Result<Option<Earlier>> {
-    let NewRun { ticket, idempotency, .. } = run;
+pub(super) fn insert(db: &Connection, seq: Seq, run: &NewRun) -> Result<Option<EarlierRun>> {
+    let idempotency = &run.idempotency;
     if let Some(idempotency) = idempotency
-        && let Some(earlier) = earlier(db, &ticket.owner, idempotency)?
+        && let Some(earlier) = earlier(db, &run.owner, idempotency)?
     {
         return Ok(Some(earlier));
     }
@@ -123,20 +60,21 @@ pub fn insert(db: &Connection, seq: Seq, run: &NewRun) -> Result<Option<Earlier>
     )?
     .execute(params![
         seq,
-        ticket.id.as_bytes(),
-        &*ticket.owner,
-        ticket.environment.0,
-        ticket.priority,
+        run.id.as_bytes(),
+        run.owner,
+        run.environment.0,
+        run.priority,
         run.key,
         idempotency.as_ref().map(|idempotency| &idempotency.key),
         idempotency.as_ref().map(|idempotency| idempotency.fingerprint),
-        ticket.size as i64,
-        ticket.due,
+        run.request.len() as i64,
+        run.due,
         run.queued_at,
         run.metadata,
     ])?;
     db.prepare_cached("INSERT INTO requests (seq, traceparent, tracestate, body) VALUES (?, ?, ?, ?)")?
-        .execute(params![seq, run.trace.parent, run.trace.state, &*run.body])?;
+        .execute(params![seq, run.trace.parent, run.trace.state, &*run.request])?;
+    db.prepare_cached("INSERT INTO jobs (seq, body) VALUES (?, ?)")?.execute(params![seq, &*run.job])?;
     if let Some(url) = &run.callback {
         db.prepare_cached("INSERT INTO callbacks (seq, origin, url) VALUES (?, ?, ?)")?.execute(params![
             seq,
@@ -146,20 +84,19 @@ pub fn insert(db: &Connection, seq: Seq, run: &NewRun) -> Result<Option<Earlier>
     }
     if let Some(old) = run.retry_of {
         db.prepare_cached("UPDATE runs SET retried_as = ? WHERE id = ?")?
-            .execute([ticket.id.as_bytes(), old.as_bytes()])?;
+            .execute([run.id.as_bytes(), old.as_bytes()])?;
     }
     Ok(None)
 }
 
-/// Records a nack.
-pub fn postpone(db: &Connection, seq: Seq, attempts: u32, due: Millis, error: &str) -> Result<()> {
+pub(super) fn postpone(db: &Connection, seq: Seq, attempts: u32, due: Millis, error: &str) -> Result<()> {
     db.prepare_cached("UPDATE runs SET attempts = ?, due = ?, error = ? WHERE seq = ? AND status = 'queued'")?
         .execute(params![attempts, due, error, seq])
         .map(drop)
 }
 
 /// Changes nothing in a run that has ended. Tells whether a webhook became due.
-pub fn end(db: &Connection, end: &End) -> Result<bool> {
+pub(super) fn end(db: &Connection, end: &End) -> Result<bool> {
     let changed = db
         .prepare_cached(
             "UPDATE runs SET status = ?, verdict = ?, error = ?, attempts = ?, started_at = ?, finished_at = ?,
@@ -173,39 +110,40 @@ pub fn end(db: &Connection, end: &End) -> Result<bool> {
             end.attempts,
             end.started_at,
             end.finished_at,
-            ROW_BYTES + end.report.as_ref().map_or(0, |report| report.len() as i64),
+            ROW_BYTES + end.outcome.as_ref().map_or(0, |outcome| outcome.len() as i64),
             end.seq,
         ])?;
-    if let Some(report) = end.report.as_deref().filter(|_| changed > 0) {
-        db.prepare_cached("INSERT INTO results (seq, body) VALUES (?, ?)")?.execute(params![end.seq, report])?;
+    db.prepare_cached("DELETE FROM jobs WHERE seq = ?")?.execute([end.seq])?;
+    if let Some(outcome) = end.outcome.as_deref().filter(|_| changed > 0) {
+        db.prepare_cached("INSERT INTO outcomes (seq, body) VALUES (?, ?)")?.execute(params![end.seq, outcome])?;
     }
     db.prepare_cached("SELECT 1 FROM callbacks WHERE seq = ?")?.exists([end.seq])
 }
 
-pub fn erase(db: &Connection, id: Uuid) -> Result<()> {
+pub(super) fn erase(db: &Connection, id: Uuid) -> Result<()> {
     db.prepare_cached("DELETE FROM runs WHERE id = ? AND status != 'queued'")?.execute([id.as_bytes()]).map(drop)
 }
 
-pub fn set_enabled(db: &Connection, enabled: bool) -> Result<()> {
+pub(super) fn set_enabled(db: &Connection, enabled: bool) -> Result<()> {
     db.execute("UPDATE queue SET enabled = ?", [enabled]).map(drop)
 }
 
 /// The run that ended first, with its size, if it ended before `cutoff` or too much is stored.
-pub fn expired(db: &Connection, cutoff: Millis, most_bytes: u64) -> Result<Option<(Seq, i64)>> {
+pub(super) fn expired(db: &Connection, cutoff: Millis, max_bytes: u64) -> Result<Option<(Seq, i64)>> {
     db.prepare_cached(
         "SELECT seq, size
          FROM (SELECT seq, size, finished_at FROM runs WHERE finished_at IS NOT NULL ORDER BY finished_at LIMIT 1)
          WHERE finished_at < ? OR (SELECT ended_bytes FROM queue) > ?",
     )?
-    .query_one([cutoff, most_bytes as i64], |row| Ok((row.get(0)?, row.get(1)?)))
+    .query_one([cutoff, max_bytes as i64], |row| Ok((row.get(0)?, row.get(1)?)))
     .optional()
 }
 
 /// Erases some expired runs: few enough that other writes are not held up.
-pub fn expire(db: &Connection, cutoff: Millis, most_bytes: u64) -> Result<()> {
+pub(super) fn expire(db: &Connection, cutoff: Millis, max_bytes: u64) -> Result<()> {
     let mut bytes = 0;
     while bytes < 1 << 20
-        && let Some((seq, size)) = expired(db, cutoff, most_bytes)?
+        && let Some((seq, size)) = expired(db, cutoff, max_bytes)?
     {
         db.prepare_cached("DELETE FROM runs WHERE seq = ?")?.execute([seq])?;
         bytes += size;
@@ -213,17 +151,28 @@ pub fn expire(db: &Connection, cutoff: Millis, most_bytes: u64) -> Result<()> {
     Ok(())
 }
 
-pub fn request(db: &Connection, seq: Seq) -> Result<Option<(Vec<u8>, Trace)>> {
-    db.prepare_cached("SELECT body, traceparent, tracestate FROM requests WHERE seq = ?")?
-        .query_one([seq], |row| Ok((row.get(0)?, Trace { parent: row.get(1)?, state: row.get(2)? })))
-        .optional()
+pub(super) fn request(db: &Connection, seq: Seq) -> Result<Option<Vec<u8>>> {
+    db.prepare_cached("SELECT body FROM requests WHERE seq = ?")?.query_one([seq], |row| row.get(0)).optional()
 }
 
-pub fn report(db: &Connection, seq: Seq) -> Result<Option<Vec<u8>>> {
-    db.prepare_cached("SELECT body FROM results WHERE seq = ?")?.query_one([seq], |row| row.get(0)).optional()
+pub(super) fn job(db: &Connection, seq: Seq) -> Result<Option<(StoredJob, Trace)>> {
+    let mut query = db.prepare_cached(
+        "SELECT jobs.seq IS NOT NULL, ifnull(jobs.body, requests.body), traceparent, tracestate
+         FROM runs JOIN requests USING (seq) LEFT JOIN jobs USING (seq) WHERE runs.seq = ? AND status = 'queued'",
+    )?;
+    let found = query.query_one([seq], |row| {
+        let (has_job, body): (bool, Vec<u8>) = (row.get(0)?, row.get(1)?);
+        let job = if has_job { StoredJob::Encoded(body) } else { StoredJob::Request(body) };
+        Ok((job, Trace { parent: row.get(2)?, state: row.get(3)? }))
+    });
+    found.optional()
 }
 
-pub fn failed_by_environment(db: &Connection) -> Result<Vec<(EnvironmentId, u32)>> {
+pub(super) fn outcome(db: &Connection, seq: Seq) -> Result<Option<Vec<u8>>> {
+    db.prepare_cached("SELECT body FROM outcomes WHERE seq = ?")?.query_one([seq], |row| row.get(0)).optional()
+}
+
+pub(super) fn failed_by_environment(db: &Connection) -> Result<Vec<(EnvironmentId, u32)>> {
     db.prepare_cached(
         "SELECT environment, count(*) FROM runs WHERE status = 'failed' AND retried_as IS NULL GROUP BY 1",
     )?
@@ -236,12 +185,12 @@ const SUMMARY: &str = "SELECT seq, id, runs.status, verdict, runs.attempts, runs
         callbacks.status, callbacks.attempts, callbacks.error
     FROM runs LEFT JOIN callbacks USING (seq)";
 
-pub fn find(db: &Connection, id: Uuid) -> Result<Option<(Seq, RunSummary)>> {
+pub(super) fn find(db: &Connection, id: Uuid) -> Result<Option<(Seq, RunSummary)>> {
     db.prepare_cached(&format!("{SUMMARY} WHERE id = ?"))?.query_one([id.as_bytes()], summary).optional()
 }
 
 /// `running` tells which of the queued runs are delivered.
-pub fn list(db: &Connection, filter: &Filter, running: &[Seq]) -> Result<Vec<(Seq, RunSummary)>> {
+pub(super) fn list(db: &Connection, filter: &Filter, running: &[Seq]) -> Result<Vec<(Seq, RunSummary)>> {
     let (before, status) = (filter.before.unwrap_or(Seq::MAX), filter.status.map(RunStatus::as_str));
     let running = serde_json::json!(running).to_string();
     let mut conditions: Vec<(&str, &dyn ToSql)> = vec![("seq < ?", &before)];
@@ -268,7 +217,7 @@ pub fn list(db: &Connection, filter: &Filter, running: &[Seq]) -> Result<Vec<(Se
         .collect()
 }
 
-pub fn timestamp(time: Millis) -> Timestamp {
+fn timestamp(time: Millis) -> Timestamp {
     Timestamp::from_millisecond(time).unwrap_or_default()
 }
 
@@ -301,15 +250,4 @@ fn summary(row: &Row) -> Result<(Seq, RunSummary)> {
         callback,
     };
     Ok((row.get(0)?, summary))
-}
-
-/// A `Run` as JSON. The stored report is spliced in, since it may be too large to parse for every read.
-pub fn run_json(summary: &RunSummary, report: Option<&[u8]>) -> Vec<u8> {
-    let mut json = serde_json::to_vec(summary).expect("a summary is valid JSON");
-    if let Some([b'{', fields @ ..]) = report {
-        json.pop();
-        json.push(b',');
-        json.extend_from_slice(fields);
-    }
-    json
 }

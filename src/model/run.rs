@@ -1,0 +1,131 @@
+//! What is known of a graded run apart from its job and its outcome. The queue and the store share these types.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::id::EnvironmentId;
+
+/// A run's place in the order of arrival, and its row in the store.
+pub type Seq = i64;
+/// A time of the wall clock, in milliseconds since 1970.
+pub type Millis = i64;
+/// A client's own data, which comes back with its run.
+pub type Metadata = serde_json::Map<String, serde_json::Value>;
+
+/// Makes an enum with one name for each variant in JSON, the store and metrics.
+macro_rules! named {
+    ($(#[$meta:meta])* pub enum $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+        #[serde(rename_all = "snake_case")]
+        pub enum $name {
+            $($(#[$doc])* $variant,)+
+        }
+
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text.to_lowercase().as_str() {
+                    $($text => Ok(Self::$variant),)+
+                    _ => Err(format!("must be one of {}", [$($text),+].join(", "))),
+                }
+            }
+        }
+    };
+}
+
+named! {
+    /// Where a run is in its life.
+    pub enum RunStatus {
+        Queued = "queued",
+        Running = "running",
+        Done = "done",
+        /// The platform's fault, never the learner's.
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+impl RunStatus {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+named! {
+    /// The grade of a step or of a whole run.
+    #[derive(Default)]
+    pub enum Verdict {
+        #[default]
+        Ok = "ok",
+        WrongAnswer = "wrong_answer",
+        RuntimeError = "runtime_error",
+        TimeLimit = "time_limit",
+        MemoryLimit = "memory_limit",
+        OutputLimit = "output_limit",
+        CompileError = "compile_error",
+    }
+}
+
+named! {
+    /// Whether a run's webhook has reached its receiver.
+    pub enum CallbackStatus {
+        Pending = "pending",
+        Delivered = "delivered",
+        Failed = "failed",
+    }
+}
+
+/// A run without its outputs.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunSummary {
+    pub id: String,
+    pub status: RunStatus,
+    /// The first verdict that is not `ok`. Only a run that is `done` has one.
+    pub verdict: Option<Verdict>,
+    /// Deliveries to a worker.
+    pub attempts: u32,
+    /// Why the last delivery failed, unless the run is `done`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub execution_environment_id: EnvironmentId,
+    /// The name of the token that submitted it.
+    pub owner: String,
+    pub priority: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub metadata: Option<Metadata>,
+    #[schema(value_type = String, format = DateTime)]
+    pub queued_at: Timestamp,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Timestamp>,
+    /// The id of the run that last retried this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retried_as: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub callback: Option<Callback>,
+}
+
+/// How posting the result to `callbackUrl` went.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Callback {
+    pub status: CallbackStatus,
+    pub attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}

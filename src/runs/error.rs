@@ -1,0 +1,33 @@
+//! What can go wrong with a call about runs.
+
+use crate::{
+    model::{EnvironmentId, InvalidField},
+    pool::PoolError,
+    store::runs::StoreError,
+};
+
+/// Why a call about runs was refused, or failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("there is no such run")]
+    UnknownRun,
+    #[error("executionEnvironmentId: there is no environment {0}")]
+    UnknownEnvironment(EnvironmentId),
+    #[error(transparent)]
+    Invalid(#[from] InvalidField),
+    /// The request passes a cap of its token.
+    #[error("{0}")]
+    Forbidden(String),
+    /// The request does not fit the state of a run.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    QueueFull(String),
+    /// The named part of a run is damaged, or was stored by a later release.
+    #[error("the run's stored {0} cannot be read")]
+    Unreadable(&'static str),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Pool(#[from] PoolError),
+}

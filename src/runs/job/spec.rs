@@ -1,0 +1,98 @@
+//! The data of a job.
+//!
+//! These types are stored by the names of their fields. A new field needs a default, and is left out while it has that
+//! value. An older server then refuses exactly the jobs that it could not carry out.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::runs::binary;
+
+/// A submission with its cases and limits, checked and ready to be graded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Job {
+    pub files: Vec<File>,
+    /// Variables for the compiler and the cases.
+    pub variables: Vec<(String, String)>,
+    pub compile: Option<Step>,
+    /// What each case runs, unless it has a command or limits of its own.
+    pub run: Step,
+    /// Patterns of the files to return after each case, unless it has its own.
+    pub collect: Vec<String>,
+    /// At least one.
+    pub cases: Vec<Case>,
+    pub compare: Compare,
+    pub tolerance: Option<f64>,
+    /// Bytes of the limit on a result's size that the caller needs for what it shows beside the outcome.
+    pub reserved_bytes: usize,
+}
+
+/// A shell command with its time limits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Step {
+    pub command: String,
+    pub time_limit: Duration,
+    pub cpu_time_limit: Option<Duration>,
+}
+
+/// One execution of the program. A field that is `None` takes the job's value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Case {
+    pub name: String,
+    #[serde(with = "binary")]
+    pub stdin: Bytes,
+    /// The right stdout. Without it, the exit code alone decides.
+    #[serde(with = "binary::optional", skip_serializing_if = "Option::is_none")]
+    pub expected: Option<Bytes>,
+    /// Added to the job's files for this case only.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<File>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_limit: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_time_limit: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collect: Option<Vec<String>>,
+}
+
+/// A file or directory to put into the workspace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    /// Relative, without `.` or `..`. A directory's path ends in a slash.
+    pub path: String,
+    #[serde(with = "binary")]
+    pub content: Bytes,
+    pub mode: u32,
+}
+
+/// How a program's output is compared with the expected one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Compare {
+    /// Ignores the style of line ends, spaces and tabs at line ends, and empty last lines.
+    #[default]
+    Lines,
+    Exact,
+    /// Ignores the amount and kind of white space.
+    Tokens,
+}
+
+impl Job {
+    /// The command and time limits that apply to `case`.
+    pub fn step_of(&self, case: &Case) -> Step {
+        Step {
+            command: case.command.as_ref().unwrap_or(&self.run.command).clone(),
+            time_limit: case.time_limit.unwrap_or(self.run.time_limit),
+            cpu_time_limit: case.cpu_time_limit.or(self.run.cpu_time_limit),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The native API's request and report, and their translation to a job and from an outcome.
+
+mod report;
+mod request;
+mod size;
+mod translate;
+
+pub use report::{RunReport, StepResult};
+pub use request::{RunCase, RunFile, RunRequest};
+pub use size::RequestSize;

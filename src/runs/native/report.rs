@@ -1,0 +1,211 @@
+//! The native report: an outcome as JSON shows it.
+
+use std::time::Duration;
+
+use base64::{DecodeError, Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    model::{Megabytes, run::Verdict},
+    runs::outcome::{CaseOutcome, FileOutcome, Judgement, Limits, Outcome, Provenance, StepOutcome},
+};
+
+/// What a run that is `done` adds to its summary.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RunReport {
+    pub compile: Option<StepResult>,
+    /// Empty after a `compile_error`.
+    pub cases: Vec<CaseResult>,
+    pub files: Vec<CollectedFile>,
+    /// A text or a file was cut or left out, to keep the result within its limits.
+    pub truncated: bool,
+    pub image: String,
+    pub digest: Option<String>,
+    pub node: Option<String>,
+    pub limits: RunLimits,
+}
+
+/// How the compiler or a case ended, and what it printed.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StepResult {
+    pub verdict: Verdict,
+    /// The limit that made a compiler's verdict `compile_error`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Verdict>,
+    /// Why the verdict is not `ok`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// 128 plus the signal's number, if one ended it.
+    pub exit_code: u8,
+    pub signal: Option<String>,
+    pub stdout: String,
+    pub stderr: String,
+    /// `stdout` or `stderr` is not all that was printed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    pub wall_time_ms: u64,
+    pub cpu_time_ms: u64,
+    /// The peak of its process tree's resident memory.
+    pub memory_kb: u64,
+}
+
+/// The result of one case.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CaseResult {
+    pub name: String,
+    #[serde(flatten)]
+    pub result: StepResult,
+    /// Given where it is not the run's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_limit: Option<f64>,
+    /// Given where it is not the run's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_time_limit: Option<f64>,
+}
+
+/// A file that was collected after a case.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct CollectedFile {
+    pub case: String,
+    pub path: String,
+    pub size: u64,
+    /// Base64.
+    pub content: String,
+    /// It did not fit into the result, and `content` is empty.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+}
+
+/// The limits that applied. Times are in seconds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunLimits {
+    pub time_limit: f64,
+    pub cpu_time_limit: Option<f64>,
+    pub compile_time_limit: Option<f64>,
+    pub memory_limit: Megabytes,
+    /// Bytes on each stream.
+    pub output_limit: u64,
+    /// `null` where the engine's own configuration decides.
+    pub pids_limit: Option<u32>,
+    /// `null` where the engine's own configuration decides.
+    pub disk_limit: Option<Megabytes>,
+    pub network_access: bool,
+}
+
+impl From<Outcome> for RunReport {
+    fn from(outcome: Outcome) -> Self {
+        let compile = outcome.compile.map(StepResult::from);
+        let mut cases = Vec::with_capacity(outcome.cases.len());
+        for case in outcome.cases {
+            cases.push(CaseResult {
+                name: case.name,
+                result: case.step.into(),
+                time_limit: case.time_limit.map(to_seconds),
+                cpu_time_limit: case.cpu_time_limit.map(to_seconds),
+            });
+        }
+        let mut files = Vec::with_capacity(outcome.files.len());
+        for FileOutcome { case, path, size, content, truncated } in outcome.files {
+            files.push(CollectedFile { case, path, size, content: STANDARD.encode(content), truncated });
+        }
+        let Provenance { image, digest, node, limits } = outcome.provenance;
+        let limits = RunLimits {
+            time_limit: to_seconds(limits.time),
+            cpu_time_limit: limits.cpu_time.map(to_seconds),
+            compile_time_limit: limits.compile_time.map(to_seconds),
+            memory_limit: limits.memory,
+            output_limit: limits.output_bytes,
+            pids_limit: limits.processes,
+            disk_limit: limits.disk,
+            network_access: limits.network_access,
+        };
+        Self { compile, cases, files, truncated: outcome.truncated, image, digest, node, limits }
+    }
+}
+
+impl RunReport {
+    /// Translates back, for the reports that format 1 stored.
+    pub(in crate::runs) fn into_outcome(self) -> Result<Outcome, DecodeError> {
+        let cases = self.cases.into_iter().map(|case| CaseOutcome {
+            name: case.name,
+            step: case.result.into_outcome(),
+            time_limit: case.time_limit.map(from_seconds),
+            cpu_time_limit: case.cpu_time_limit.map(from_seconds),
+        });
+        let mut files = Vec::with_capacity(self.files.len());
+        for CollectedFile { case, path, size, content, truncated } in self.files {
+            files.push(FileOutcome { case, path, size, content: STANDARD.decode(content)?.into(), truncated });
+        }
+        let limits = Limits {
+            time: from_seconds(self.limits.time_limit),
+            cpu_time: self.limits.cpu_time_limit.map(from_seconds),
+            compile_time: self.limits.compile_time_limit.map(from_seconds),
+            memory: self.limits.memory_limit,
+            output_bytes: self.limits.output_limit,
+            processes: self.limits.pids_limit,
+            disk: self.limits.disk_limit,
+            network_access: self.limits.network_access,
+        };
+        Ok(Outcome {
+            compile: self.compile.map(StepResult::into_outcome),
+            cases: cases.collect(),
+            files,
+            truncated: self.truncated,
+            provenance: Provenance { image: self.image, digest: self.digest, node: self.node, limits },
+        })
+    }
+}
+
+impl From<StepOutcome> for StepResult {
+    fn from(step: StepOutcome) -> Self {
+        let judgement = step.judgement;
+        Self {
+            verdict: judgement.verdict,
+            cause: judgement.cause,
+            message: judgement.message,
+            exit_code: judgement.exit_code,
+            signal: judgement.signal,
+            stdout: String::from_utf8_lossy(&step.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&step.stderr).into_owned(),
+            truncated: step.truncated,
+            wall_time_ms: to_milliseconds(judgement.wall_time),
+            cpu_time_ms: to_milliseconds(judgement.cpu_time),
+            memory_kb: judgement.memory_kb,
+        }
+    }
+}
+
+impl StepResult {
+    fn into_outcome(self) -> StepOutcome {
+        let judgement = Judgement {
+            verdict: self.verdict,
+            cause: self.cause,
+            message: self.message,
+            exit_code: self.exit_code,
+            signal: self.signal,
+            wall_time: Duration::from_millis(self.wall_time_ms),
+            cpu_time: Duration::from_millis(self.cpu_time_ms),
+            memory_kb: self.memory_kb,
+        };
+        let truncated = self.truncated;
+        StepOutcome { judgement, stdout: Bytes::from(self.stdout), stderr: Bytes::from(self.stderr), truncated }
+    }
+}
+
+fn to_seconds(time: Duration) -> f64 {
+    time.as_secs_f64()
+}
+
+fn from_seconds(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or_default()
+}
+
+fn to_milliseconds(time: Duration) -> u64 {
+    (time.as_secs_f64() * 1000.0).round() as u64
+}

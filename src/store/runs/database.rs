@@ -1,0 +1,212 @@
+//! The SQLite file that holds runs, and the threads that use it.
+//!
+//! One thread writes. Whatever arrives while it waits for the disk goes into its next transaction,
+//! so many runs share one `fsync`. Reads have threads of their own and never wait for it.
+
+use std::{
+    fs::File,
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use parking_lot::Mutex;
+use rusqlite::{Connection, ErrorCode};
+use tokio::sync::oneshot;
+
+use super::reserve::Reserve;
+
+pub(super) const FILE_NAME: &str = "runs.db";
+/// Each script leads to the next format, starting from an empty file.
+const MIGRATIONS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
+const FORMAT: i64 = MIGRATIONS.len() as i64;
+const READERS: usize = 2;
+/// The most writes, and about the most bytes, in one transaction.
+const GROUP_WRITES: usize = 512;
+const GROUP_BYTES: usize = 8 << 20;
+
+/// Why the store could not do what was asked.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the disk of the server's data directory is full")]
+    Full,
+    #[error("the server is stopping")]
+    Closed,
+    #[error("the store of runs failed: {0}")]
+    Failed(String),
+}
+
+impl StoreError {
+    fn from_sqlite(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::Full,
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+/// A change that may be applied again after a rollback.
+trait Write: Send {
+    fn apply(&mut self, db: &Connection) -> rusqlite::Result<()>;
+    fn answer(self: Box<Self>, committed: Result<(), StoreError>);
+}
+
+struct Change<F, T> {
+    change: F,
+    value: Option<T>,
+    reply: oneshot::Sender<Result<T, StoreError>>,
+}
+
+impl<F: Fn(&Connection) -> rusqlite::Result<T> + Send, T: Send> Write for Change<F, T> {
+    fn apply(&mut self, db: &Connection) -> rusqlite::Result<()> {
+        self.value = Some((self.change)(db)?);
+        Ok(())
+    }
+
+    fn answer(self: Box<Self>, committed: Result<(), StoreError>) {
+        let Self { reply, value, .. } = *self;
+        let _ = reply.send(committed.map(|()| value.expect("it was applied before the commit")));
+    }
+}
+
+struct Pending {
+    write: Box<dyn Write>,
+    new_bytes: usize,
+}
+
+type Read = Box<dyn FnOnce(&Connection) + Send>;
+
+/// The open file. Its threads end when it is dropped.
+pub(super) struct Database {
+    writes: mpsc::Sender<Pending>,
+    reads: mpsc::Sender<Read>,
+}
+
+impl Database {
+    /// Opens the file, and brings it to the present format. This blocks. The caller holds the data directory's lock.
+    pub fn open(directory: &Path) -> anyhow::Result<Self> {
+        let path = directory.join(FILE_NAME);
+        Self::open_at(&path).with_context(|| format!("cannot open {}", path.display()))
+    }
+
+    fn open_at(path: &Path) -> anyhow::Result<Self> {
+        // SQLite gives its other files the mode of this one.
+        File::options().create(true).append(true).mode(0o600).open(path)?;
+        let mut reserve = Reserve::new(path.with_extension("reserve"));
+        let db = prepare(path).or_else(|error| if reserve.release() { prepare(path) } else { Err(error) })?;
+        reserve.restore();
+
+        let (reads, waiting) = mpsc::channel::<Read>();
+        let waiting = Arc::new(Mutex::new(waiting));
+        for _ in 0..READERS {
+            let (db, waiting) = (connect(path)?, waiting.clone());
+            db.pragma_update(None, "query_only", true)?;
+            let next = move || waiting.lock().recv().ok();
+            let serve = move || std::iter::from_fn(next).for_each(|read| read(&db));
+            thread::Builder::new().name("runs-read".into()).spawn(serve)?;
+        }
+        let (writes, waiting) = mpsc::channel();
+        thread::Builder::new().name("runs-write".into()).spawn(move || Writer { db, reserve }.serve(&waiting))?;
+        Ok(Self { writes, reads })
+    }
+
+    /// Resolves once the change is on disk. Changes are made in the order of these calls, even if
+    /// the future is dropped. One with `new_bytes` is refused while the disk is full, so that the
+    /// last room is left for recording what happened to the runs that are there.
+    pub fn write<T, F>(&self, new_bytes: usize, change: F) -> impl Future<Output = Result<T, StoreError>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.writes.send(Pending { write: Box::new(Change { change, value: None, reply }), new_bytes });
+        async { answer.await.unwrap_or(Err(StoreError::Closed)) }
+    }
+
+    /// Runs a query, which sees every write that has resolved.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.reads.send(Box::new(move |db| {
+            if !reply.is_closed() {
+                let _ = reply.send(db.unchecked_transaction().and_then(|snapshot| query(&snapshot)));
+            }
+        }));
+        answer.await.map_err(|_| StoreError::Closed)?.map_err(StoreError::from_sqlite)
+    }
+}
+
+pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let db = Connection::open(path)?;
+    db.busy_timeout(Duration::from_secs(10))?;
+    db.set_prepared_statement_cache_capacity(64);
+    db.execute_batch("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY")?;
+    Ok(db)
+}
+
+pub(super) fn prepare(path: &Path) -> anyhow::Result<Connection> {
+    let db = connect(path)?;
+    let format: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if !(0..=FORMAT).contains(&format) {
+        bail!("it has format {format}, and this release of Tidepool reads format {FORMAT}");
+    }
+    db.pragma_update_and_check(None, "journal_mode", "WAL", |_| Ok(()))?;
+    db.pragma_update_and_check(None, "journal_size_limit", 8 << 20, |_| Ok(()))?;
+    if format < FORMAT {
+        let scripts = MIGRATIONS[format as usize..].concat();
+        db.execute_batch(&format!("BEGIN; {scripts} PRAGMA user_version = {FORMAT}; COMMIT"))?;
+    }
+    Ok(db)
+}
+
+struct Writer {
+    db: Connection,
+    reserve: Reserve,
+}
+
+impl Writer {
+    fn serve(mut self, waiting: &mpsc::Receiver<Pending>) {
+        while let Ok(first) = waiting.recv() {
+            let mut bytes = first.new_bytes;
+            let mut group = vec![first];
+            while group.len() < GROUP_WRITES
+                && bytes < GROUP_BYTES
+                && let Ok(next) = waiting.try_recv()
+            {
+                bytes += next.new_bytes;
+                group.push(next);
+            }
+            match self.commit(&mut group) {
+                Ok(()) => group.into_iter().for_each(|pending| pending.write.answer(Ok(()))),
+                // Each gets a try of its own, so that one bad write fails no other.
+                Err(_) => group.into_iter().for_each(|mut pending| {
+                    let committed = self.commit(std::slice::from_mut(&mut pending));
+                    pending.write.answer(committed);
+                }),
+            }
+        }
+    }
+
+    fn commit(&mut self, group: &mut [Pending]) -> Result<(), StoreError> {
+        if group.iter().any(|pending| pending.new_bytes > 0) && !self.reserve.restore() {
+            return Err(StoreError::Full);
+        }
+        let committed = self.db.transaction().and_then(|transaction| {
+            group.iter_mut().try_for_each(|pending| pending.write.apply(&transaction))?;
+            transaction.commit()
+        });
+        if let Err(error) = &committed {
+            tracing::error!(%error, "cannot write to the store of runs");
+            // A quota, or no room for the WAL's index, shows as an I/O error.
+            if matches!(error.sqlite_error_code(), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure)) {
+                self.reserve.release();
+            }
+        }
+        committed.map_err(StoreError::from_sqlite)
+    }
+}

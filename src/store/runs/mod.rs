@@ -1,0 +1,14 @@
+//! Keeps graded runs in SQLite. Jobs and outcomes are opaque bytes here.
+
+mod callbacks;
+mod database;
+mod operations;
+mod records;
+mod reserve;
+mod rows;
+#[cfg(test)]
+mod tests;
+
+pub use database::StoreError;
+pub use operations::RunStore;
+pub use records::{Backlog, EarlierRun, End, Filter, Idempotency, NewRun, PendingWebhook, StoredJob, Trace};
