@@ -1,7 +1,10 @@
 //! Network access on the local backend. Needs root, slirp4netns and iproute2: `cargo test --test network`.
 
+#[path = "../images/fixtures.rs"]
+mod fixtures;
 #[path = "../sandbox/probe.rs"]
 mod probe;
+mod setup;
 #[path = "../support/mod.rs"]
 mod support;
 mod world;

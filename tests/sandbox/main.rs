@@ -3,6 +3,7 @@
 #[path = "../images/fixtures.rs"]
 mod fixtures;
 mod hardening;
+mod host;
 mod images;
 mod lifetime;
 mod probe;

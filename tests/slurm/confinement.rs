@@ -129,3 +129,20 @@ async fn no_field_of_a_request_adds_to_a_command_line() {
     assert_eq!(outcome.stdout, hostile);
     assert_eq!(on_node(&format!("find {} -name injected", engine_path("course").display())), "");
 }
+
+#[tokio::test]
+async fn a_mount_shows_an_allowed_directory_of_the_cluster_read_only() {
+    let _shared = CLUSTER.read().await;
+    let allowed = engine_path("data sets");
+    on_node(&format!(
+        "umask 022; mkdir -p '{0}/algebra' && cd '{0}' && echo 1,2 >algebra/set.csv && ln -sfn .. out",
+        allowed.display()
+    ));
+    let server = Server::with().env("TIDEPOOL_POOL_MOUNT_SOURCES", &allowed).start().await;
+    let mounting = |source: &str| json!({"mounts": [{"source": allowed.join(source), "target": "/data"}]});
+    put(&server, mounting("out")).await.expect_error(400, "TIDEPOOL_POOL_MOUNT_SOURCES");
+    put(&server, mounting("missing")).await.expect_error(400, "not found");
+    put(&server, json!({"setup": "true"})).await.expect_error(400, "build it into the image");
+    server.put_environment(0, mounting("algebra")).await;
+    assert_eq!(server.claim(0).await.sudo("cat /data/set.csv; ! touch /data/new 2>&-").await, "1,2\n");
+}
