@@ -13,6 +13,7 @@ use anyhow::{Context, bail};
 
 const FORMAT: &str = "1";
 
+/// An opened data directory, whose format this build can read.
 #[derive(Clone, Debug)]
 pub struct DataDir {
     path: PathBuf,
@@ -48,7 +49,7 @@ impl DataDir {
         Ok(Self { path, server_id, lock })
     }
 
-    /// Absolute, and free of links.
+    /// Its path, which is absolute and free of links.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -58,7 +59,7 @@ impl DataDir {
         &self.server_id
     }
 
-    /// Whether this server now holds the lock. It keeps it until it ends.
+    /// Takes the lock if it is free, and tells whether this server holds it. The lock is kept until the server exits.
     pub fn try_lock(&self) -> io::Result<bool> {
         match self.lock.try_lock() {
             Ok(()) => Ok(true),
@@ -75,7 +76,7 @@ impl DataDir {
         Ok(())
     }
 
-    /// The text of the file `name`. Of several servers that find none, one makes it for all.
+    /// Reads the file `name`, or creates it. If several servers do that at once, all get the same text.
     pub fn read_or_create(&self, name: &str, make: impl FnOnce() -> String) -> io::Result<String> {
         read_or_create(&self.path.join(name), make)
     }

@@ -11,11 +11,6 @@ pub struct Declaration {
     pub help: &'static [&'static str],
 }
 
-/// The environment variable for a key.
-pub fn variable(key: &str) -> String {
-    format!("TIDEPOOL_{}", key.replace('.', "_").to_uppercase())
-}
-
 /// Makes a struct of settings, with `load`, `DECLARED` and `Default`. Each field reads
 /// `name: Type = "key", default "text" [, alias "VARIABLE"] [, range LOW..=HIGH];`
 macro_rules! settings {

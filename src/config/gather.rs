@@ -21,7 +21,7 @@ fn declared() -> impl Iterator<Item = &'static Declaration> {
 }
 
 impl Sources {
-    /// `file` is Poseidon's if its name ends in `.yaml` or `.yml`, and TOML otherwise.
+    /// Reads the file and then the variables. `file` is Poseidon's if its name ends in `.yaml` or `.yml`, and TOML otherwise.
     pub fn gather(file: Option<&Path>, variables: &BTreeMap<String, String>) -> Result<Self, SettingError> {
         let (mut sources, mut poseidon) = (Self::default(), Poseidon::default());
         if let Some(path) = file {

@@ -26,10 +26,10 @@ mod text;
 mod value;
 
 pub use data_dir::{DataDir, write_atomically};
-pub use declare::{Declaration, variable};
+pub use declare::Declaration;
 pub use dotenv::load_dotenv;
 pub use sources::{SettingError, Sources};
-pub use text::{folded, nearest, parse_yaml, read_text};
+pub use text::{folded, nearest, parse_yaml, read_text, variable};
 pub use value::{Json, Limit, Secret, Value};
 
 pub use self::{

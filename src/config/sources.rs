@@ -9,11 +9,11 @@ use super::Value;
 #[error("{0}")]
 pub struct SettingError(pub String);
 
-/// Text for keys. What is set later wins, and empty text sets nothing.
+/// The text that was given for each key. What is set later wins, and empty text sets nothing.
 #[derive(Default)]
 pub struct Sources {
     given: BTreeMap<&'static str, Given>,
-    /// To be logged once logging has started.
+    /// Warnings to be logged once logging has started.
     pub warnings: Vec<String>,
 }
 
@@ -23,7 +23,7 @@ struct Given {
 }
 
 impl Sources {
-    /// `origin` is how the operator knows it: `--listen`, `TIDEPOOL_LISTEN`, `listen in a.toml`.
+    /// Sets a key. `origin` is how the operator wrote it: `--listen`, `TIDEPOOL_LISTEN`, `listen in a.toml`.
     pub fn set(&mut self, key: &'static str, text: impl AsRef<str>, origin: impl Into<String>) {
         let text = text.as_ref().trim();
         // Docker's and systemd's files of variables pass quotes on.

@@ -1,4 +1,4 @@
-//! Reads files as editors really save them, and finds the name that a misspelt one meant.
+//! Reads files as editors really save them, and spells and matches settings' names.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -21,7 +21,7 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err("it is larger than 1 MiB".into());
     }
-    // Released behaviour: a settings file may be UTF-16 without a mark, and half a final unit is ignored.
+    // A settings file may be UTF-16 without a mark, and half a final unit is ignored.
     let whole_units = &bytes[..bytes.len() / 2 * 2];
     let decoded = match bytes {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => text::decode_with_default(whole_units, UTF_16LE),
@@ -31,6 +31,11 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     let decoded = decoded.map_err(|error| error.to_string())?;
     // A tool that adds a mark to a file that has one leaves two.
     Ok(text::unix_line_ends(decoded.trim_start_matches('\u{feff}')))
+}
+
+/// The environment variable for a key.
+pub fn variable(key: &str) -> String {
+    format!("TIDEPOOL_{}", key.replace('.', "_").to_uppercase())
 }
 
 /// A name without its letter case and separators, so that `data-dir`, `dataDir` and `DATA_DIR` are one.
