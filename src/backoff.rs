@@ -5,7 +5,6 @@ use std::time::Duration;
 /// Randomness in a delay, so that retries which failed together do not come back together.
 #[derive(Clone, Copy, Debug)]
 pub enum Jitter {
-    None,
     /// Shortens the delay by up to this share of it. For a delay that is an upper bound.
     Shorter(f64),
     /// Lengthens the delay by up to this share of it. For a delay that the other side asked for.
@@ -20,7 +19,6 @@ impl Jitter {
     /// Like `apply`, with the caller's generator, so that a seed replays exactly.
     pub fn apply_with(self, delay: Duration, rng: &mut fastrand::Rng) -> Duration {
         match self {
-            Self::None => delay,
             Self::Shorter(share) => delay.mul_f64(1.0 - share * rng.f64()),
             Self::Longer(share) => delay.mul_f64(1.0 + share * rng.f64()),
         }
@@ -81,7 +79,7 @@ mod tests {
 
     #[test]
     fn delays_grow_by_their_factor_and_stop_at_the_maximum() {
-        let backoff = Backoff::new(SECOND, 20 * SECOND).factor(3).jitter(Jitter::None);
+        let backoff = Backoff::new(SECOND, 20 * SECOND).factor(3).jitter(Jitter::Shorter(0.0));
         assert_eq!([0, 1, 2, 3, 4, u32::MAX].map(|failures| backoff.delay(failures).as_secs()), [0, 1, 3, 9, 20, 20]);
         assert_eq!([2, 5, 99].map(|least| backoff.delay_at_least(2, least * SECOND).as_secs()), [3, 5, 20]);
     }

@@ -103,7 +103,6 @@ async fn a_change_of_limits_renews_idle_runners_and_drains_leases() {
     socket.until("up").await;
     own.settled(1).await;
     let outdated = own.idle().await;
-    tokio::time::sleep(Duration::from_secs(1)).await; // what the shared server takes for quiet
 
     own.put(json!({"prewarmingPoolSize": 1, "memoryLimit": 200})).await;
     assert!(quiet.is_gone().await, "a quiet lease is gone before the update answers");
@@ -119,8 +118,8 @@ async fn a_change_of_limits_renews_idle_runners_and_drains_leases() {
 async fn keep_leases_lets_leases_run_to_their_end() {
     let own = own_environment(json!({})).await;
     let lease = own.claim().await;
-    lease.upload("kept", "kept").await;
-    tokio::time::sleep(Duration::from_secs(1)).await; // now a draining lease would end at once
+    // With no upload the lease is in no click, so draining would end it at once.
+    lease.sh("printf kept > kept").await;
 
     own.api.put(&format!("{}?keepLeases=true", own.path), environment(json!({"memoryLimit": 200}))).await.expect(204);
     assert_eq!(lease.read("kept").await, "kept");

@@ -4,6 +4,7 @@
 mod support;
 
 mod access;
+mod environments;
 mod events;
 mod fixtures;
 mod lifecycle;

@@ -85,7 +85,7 @@ impl Clients {
         }
     }
 
-    async fn visit(&self, id: &RunnerId) -> Result<(), PoolError> {
+    async fn use_lease(&self, id: &RunnerId) -> Result<(), PoolError> {
         let outcome =
             async { self.pool.enter(id, Access::Admin, AccessKind::Reset).await?.link().await.map(drop) }.await;
         let promised = self.fake.world().protected.contains(&(id.clone(), "lease"));
@@ -115,7 +115,7 @@ impl Clients {
         let leased = rng.choice(self.answered.lock().leases.iter().cloned());
         let mut world = self.fake.world();
         match (rng.u8(..20), any, leased) {
-            (0..=1, _, Some(id)) => drop(running.spawn(async move { drop(this.visit(&id).await) })),
+            (0..=1, _, Some(id)) => drop(running.spawn(async move { drop(this.use_lease(&id).await) })),
             (2..=4, _, Some(id)) => drop(running.spawn(async move {
                 this.let_go(&id);
                 drop(this.pool.release(&id, Access::Admin).await);
@@ -165,7 +165,7 @@ impl Clients {
         let leases = self.answered.lock().leases.clone();
         for id in &leases {
             let promised = self.fake.world().protected.contains(&(id.clone(), "lease"));
-            if let (true, Err(error)) = (promised, self.visit(id).await) {
+            if let (true, Err(error)) = (promised, self.use_lease(id).await) {
                 self.violated(format!("the lease of {id} does not work: {error}"));
             }
         }

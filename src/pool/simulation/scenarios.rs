@@ -440,6 +440,18 @@ async fn a_server_that_was_cut_off_ends_no_lease_before_it_can_know_that_it_stil
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_server_that_was_frozen_ends_no_lease_before_it_can_know_that_it_still_leads() {
+    let (fake, pool) = serving(spec(1, 1)).await;
+    let id = lease(&pool, 60).await;
+    pass(5.0).await;
+    tokio::time::advance(Duration::from_secs(600)).await;
+    pass(15.0).await;
+    assert!(fake.world().sandboxes.contains_key(&id));
+    pass(10.0).await;
+    assert!(!fake.world().sandboxes.contains_key(&id));
+}
+
+#[tokio::test(start_paused = true)]
 async fn statistics_just_after_a_restart_show_the_pool_that_was_found_or_is_made_anew() {
     for keeps_runners in [true, false] {
         let fake = Fake::new(1);

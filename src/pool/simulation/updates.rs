@@ -127,3 +127,17 @@ async fn an_edit_in_the_backend_has_the_languages_found_again() {
     pool.environments(true).await.unwrap();
     assert_eq!(versions(&pool).await, ["go 1.19"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_counts_the_leases_that_are_too_old_or_would_drain_for_want_of_a_digest() {
+    let (_, pool) = serving(spec(1, 2)).await;
+    let old = lease(&pool, 0).await;
+    pass(100.0).await;
+    let young = lease(&pool, 0).await;
+    let ends = async |spec| pool.preview_environment(EnvironmentId(1), false, |_| Ok(spec)).await.unwrap().ends_leases;
+    let limited = EnvironmentSpec { max_lease_time: Some(50), ..spec(1, 2) };
+    assert_eq!([ends(spec(1, 2)).await, ends(spec(1, 3)).await, ends(limited.clone()).await], [2, 0, 1]);
+
+    put(&pool, limited, false).await.unwrap();
+    assert_eq!([works(&pool, &old).await, works(&pool, &young).await], [false, true]);
+}
