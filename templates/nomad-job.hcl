@@ -54,10 +54,9 @@ job "template-0" {
         cap_drop     = ["all"]
         cap_add      = ["chown", "dac_override", "fowner", "kill", "setgid", "setuid"]
 
-        # Docker has no disk quota on most file systems. This at least ends a loop that writes one file.
+        # No `fsize`: it also bounds sparse files and shared memory, and so kills .NET at its start.
         ulimit {
-          core  = "0"
-          fsize = "536870912"
+          core = "0"
         }
       }
 

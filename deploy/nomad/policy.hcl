@@ -16,3 +16,8 @@ namespace "tidepool" {
 node {
   policy = "read"
 }
+
+# Add a rule like this for each host volume that an environment's `mounts` may name:
+#   host_volume "course-data" {
+#     capabilities = ["mount-readonly"]
+#   }

@@ -4,6 +4,7 @@ mod binds;
 mod blocking;
 pub mod bootstrap;
 mod contract;
+mod engine;
 mod files;
 pub mod kubernetes;
 mod local;

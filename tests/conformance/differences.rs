@@ -169,11 +169,7 @@ async fn writing_past_the_disk_limit_hurts_that_runner_alone_or_the_limit_is_ref
         (runner, outcome)
     };
     match this_backend().disk_limit {
-        DiskLimit::Refused => {
-            reply.expect_error(400, "");
-            let outcome = runner().await.run("truncate -s 512M fits && echo fits && truncate -s 513M too-much").await;
-            assert!(outcome.stdout == "fits\r\n" && outcome.end != End::Exit(0), "one file has no cap: {outcome:?}");
-        }
+        DiskLimit::Refused => _ = reply.expect_error(400, ""),
         DiskLimit::NoSpaceLeft => {
             let (runner, outcome) = fill().await;
             assert!(outcome.end == End::Exit(1) && outcome.stderr.contains("No space left"), "{outcome:?}");
@@ -187,6 +183,14 @@ async fn writing_past_the_disk_limit_hurts_that_runner_alone_or_the_limit_is_ref
             eventually("the runner is evicted", async || runner.is_gone().await).await;
         }
     }
+}
+
+/// .NET does this at its start, to map its code twice. A limit on a file's size kills it with SIGXFSZ.
+#[tokio::test]
+async fn a_program_may_reserve_two_terabytes_in_a_sparse_memory_file() {
+    let program =
+        "import os; file = os.memfd_create('code'); os.ftruncate(file, 1 << 41); print(os.fstat(file).st_size)";
+    assert_eq!(runner().await.sh(&format!("python3 -c \"{program}\"")).await, "2199023255552\n");
 }
 
 async fn has_a_route(runner: &Runner) -> bool {

@@ -1,7 +1,7 @@
 #!/bin/bash
 # A Nomad cluster made from deploy/nomad: a server and two clients as separate agents, with ACLs, mutual
 # TLS, the runners' network and a registry. The client `spare` is alone in its node pool, so that a
-# test can take it away. Usage: see common.sh. Further verbs:
+# test can take it away; it has no CNI plugins and no host volume. Usage: see common.sh. Further verbs:
 #   nomad.sh halt|resume DIR AGENT    kill `server`, `main` or `spare`; start it again
 #   nomad.sh cut|mend DIR             make the server's API unreachable; undo that
 #   nomad.sh inside DIR CMD...        run CMD among the engine's processes and mounts
@@ -62,7 +62,7 @@ consul {
 HCL
 }
 
-client_config() { # client_config NAME PORT POOL MEMORY
+client_config() { # client_config NAME PORT POOL MEMORY EXTRA
   agent_config "$1" client "$node_ip" "$2"
   cat <<HCL
 acl { policy_ttl = "1s" }
@@ -73,6 +73,7 @@ client {
   cpu_total_compute = 100000
   memory_total_mb   = $4
   cni_config_dir    = "$deploy"
+  $5
   gc_disk_usage_threshold = 99
   # Without this list Nomad probes the cloud metadata address at start.
   options = { "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault" }
@@ -145,8 +146,10 @@ boot() {
     # Far below what deploy/ sets: exec streams that take a detour run into it after 10.
     echo 'limits { rpc_max_conns_per_client = 30 }'
   } >server.hcl
-  client_config main 4656 default 20000 >main.hcl
-  client_config spare 4666 spare 1000 >spare.hcl
+  mkdir -m 777 course-data no-plugins
+  echo iris >course-data/flowers.csv
+  client_config main 4656 default 20000 "host_volume \"course-data\" { path = \"$dir/course-data\" }" >main.hcl
+  client_config spare 4666 spare 1000 "cni_path = \"$dir/no-plugins\"" >spare.hcl
   start server supervise server server
   await api POST acl/bootstrap --data "{\"BootstrapSecret\": \"$NOMAD_TOKEN\"}"
 

@@ -72,7 +72,7 @@ async fn a_token_that_may_neither_lock_nor_read_nodes_earns_warnings_and_serves(
 #[tokio::test]
 async fn a_standby_on_another_machine_takes_over_and_the_former_server_gives_way() {
     let _turn = shared().await;
-    let first = Server::start().await;
+    let first = Server::with().env("TIDEPOOL_LOG_LEVEL", "debug").start().await;
     first.put_environment(1, json!({})).await;
     let runner = first.claim(1).await;
     runner.upload("work", "essay").await;
@@ -86,7 +86,7 @@ async fn a_standby_on_another_machine_takes_over_and_the_former_server_gives_way
     let nomad = Nomad::behind(&first);
     nomad.edit_policy("tidepool/leader", "withdrawn").await;
     second.logged(&["Nomad refuses /v1/var"]).await;
-    tokio::time::sleep(std::time::Duration::from_secs(4)).await; // longer than the pause between attempts
+    eventually("it has tried again", async || second.log().matches("still standing by").count() >= 2).await;
     assert!(!second.log().contains("running without the lock") && second.readiness().await.is_err());
     nomad.edit_policy("withdrawn", "tidepool/leader").await;
 

@@ -2,7 +2,7 @@
 
 use std::{env, fs, process::Command};
 
-use reqwest::{Certificate, Identity, Method};
+use reqwest::{Certificate, Identity, Method, RequestBuilder, Response};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -87,9 +87,19 @@ impl Nomad {
         Self::of(server.tenant())
     }
 
-    async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Reply {
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}/v1/{path}", variable("NOMAD_ADDR")));
-        let request = request.query(&[("namespace", &self.namespace)]).header("X-Nomad-Token", variable("NOMAD_TOKEN"));
+        request.query(&[("namespace", &self.namespace)]).header("X-Nomad-Token", variable("NOMAD_TOKEN"))
+    }
+
+    /// Opens the stream of what happens to a job from now on.
+    pub async fn job_events(&self, id: &str) -> Response {
+        let index = self.job(id).await["ModifyIndex"].as_u64().unwrap() + 1;
+        self.request(Method::GET, &format!("event/stream?topic=Job:{id}&index={index}")).send().await.unwrap()
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Reply {
+        let request = self.request(method, path);
         Reply::of(if let Some(body) = body { request.json(&body) } else { request }).await
     }
 

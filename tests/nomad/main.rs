@@ -5,8 +5,11 @@ mod support;
 
 mod access;
 mod cluster;
+mod entrypoints;
 mod faults;
 mod images;
+mod late_delete;
+mod mounts;
 mod network;
 mod placement;
 mod poseidon;

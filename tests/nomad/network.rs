@@ -5,8 +5,8 @@ use std::net::{TcpListener, TcpStream};
 use serde_json::json;
 
 use crate::{
-    cluster::{Nomad, shared},
-    support::{Runner, Server, eventually},
+    cluster::{Nomad, shared, with_spare},
+    support::{Runner, Server, environment, eventually},
 };
 
 const PUBLIC: &str = "198.51.100.2:8080";
@@ -50,4 +50,16 @@ async fn a_runner_serves_its_ports_and_reaches_only_the_internet() {
     let claim = server.post("/runners", json!({"executionEnvironmentId": 1})).await.expect(200);
     assert_eq!(claim["mappedPorts"], json!([]));
     assert!(!reaches(&server.runner(claim["runnerId"].as_str().unwrap()), PUBLIC).await);
+}
+
+#[tokio::test]
+async fn network_access_on_nodes_without_the_cni_plugins_is_a_400_that_names_them() {
+    let _turn = with_spare().await;
+    let wanted = environment(json!({"networkAccess": true, "placement": {"nodePool": "spare"}}));
+    // The scheduler knows what `bridge` needs, and which networks a node has. What `cni/tidepool` needs shows at the start.
+    for mode in ["bridge", "cni/absent", "cni/tidepool"] {
+        let server = Server::with().env("TIDEPOOL_NOMAD_NETWORK_MODE", mode).start().await;
+        let reply = server.put("/execution-environments/1", wanted.clone()).await;
+        reply.expect_error(400, "networkAccess needs the CNI plugins (containernetworking-plugins");
+    }
 }

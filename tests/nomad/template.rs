@@ -141,7 +141,6 @@ async fn the_built_in_job_confines_a_learner() {
     let status = runner.sudo("awk '/CapBnd|NoNewPrivs/ {print $2}' /proc/self/status").await;
     assert_eq!(status, "00000000000000eb\n1\n");
     assert_eq!(runner.sh("cat /sys/fs/cgroup/{pids/,}pids.max 2>/dev/null; true").await, "40\n");
-    assert!(runner.run("truncate -s 513M big").await.stderr.contains("File size limit exceeded"));
 
     let policies = async |id| {
         let group = &nomad.job(id).await["TaskGroups"][0];

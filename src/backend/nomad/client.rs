@@ -1,83 +1,41 @@
-//! Calls to Nomad's HTTP API, with deadlines and classed errors.
+//! Calls to Nomad's HTTP API, each with a deadline.
 //!
-//! Answers are read into nomad-client-rs's models. Its client is not used, since it has no deadlines
-//! or private CA, and its job model drops fields.
+//! Requests and answers use the models of nomad-client-rs, except for whole jobs: its job model drops
+//! the fields that it does not know, so a site's template would not survive it. Its `NomadClient` fits
+//! no call. It cannot trust a private CA, sends the token through proxies and redirects, hides the
+//! `X-Nomad-Index` header, and has no regions, exec, locks, plans or validation.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use nomad_client_rs::job::CreateJobResponse;
+use parking_lot::Mutex;
 use reqwest::{
     Method, RequestBuilder, Response, StatusCode,
     header::{HeaderMap, HeaderValue},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 
-use super::tls::{Names, Tls};
-use crate::{backend::BackendError, config::NomadSettings};
+use super::{
+    error::{ApiError, Reason},
+    tls::{ExpectedName, Tls},
+};
+use crate::config::NomadSettings;
 
-pub const DEADLINE: Duration = Duration::from_secs(30);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Nomad allows 100 connections from one address, and a standby or the command line may share ours.
-const CALLS_AT_ONCE: usize = 24;
-/// Nomad's 403 while an operator sheds load with `reject_job_registration`.
-const REGISTRATION_PAUSED: &str = "disabled by the scheduler configuration";
+const MAX_CONCURRENT_CALLS: usize = 24;
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("{0}")]
-    NoAnswer(String),
-    #[error("{message}")]
-    Refused { status: StatusCode, message: String },
-}
-
-impl Failure {
-    pub fn is(&self, wanted: StatusCode) -> bool {
-        matches!(self, Self::Refused { status, .. } if *status == wanted)
-    }
-
-    pub fn says(&self, words: &str) -> bool {
-        matches!(self, Self::Refused { message, .. } if message.contains(words))
-    }
-
-    pub fn of(error: reqwest::Error) -> Self {
-        let host = error.url().map(|url| format!(" at {}", url.origin().ascii_serialization())).unwrap_or_default();
-        let cause = format!("{:#}", anyhow::Error::from(error.without_url()));
-        let cure = if cause.contains("CertificateRequired") || cause.contains("BadCertificate") {
-            "; it wants a client certificate from its CA (NOMAD_CLIENT_CERT)"
-        } else if cause.contains("not valid for name") {
-            "; NOMAD_TLS_SERVER_NAME sets the name to expect"
-        } else if cause.contains("invalid peer certificate") {
-            "; NOMAD_CACERT names the CA to trust"
-        } else {
-            ""
-        };
-        Self::NoAnswer(format!("cannot reach Nomad{host}: {cause}{cure}"))
-    }
-}
-
-impl From<Failure> for BackendError {
-    fn from(failure: Failure) -> Self {
-        match &failure {
-            Failure::NoAnswer(_) => Self::Unreachable(failure.to_string()),
-            _ if failure.says(REGISTRATION_PAUSED) => Self::AtCapacity(failure.to_string()),
-            _ if failure.is(StatusCode::TOO_MANY_REQUESTS) || failure.is(StatusCode::REQUEST_TIMEOUT) => {
-                Self::Unreachable(failure.to_string())
-            }
-            Failure::Refused { status, .. } if status.is_client_error() => Self::Rejected(failure.to_string()),
-            // Nomad answers 500 for an invalid job too.
-            _ if failure.says(" occurred:") => Self::Rejected(failure.to_string()),
-            _ => Self::Unreachable(failure.to_string()),
-        }
-    }
-}
-
-/// Nomad's nested lists of errors, on one line.
-pub fn one_line(text: &str) -> String {
-    text.split_whitespace().filter(|word| *word != "*").collect::<Vec<_>>().join(" ").chars().take(2000).collect()
-}
-
+/// Nomad's answer to the validation of a job.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Validation {
@@ -86,6 +44,7 @@ pub struct Validation {
     pub warnings: String,
 }
 
+/// The connection to one namespace of a Nomad cluster.
 pub struct Client {
     http: reqwest::Client,
     tls: Tls,
@@ -93,7 +52,9 @@ pub struct Client {
     pub namespace: String,
     region: Option<String>,
     headers: HeaderMap,
-    calls: Semaphore,
+    calls: Arc<Semaphore>,
+    /// A lock for each job that has a `JobWriter`.
+    job_locks: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Client {
@@ -107,152 +68,199 @@ impl Client {
             token.set_sensitive(true);
             headers.insert("X-Nomad-Token", token);
         }
-        let names = match settings.tls_server_name.clone() {
-            Some(name) => Names::Only(name.try_into().context("NOMAD_TLS_SERVER_NAME must be a host name")?),
-            None => Names::Host,
+        let expected_name = match settings.tls_server_name.clone() {
+            Some(name) => ExpectedName::Only(name.try_into().context("NOMAD_TLS_SERVER_NAME must be a host name")?),
+            None => ExpectedName::Host,
         };
         let tls = Tls::load(settings)?;
         Ok(Self {
-            http: connector(&tls, settings.addr.scheme() == "https", names)?,
+            http: http_client(&tls, settings.addr.scheme() == "https", expected_name)?,
             tls,
             address: settings.addr.as_str().trim_end_matches('/').into(),
             namespace,
             region: settings.region.clone(),
             headers,
-            calls: Semaphore::new(CALLS_AT_ONCE),
+            calls: Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS)),
+            job_locks: Mutex::default(),
         })
     }
 
-    /// Connections to the client agents of a region.
-    pub fn node_connector(&self, region: &str, secure: bool) -> anyhow::Result<reqwest::Client> {
-        connector(&self.tls, secure, Names::HostOr(format!("client.{region}.nomad").try_into()?))
+    /// Makes an HTTP client for the nodes of a region.
+    pub fn http_client_for_nodes(&self, region: &str, secure: bool) -> anyhow::Result<reqwest::Client> {
+        http_client(&self.tls, secure, ExpectedName::HostOr(format!("client.{region}.nomad").try_into()?))
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.request_at(&self.http, &self.address, method, path)
     }
 
+    /// Builds a request to the Nomad agent at `address`, with our namespace, region and token.
     pub fn request_at(&self, http: &reqwest::Client, address: &str, method: Method, path: &str) -> RequestBuilder {
-        let scope = [("namespace", Some(&self.namespace)), ("region", self.region.as_ref())];
-        let scope: Vec<_> = scope.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-        http.request(method, format!("{address}/v1/{path}")).query(&scope).headers(self.headers.clone())
+        let mut request = http.request(method, format!("{address}/v1/{path}")).query(&[("namespace", &self.namespace)]);
+        if let Some(region) = &self.region {
+            request = request.query(&[("region", region)]);
+        }
+        request.headers(self.headers.clone())
     }
 
-    /// Sends at once, whatever else waits, and leaves the body of a good answer unread.
-    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let response = request.send().await.map_err(Failure::of)?;
+    /// Sends a request ahead of the waiting calls, and leaves the body of a successful answer unread.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, ApiError> {
+        let response = request.send().await?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
         }
         let path = response.url().path().to_owned();
-        let said = one_line(&response.text().await.unwrap_or_default());
-        let message = match status {
-            StatusCode::FORBIDDEN if !said.contains(REGISTRATION_PAUSED) => format!(
-                "Nomad refuses {path} in the namespace {}: {said}; NOMAD_TOKEN needs the policy in deploy/nomad",
-                self.namespace
-            ),
-            StatusCode::TOO_MANY_REQUESTS => {
-                "Nomad has too many connections from this address: raise limits.http_max_conns_per_client".into()
-            }
-            _ if said.contains("No path to region") => format!("Nomad says: {said} (NOMAD_REGION)"),
-            _ if said.is_empty() => format!("Nomad answers {status}"),
-            _ => format!("Nomad says: {said}"),
-        };
-        Err(Failure::Refused { status, message })
+        let body = response.text().await.unwrap_or_default();
+        Err(ApiError::refused(status, &body, &path, &self.namespace))
     }
 
-    async fn exchange<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<(T, HeaderMap), Failure> {
-        within(DEADLINE, async {
-            let _turn = self.calls.acquire().await;
-            let mut response = self.send(request).await?;
-            let headers = std::mem::take(response.headers_mut());
-            let body = serde_json::from_slice(&response.bytes().await.map_err(Failure::of)?);
-            let unreadable = |error| format!("the answer from {} is not Nomad's: {error}", self.address);
-            Ok((body.map_err(|error| Failure::NoAnswer(unreadable(error)))?, headers))
+    async fn permit(&self) -> OwnedSemaphorePermit {
+        Arc::clone(&self.calls).acquire_owned().await.expect("the semaphore is never closed")
+    }
+
+    async fn send_and_parse<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<(T, HeaderMap), ApiError> {
+        let mut response = self.send(request).await?;
+        let headers = std::mem::take(response.headers_mut());
+        match serde_json::from_slice(&response.bytes().await?) {
+            Ok(body) => Ok((body, headers)),
+            Err(error) => Err(ApiError::Transport(format!("the answer from {} is not Nomad's: {error}", self.address))),
+        }
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<(T, HeaderMap), ApiError> {
+        with_timeout(REQUEST_TIMEOUT, async {
+            let _permit = self.permit().await;
+            self.send_and_parse(request).await
         })
         .await
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
-        Ok(self.exchange(self.request(Method::GET, path)).await?.0)
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        Ok(self.call(self.request(Method::GET, path)).await?.0)
     }
 
-    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl serde::Serialize) -> Result<T, Failure> {
-        Ok(self.exchange(self.request(Method::POST, path).json(body)).await?.0)
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl serde::Serialize) -> Result<T, ApiError> {
+        Ok(self.call(self.request(Method::POST, path).json(body)).await?.0)
     }
 
-    /// A whole list, and the index at which it was read.
+    /// Reads a whole list, and returns it with the Raft index at which it was read.
     ///
-    /// Not in pages: up to 1.10.0, Nomad compares an allocation's index with the page's token as text,
-    /// and can give the same page for ever.
+    /// It asks for no pages: up to 1.10.0, Nomad compares an allocation's index with the page's token as
+    /// text, and can give the same page for ever.
     pub async fn list<T: DeserializeOwned>(
         &self,
         path: &str,
         query: &[(&str, &str)],
-    ) -> Result<(Vec<T>, u64), Failure> {
-        let (all, headers) = self.exchange::<Option<Vec<T>>>(self.request(Method::GET, path).query(query)).await?;
+    ) -> Result<(Vec<T>, u64), ApiError> {
+        let (items, headers) = self.call::<Option<Vec<T>>>(self.request(Method::GET, path).query(query)).await?;
         let index = headers.get("X-Nomad-Index").and_then(|index| index.to_str().ok()?.parse().ok());
-        Ok((all.unwrap_or_default(), index.unwrap_or(0)))
+        Ok((items.unwrap_or_default(), index.unwrap_or(0)))
     }
 
-    /// As raw JSON, so that it can be registered again whole.
-    pub async fn job(&self, id: &str) -> Result<Option<Value>, Failure> {
+    /// Reads a job as raw JSON, so that it can be registered again whole.
+    pub async fn job(&self, id: &str) -> Result<Option<Value>, ApiError> {
         match self.get(&format!("job/{id}")).await {
-            Err(failure) if failure.is(StatusCode::NOT_FOUND) && failure.says("job not found") => Ok(None),
+            Err(error) if error.is(Reason::JobNotFound) => Ok(None),
             other => other.map(Some),
         }
     }
 
-    /// With `index`, only if the job's modify index is still that; 0 means that it must not exist.
-    pub async fn register(&self, job: &Value, index: Option<u64>) -> Result<CreateJobResponse, Failure> {
-        let body = json!({"Job": job, "EnforceIndex": index.is_some(), "JobModifyIndex": index.unwrap_or(0)});
-        self.post("jobs", &body).await
-    }
-
-    pub async fn validate(&self, job: &Value) -> Result<Validation, Failure> {
+    pub async fn validate(&self, job: &Value) -> Result<Validation, ApiError> {
         self.post("validate/job", &json!({"Job": job})).await
     }
 
-    pub async fn purge(&self, id: &str) -> Result<(), Failure> {
-        let request = self.request(Method::DELETE, &format!("job/{id}")).query(&[("purge", "true")]);
-        match self.exchange::<serde::de::IgnoredAny>(request).await {
-            // Nomad says so when two purges cross.
-            Err(failure) if failure.says("job not found") => Ok(()),
-            other => other.map(drop),
-        }
+    /// Waits until this server has no other write to the job under way.
+    pub async fn writer(self: &Arc<Self>, id: &str) -> Result<JobWriter, ApiError> {
+        let lock = self.job_lock(id);
+        let guard = with_timeout(REQUEST_TIMEOUT, async { Ok(lock.lock_owned().await) }).await?;
+        Ok(JobWriter { client: Arc::clone(self), id: id.into(), guard: Arc::new(guard) })
+    }
+
+    fn job_lock(&self, id: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut locks = self.job_locks.lock();
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(id).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(id.into(), Arc::downgrade(&lock));
+        lock
     }
 }
 
-fn connector(tls: &Tls, secure: bool, names: Names) -> anyhow::Result<reqwest::Client> {
+/// The only way to change a job. At most one exists for each job at a time.
+///
+/// Before 2.0.1, Nomad checks a registration's index outside its state store. Two overlapping writes
+/// can then both succeed, and a registration that overlaps a purge can bring the job back.
+pub struct JobWriter {
+    client: Arc<Client>,
+    id: String,
+    guard: Arc<OwnedMutexGuard<()>>,
+}
+
+impl JobWriter {
+    /// Registers the job. With `index`, its modify index must still be that; 0 means that it must not exist.
+    pub async fn register(&self, job: &Value, index: Option<u64>) -> Result<CreateJobResponse, ApiError> {
+        let body = json!({"Job": job, "EnforceIndex": index.is_some(), "JobModifyIndex": index.unwrap_or(0)});
+        self.write(self.client.request(Method::POST, "jobs").json(&body)).await
+    }
+
+    /// Removes the job. A job that is already gone is no error.
+    pub async fn purge(&self) -> Result<(), ApiError> {
+        let request = self.client.request(Method::DELETE, &format!("job/{}", self.id)).query(&[("purge", "true")]);
+        match self.write::<IgnoredAny>(request).await {
+            Err(error) if error.is(Reason::JobNotFound) => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    /// Sends the request from a task of its own, which keeps the job locked until Nomad has answered,
+    /// even if the caller is dropped.
+    async fn write<T: DeserializeOwned + Send + 'static>(&self, request: RequestBuilder) -> Result<T, ApiError> {
+        let permit = with_timeout(REQUEST_TIMEOUT, async { Ok(self.client.permit().await) }).await?;
+        let client = Arc::clone(&self.client);
+        let guard = Arc::clone(&self.guard);
+        let task = tokio::spawn(async move {
+            let answer = with_timeout(REQUEST_TIMEOUT, client.send_and_parse(request)).await;
+            drop((guard, permit));
+            answer
+        });
+        let answer = task.await.map_err(|error| ApiError::Transport(format!("the call to Nomad ended: {error}")))?;
+        Ok(answer?.0)
+    }
+}
+
+fn http_client(tls: &Tls, secure: bool, expected_name: ExpectedName) -> anyhow::Result<reqwest::Client> {
     let builder = reqwest::Client::builder()
         .http1_only()
         .no_proxy()
         // The token must not follow a redirect.
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(5))
-        .pool_max_idle_per_host(CALLS_AT_ONCE);
+        .pool_max_idle_per_host(MAX_CONCURRENT_CALLS);
     // Plain HTTP must work on a host that has no root certificates.
-    let builder = if secure { tls.apply(builder, names)? } else { builder.tls_certs_only([]) };
+    let builder = if secure { tls.apply(builder, expected_name)? } else { builder.tls_certs_only([]) };
     builder.build().context("cannot set up connections to Nomad")
 }
 
-pub async fn within<T>(time: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let late = |_| Failure::NoAnswer(format!("Nomad did not answer within {} s", time.as_secs()));
-    tokio::time::timeout(time, call).await.map_err(late)?
+pub async fn with_timeout<T>(limit: Duration, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    match tokio::time::timeout(limit, call).await {
+        Ok(answer) => answer,
+        Err(_) => Err(ApiError::Transport(format!("Nomad did not answer within {} s", limit.as_secs()))),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
     use tokio::{
         io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
         net::TcpListener,
     };
 
     use super::*;
+    use crate::backend::BackendError;
 
     /// Lists allocations at an agent that gives this answer. Also returns the request's first line.
-    async fn list(head: &str, body: &str) -> (Result<(Vec<u8>, u64), Failure>, String) {
+    async fn list(head: &str, body: &str) -> (Result<(Vec<u8>, u64), ApiError>, String) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let addr = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
         let client = Client::new(&NomadSettings { addr, ..NomadSettings::default() }).unwrap();
@@ -274,9 +282,9 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn refusals_are_classed_by_what_helps() {
+    async fn refusals_are_classified_by_what_the_caller_does_next() {
         let paused = "Job registration, dispatch, and scale are disabled by the scheduler configuration";
-        for (status, said, class, words) in [
+        for (status, body, class, words) in [
             ("500", "1 error occurred:\n\t* job is in nonexistent node pool", "give up", "occurred: job is in"),
             ("400", "Failed to parse job", "give up", "Failed to parse"),
             ("403", "Permission denied", "give up", "NOMAD_TOKEN"),
@@ -287,13 +295,31 @@ mod tests {
             ("429", "", "retry", "http_max_conns_per_client"),
             ("200", "<html>", "retry", "is not Nomad's"),
         ] {
-            let error = BackendError::from(list(&format!("{status} X"), said).await.0.unwrap_err());
+            let error = BackendError::from(list(&format!("{status} X"), body).await.0.unwrap_err());
             let found = match error {
                 BackendError::AtCapacity(_) => "pause",
                 BackendError::Rejected(_) => "give up",
                 _ => "retry",
             };
-            assert!(found == class && error.to_string().contains(words), "{status} {said}: {error:?}");
+            assert!(found == class && error.to_string().contains(words), "{status} {body}: {error:?}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_write_whose_caller_has_gone_still_holds_back_the_next_write_to_that_job() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let addr = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let client = Arc::new(Client::new(&NomadSettings { addr, ..NomadSettings::default() }).unwrap());
+        let writer = client.writer("a").await.unwrap();
+        let job = json!({});
+        let unanswered = tokio::select! {
+            _ = writer.register(&job, Some(7)) => panic!("nothing has answered"),
+            accepted = listener.accept() => accepted.unwrap(),
+        };
+        drop(writer);
+        assert!(client.writer("b").now_or_never().is_some());
+        assert!(client.writer("a").now_or_never().is_none());
+        drop(unanswered);
+        client.writer("a").await.unwrap();
     }
 }

@@ -1,6 +1,9 @@
-//! The connection to Nomad, with the template and what is known of the cluster's memory.
+//! What all parts of the backend share: the client, the job template, and how the cluster counts memory.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use anyhow::Context;
 use nomad_client_rs::job::ParseJobRequest;
@@ -8,9 +11,9 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::{
-    Result,
-    client::{Client, one_line},
-    job::{self, Options, Template},
+    client::Client,
+    error::{Result, one_line},
+    job::{self, JobOptions, Template},
 };
 use crate::{
     backend::BackendError,
@@ -21,23 +24,33 @@ use crate::{
 pub const NO_OVERSUBSCRIPTION: &str = "the cluster has no memory oversubscription, so each runner reserves its whole \
     memoryLimit and fewer fit; run `nomad operator scheduler set-config -memory-oversubscription=true`";
 
+pub const OPEN_BRIDGE: &str = "on Nomad's own bridge, runners with network access reach private addresses and each other; \
+    install the network from deploy/nomad and set TIDEPOOL_NOMAD_NETWORK_MODE=cni/tidepool";
+
+/// One namespace of a Nomad cluster.
 pub struct Cluster {
-    pub client: Client,
+    pub client: Arc<Client>,
     pub settings: NomadSettings,
     hcl: String,
-    /// Nomad parses it, so it is missing until Nomad has been reached.
+    /// The parsed `hcl`. Nomad does the parsing, so this is empty until Nomad has been reached.
     template: OnceCell<Template>,
+    /// Whether the cluster ignores `memory_max`, so that a runner must reserve its whole limit.
     reserve_all: AtomicBool,
 }
 
-/// An environment that any sound template accepts. It is never run.
-pub fn sample(network_access: bool) -> Environment {
-    let (image, cpu_limit, memory_limit) = ("sample:1".into(), Megahertz(20), Megabytes(256));
-    let spec = EnvironmentSpec { image, cpu_limit, memory_limit, network_access, ..EnvironmentSpec::default() };
+/// An environment that any valid template accepts. It is never run.
+pub fn sample_environment(network_access: bool) -> Environment {
+    let spec = EnvironmentSpec {
+        image: "sample:1".into(),
+        cpu_limit: Megahertz(20),
+        memory_limit: Megabytes(256),
+        network_access,
+        ..EnvironmentSpec::default()
+    };
     Environment { spec, ..Environment::default() }
 }
 
-/// Whether Nomad's warnings on a job say that its `memory_max` counts for nothing.
+/// Whether Nomad's warnings on a job say that its `memory_max` has no effect. Nomad gives no code for that.
 pub fn ignores_memory_max(warnings: &str) -> bool {
     warnings.to_lowercase().contains("memory oversubscription is not enabled")
 }
@@ -50,7 +63,7 @@ impl Cluster {
             None => job::BUILT_IN.into(),
         };
         Ok(Self {
-            client: Client::new(settings)?,
+            client: Arc::new(Client::new(settings)?),
             settings: settings.clone(),
             hcl: hcl.replace("\r\n", "\n"),
             template: OnceCell::new(),
@@ -58,6 +71,12 @@ impl Cluster {
         })
     }
 
+    /// The job template, if Nomad has parsed it yet.
+    pub fn parsed_template(&self) -> Option<&Template> {
+        self.template.get()
+    }
+
+    /// The job template. The first call that reaches Nomad has it parsed and validated.
     pub async fn template(&self) -> Result<&Template> {
         self.template.get_or_try_init(|| self.parse()).await.map_err(|error| match (error, &self.settings.job_file) {
             (BackendError::Rejected(cause), Some(path)) => BackendError::Rejected(format!(
@@ -69,12 +88,12 @@ impl Cluster {
     }
 
     async fn parse(&self) -> Result<Template> {
-        // Not canonical, so that defaults such as the region stay the cluster's to fill in.
+        // The job is not canonicalized, so that defaults such as the region stay the cluster's to fill in.
         let request =
             ParseJobRequest { job_hcl: Some(self.hcl.clone()), canonicalize: Some(false), ..Default::default() };
         let parsed: serde_json::Map<String, Value> = self.client.post("jobs/parse", &request).await?;
         let template = Template::new(parsed.into(), &self.settings);
-        self.validate(&template.environment(&sample(false), Options::default())).await?;
+        self.validate(&template.environment(&sample_environment(false), JobOptions::default())).await?;
         Ok(template)
     }
 
@@ -94,7 +113,7 @@ impl Cluster {
         }
     }
 
-    pub fn options(&self) -> Options {
-        Options { reserve_all: self.reserve_all.load(Ordering::Relaxed), pull: false }
+    pub fn job_options(&self) -> JobOptions {
+        JobOptions { reserve_all: self.reserve_all.load(Ordering::Relaxed), pull: false }
     }
 }

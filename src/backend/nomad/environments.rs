@@ -10,23 +10,28 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use nomad_client_rs::job::JobListStub;
 use parking_lot::Mutex;
 
-use super::{Result, cluster::Cluster, job, layout};
+use super::{
+    cluster::{self, Cluster},
+    error::{ApiError, Result},
+    layout,
+};
 use crate::{
     backend::{BackendError, Progress},
     config::{ImageSettings, PullPolicy},
     image,
-    model::{Environment, EnvironmentId, EnvironmentSpec, Pin},
+    model::{DamagedEnvironment, Environment, EnvironmentId, EnvironmentSpec, Pin, StoredEnvironments},
 };
 
 /// An update goes on without a digest after this, since only the nodes need to reach the registry.
-const REGISTRY_DEADLINE: Duration = Duration::from_secs(15);
+const REGISTRY_TIMEOUT: Duration = Duration::from_secs(15);
 /// A template that dies at once is not registered in a tight loop.
-const REVIVAL_PAUSE: Duration = Duration::from_secs(10);
+const MIN_REVIVAL_INTERVAL: Duration = Duration::from_secs(10);
 
+/// Reads and writes the template jobs.
 pub struct Environments {
     cluster: Arc<Cluster>,
     images: ImageSettings,
-    /// Those that the pool has been given, with when each template was last revived.
+    /// The environments that the pool knows, with when each template was last revived.
     known: Mutex<HashMap<EnvironmentId, Option<Instant>>>,
 }
 
@@ -35,31 +40,44 @@ impl Environments {
         Self { cluster, images: images.clone(), known: Mutex::default() }
     }
 
-    pub async fn load(&self) -> Result<Vec<Environment>> {
+    pub async fn load(&self) -> Result<StoredEnvironments> {
         let client = &self.cluster.client;
         let (stubs, _) = client.list::<JobListStub>("jobs", &[("prefix", layout::TEMPLATE_PREFIX)]).await?;
         let live = stubs.iter().filter(|stub| stub.stop != Some(true));
         let ids: Vec<_> = live.filter_map(|stub| layout::template_id(stub.id.as_ref()?)).collect();
-        let read = async |id| -> Result<_> {
-            Ok(client.job(&layout::template_name(id)).await?.and_then(|job| layout::read_environment(id, &job)))
-        };
-        let found: Vec<_> = stream::iter(ids).map(read).buffered(8).try_collect().await?;
-        let environments: Vec<_> = found.into_iter().flatten().collect();
-        *self.known.lock() = environments.iter().map(|environment| (environment.spec.id, None)).collect();
-        Ok(environments)
+        let fetch = async |id| -> Result<_> { Ok((id, client.job(&layout::template_name(id)).await?)) };
+        let jobs: Vec<_> = stream::iter(ids).map(fetch).buffered(8).try_collect().await?;
+
+        let mut stored = StoredEnvironments::default();
+        let mut known = HashMap::new();
+        for (id, job) in jobs {
+            // A job of another layout is someone else's.
+            let Some(job) = job.filter(|job| layout::task(job).is_some()) else { continue };
+            known.insert(id, None);
+            match layout::read_environment(id, &job) {
+                Ok(environment) => stored.readable.push(environment),
+                Err(problem) => {
+                    let problem = format!("the job {}: {problem}", layout::template_name(id));
+                    stored.damaged.push(DamagedEnvironment { id, problem });
+                }
+            }
+        }
+        *self.known.lock() = known;
+        Ok(stored)
     }
 
+    /// Has Nomad validate the environment's job, and returns the digest to pin, if there is one.
     pub async fn resolve(&self, spec: &EnvironmentSpec, progress: Progress) -> Result<Option<String>> {
-        job::check(spec).map_err(BackendError::Rejected)?;
-        let (cluster, environment) = (&self.cluster, Environment { spec: spec.clone(), pin: Pin::default() });
+        let cluster = &self.cluster;
+        let environment = Environment { spec: spec.clone(), pin: Pin::default() };
         let template = cluster.template().await?;
         let name = layout::template_name(spec.id);
         if cluster.client.job(&name).await?.is_some_and(|job| layout::task(&job).is_none()) {
             return Err(BackendError::Rejected(format!("the job {name} exists, and is not an environment")));
         }
-        cluster.validate(&template.environment(&environment, cluster.options())).await?;
+        cluster.validate(&template.environment(&environment, cluster.job_options())).await?;
         if spec.network_access && cluster.settings.network_mode == "bridge" {
-            tracing::warn!(environment = %spec.id, "{}", super::OPEN_BRIDGE);
+            tracing::warn!(environment = %spec.id, "{}", cluster::OPEN_BRIDGE);
         }
         if let Some((_, digest)) = spec.image.split_once('@') {
             return Ok(Some(digest.into()));
@@ -70,7 +88,7 @@ impl Environments {
             return Ok(None);
         }
         progress("asking the registry for the digest", 0, 0);
-        let cause = match tokio::time::timeout(REGISTRY_DEADLINE, image::remote_digest(&spec.image, &self.images)).await
+        let cause = match tokio::time::timeout(REGISTRY_TIMEOUT, image::remote_digest(&spec.image, &self.images)).await
         {
             Ok(Ok(digest)) => return Ok(Some(digest)),
             Ok(Err(error)) => error.to_string(),
@@ -81,42 +99,52 @@ impl Environments {
     }
 
     pub async fn store(&self, environment: &Environment) -> Result<()> {
-        let job = self.cluster.template().await?.environment(environment, self.cluster.options());
-        self.cluster.client.register(&job, None).await?;
+        let job = self.cluster.template().await?.environment(environment, self.cluster.job_options());
+        let writer = self.cluster.client.writer(&layout::template_name(environment.spec.id)).await?;
+        writer.register(&job, None).await?;
         self.known.lock().insert(environment.spec.id, None);
         Ok(())
     }
 
     pub async fn delete(&self, id: EnvironmentId) -> Result<()> {
-        self.cluster.client.purge(&layout::template_name(id)).await?;
+        self.cluster.client.writer(&layout::template_name(id)).await?.purge().await?;
         self.known.lock().remove(&id);
         Ok(())
     }
 
     /// Registers dead templates again: Nomad would collect them, and Poseidon would skip them.
-    pub async fn revive(&self, stubs: &[JobListStub]) {
+    pub async fn revive_dead_templates(&self, stubs: &[JobListStub]) {
         let dead = stubs.iter().filter(|stub| stub.status.as_deref() == Some("dead") && stub.stop != Some(true));
         for stub in dead {
-            let Some(id) = stub.id.as_deref().and_then(layout::template_id).filter(|id| self.may_revive(*id)) else {
+            let Some(id) = stub.id.as_deref().and_then(layout::template_id) else { continue };
+            if !self.begin_revival(id) {
                 continue;
-            };
-            let client = &self.cluster.client;
-            let revival = async {
-                let Some(mut job) = client.job(&layout::template_name(id)).await? else { return Ok(()) };
-                layout::renew(&mut job);
-                // By the listing's index, so that an update, a stop or a deletion since then wins.
-                client.register(&job, stub.job_modify_index).await.map(drop)
-            };
-            match revival.await {
+            }
+            match self.revive(id, stub.job_modify_index).await {
                 Ok(()) => tracing::info!(environment = %id, "registered a dead template job again"),
                 Err(error) => tracing::warn!(environment = %id, %error, "cannot register a dead template job again"),
             }
         }
     }
 
-    fn may_revive(&self, id: EnvironmentId) -> bool {
+    /// Registers a template again, unless it was updated, stopped or deleted after `listed_index`.
+    async fn revive(&self, id: EnvironmentId, listed_index: Option<u64>) -> Result<(), ApiError> {
+        let client = &self.cluster.client;
+        let name = layout::template_name(id);
+        let writer = client.writer(&name).await?;
+        let Some(mut job) = client.job(&name).await? else { return Ok(()) };
+        layout::renew(&mut job);
+        writer.register(&job, listed_index).await.map(drop)
+    }
+
+    /// Notes the time of a revival. Returns false for an unknown environment, or if the last was too recent.
+    fn begin_revival(&self, id: EnvironmentId) -> bool {
         let mut known = self.known.lock();
-        let due = known.get_mut(&id).filter(|last| last.is_none_or(|last| last.elapsed() >= REVIVAL_PAUSE));
-        due.map(|last| *last = Some(Instant::now())).is_some()
+        let Some(last) = known.get_mut(&id) else { return false };
+        let is_due = last.is_none_or(|last| last.elapsed() >= MIN_REVIVAL_INTERVAL);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
     }
 }

@@ -1,10 +1,15 @@
 //! Turns Nomad's event stream into hints.
+//!
+//! The stream of nomad-client-rs hides heartbeats, so it could not tell a dead connection from a quiet one.
 
 use std::{io, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
-use nomad_client_rs::{allocation::AllocationListStub as Allocation, event::Evaluation};
+use nomad_client_rs::{
+    allocation::AllocationListStub as Allocation,
+    event::{Evaluation, EventType},
+};
 use reqwest::Method;
 use serde::Deserialize;
 use tokio_util::{
@@ -13,16 +18,16 @@ use tokio_util::{
 };
 
 use super::{
-    Result,
-    client::{Client, DEADLINE, within},
+    client::{Client, REQUEST_TIMEOUT, with_timeout},
+    error::Result,
     layout, phase,
 };
 use crate::{backend::Hint, model::RunnerId};
 
 /// Nomad sends a heartbeat every 30 s, whatever its manual says.
-const SILENCE: Duration = Duration::from_secs(45);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(45);
 /// One line holds all the events of a Raft entry, such as every allocation of a lost node.
-const LONGEST_LINE: usize = 64 << 20;
+const MAX_LINE_BYTES: usize = 64 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -33,12 +38,12 @@ struct Line {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Event {
-    r#type: String,
+    r#type: EventType,
     key: String,
     payload: Payload,
 }
 
-/// The library's own payload would parse every job in full.
+/// The parts of a payload that hints need. The library's model would parse every job in full.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Payload {
@@ -54,18 +59,18 @@ struct JobState {
     stop: Option<bool>,
 }
 
-/// Hints for what happened after `index`.
+/// Streams hints for what happens after the Raft index `index`.
 pub async fn watch(client: &Client, index: u64) -> Result<BoxStream<'static, Hint>> {
     let topics = ["Job", "Allocation", "Evaluation"].map(|topic| ("topic", topic));
     let request = client.request(Method::GET, "event/stream").query(&topics).query(&[("index", index.max(1))]);
-    let response = within(DEADLINE, client.send(request)).await?;
+    let response = with_timeout(REQUEST_TIMEOUT, client.send(request)).await?;
     Ok(hints(response.bytes_stream().map_err(io::Error::other)).boxed())
 }
 
 fn hints(bytes: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> impl Stream<Item = Hint> {
-    let lines = FramedRead::new(StreamReader::new(bytes.boxed()), LinesCodec::new_with_max_length(LONGEST_LINE));
+    let lines = FramedRead::new(StreamReader::new(bytes.boxed()), LinesCodec::new_with_max_length(MAX_LINE_BYTES));
     let batches = stream::unfold(lines, |mut lines| async move {
-        let cause = match tokio::time::timeout(SILENCE, lines.next()).await {
+        let cause = match tokio::time::timeout(HEARTBEAT_TIMEOUT, lines.next()).await {
             Ok(Some(Ok(line))) => match serde_json::from_str::<Line>(&line) {
                 Ok(line) => return Some((stream::iter(line.events.into_iter().flatten().filter_map(hint)), lines)),
                 // Nomad reports an error, such as an expired token, as plain text.
@@ -73,7 +78,7 @@ fn hints(bytes: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> impl 
             },
             Ok(Some(Err(error))) => error.to_string(),
             Ok(None) => "it was closed".into(),
-            Err(_) => format!("no heartbeat for {} s", SILENCE.as_secs()),
+            Err(_) => format!("no heartbeat for {} s", HEARTBEAT_TIMEOUT.as_secs()),
         };
         tracing::warn!(cause, "Nomad's event stream ended");
         None
@@ -81,26 +86,29 @@ fn hints(bytes: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> impl 
     batches.flatten()
 }
 
-/// Each hint costs calls, so the echoes of our own registrations give none.
+/// Gives the hint for an event. Each hint costs calls, so the echoes of our own registrations give none.
 fn hint(event: Event) -> Option<Hint> {
-    let runner = |job: Option<&str>| job?.parse::<RunnerId>().ok();
     let Payload { allocation, evaluation, job } = event.payload;
     if let Some(allocation) = allocation.filter(phase::is_sandbox) {
-        let id = runner(allocation.job_id.as_deref())?;
-        let over = phase::is_over(&allocation);
-        return (over || event.r#type != "PlanResult").then_some(Hint::Changed(id));
+        let id = allocation.job_id.as_ref()?.parse().ok()?;
+        let is_news = phase::is_over(&allocation) || event.r#type != EventType::PlanResult;
+        return is_news.then_some(Hint::Changed(id));
     }
     if let Some(evaluation) = evaluation {
-        evaluation.failed_tg_allocs.filter(|failed| !failed.is_empty())?;
-        return runner(evaluation.job_id.as_deref()).map(Hint::Changed);
+        let id = evaluation.job_id?.parse().ok()?;
+        let found_no_node = evaluation.failed_tg_allocs.is_some_and(|failed| !failed.is_empty());
+        return found_no_node.then_some(Hint::Changed(id));
     }
     let job = job?;
-    let removed = job.stop == Some(true) || event.r#type.contains("Deregistered");
-    match layout::template_id(&event.key) {
-        // A listing revives it.
-        Some(_) => (!removed && job.status.as_deref() == Some("dead")).then_some(Hint::Relist),
-        None => runner(Some(&event.key)).filter(|_| removed).map(Hint::Changed),
+    let is_removed =
+        job.stop == Some(true) || matches!(event.r#type, EventType::JobDeregistered | EventType::JobBatchDeregistered);
+    if layout::template_id(&event.key).is_some() {
+        // A listing revives a dead template.
+        let has_died = !is_removed && job.status.as_deref() == Some("dead");
+        return has_died.then_some(Hint::Relist);
     }
+    let id: RunnerId = event.key.parse().ok()?;
+    is_removed.then_some(Hint::Changed(id))
 }
 
 #[cfg(test)]
@@ -137,6 +145,6 @@ mod tests {
         });
         let started = tokio::time::Instant::now();
         assert_eq!(hints(slowly.chain(stream::pending())).collect::<Vec<_>>().await, [Hint::Changed(id)]);
-        assert_eq!(started.elapsed(), Duration::from_secs(120) + SILENCE);
+        assert_eq!(started.elapsed(), Duration::from_secs(120) + HEARTBEAT_TIMEOUT);
     }
 }

@@ -1,4 +1,4 @@
-//! A runner's standing channel: one allocation exec, as a byte stream.
+//! A runner's channel: one exec session in its allocation, as a byte stream.
 
 use std::{
     collections::HashMap,
@@ -6,9 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::Context;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::{SinkExt, StreamExt, stream};
-use nomad_client_rs::allocation::AllocationListStub as Allocation;
+use nomad_client_rs::{allocation::AllocationListStub as Allocation, node::Node};
 use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder, Upgraded, header};
 use serde::Deserialize;
@@ -23,23 +24,67 @@ use tokio_tungstenite::{
 };
 
 use super::{
-    Result,
-    client::{DEADLINE, Failure, one_line, within},
+    client::{REQUEST_TIMEOUT, with_timeout},
     cluster::Cluster,
+    error::{ApiError, Reason, one_line},
     layout::TASK,
 };
 use crate::backend::{BackendError, ByteStream, bootstrap};
 
-/// How long a node's address, or that it cannot be reached, is believed.
-const ROUTE_LIFE: Duration = Duration::from_secs(60);
-const FIRST_SIGN: Duration = Duration::from_secs(10);
-const CHUNK: usize = 32 << 10;
-pub const DENIED: &str = "Permission denied";
-pub const NOT_STARTED: &str = "not started yet";
-pub const LIMIT: &str = "limits.rpc_max_conns_per_client";
+/// How long a node's address, or that it cannot be reached, is cached.
+const ROUTE_TTL: Duration = Duration::from_secs(60);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const CHUNK_BYTES: usize = 32 << 10;
+const MAX_DIAGNOSTIC_BYTES: usize = 1024;
+/// Nomad's setting that bounds the exec sessions which a server forwards.
+pub const FORWARDING_LIMIT: &str = "limits.rpc_max_conns_per_client";
 
 type Socket = WebSocketStream<Upgraded>;
 
+/// Why an exec session gave no agent.
+#[derive(Debug, thiserror::Error)]
+pub enum ExecError {
+    #[error("Permission denied: NOMAD_TOKEN needs alloc-exec")]
+    Denied,
+    /// The node believes that the task has not started.
+    #[error("{0}")]
+    TaskNotStarted(String),
+    /// No agent can run in the image.
+    #[error("{0}")]
+    UnfitImage(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl ExecError {
+    /// Classifies a session that ended early. Nomad gives the cause only as the text of its close frame.
+    fn of_closed_session(cause: String, diagnostics: &str) -> Self {
+        let diagnostics = one_line(diagnostics);
+        let message = format!("the agent did not start: {diagnostics} ({cause})");
+        match diagnostics.as_str() {
+            "" => Self::Failed(cause),
+            "Permission denied" => Self::Denied,
+            text if text.contains("not started yet") => Self::TaskNotStarted(message),
+            _ => Self::Failed(message),
+        }
+    }
+}
+
+impl From<ApiError> for ExecError {
+    fn from(error: ApiError) -> Self {
+        if error.is(Reason::Forbidden) { Self::Denied } else { Self::Failed(error.to_string()) }
+    }
+}
+
+/// A command that runs in an allocation.
+pub struct Session {
+    /// Its stdin and stdout.
+    pub stream: DuplexStream,
+    /// The start of its stderr, and Nomad's reason for closing the session.
+    pub diagnostics: Arc<Mutex<String>>,
+}
+
+/// The allocation in which to exec.
 pub struct Target {
     allocation: String,
     node: String,
@@ -48,8 +93,11 @@ pub struct Target {
 
 impl Target {
     pub fn of(allocation: &Allocation, region: &str) -> Self {
-        let (allocation, node) = (allocation.id.clone(), allocation.node_id.clone());
-        Self { allocation: allocation.unwrap_or_default(), node: node.unwrap_or_default(), region: region.into() }
+        Self {
+            allocation: allocation.id.clone().unwrap_or_default(),
+            node: allocation.node_id.clone().unwrap_or_default(),
+            region: region.into(),
+        }
     }
 }
 
@@ -60,18 +108,11 @@ pub struct Route {
     pub address: String,
 }
 
-#[derive(Deserialize)]
-struct Node {
-    #[serde(rename = "HTTPAddr")]
-    address: String,
-    #[serde(rename = "TLSEnabled")]
-    secure: bool,
-}
-
-/// A channel through a server dies with that server and counts against its limits, so each is opened
-/// at the runner's own node where that can be reached.
+/// Opens exec sessions. One that passes through a Nomad server dies with that server and counts against
+/// its limits, so each is opened at the runner's own node where that can be reached.
 pub struct Channels {
     cluster: Arc<Cluster>,
+    /// By node id: when the route was found, and `None` for a node that cannot be reached.
     routes: Mutex<HashMap<String, (Instant, Option<Route>)>>,
 }
 
@@ -80,104 +121,104 @@ impl Channels {
         Self { cluster, routes: Mutex::default() }
     }
 
-    pub async fn connect(&self, target: &Target) -> Result<Box<dyn ByteStream>> {
-        let (stream, said) = self.exec(target, &bootstrap::command()).await?;
-        bootstrap::start_agent(stream).await.map_err(|error| match (error, one_line(&said.lock())) {
-            (BackendError::Unreachable(_), said) if said == DENIED => {
-                BackendError::Unreachable(format!("{DENIED}: NOMAD_TOKEN needs alloc-exec"))
-            }
-            (BackendError::Unreachable(cause), said) if !said.is_empty() => {
-                BackendError::Unreachable(format!("the agent did not start: {said} ({cause})"))
-            }
-            (error, _) => error,
+    /// Starts the agent, and returns the stream to it.
+    pub async fn connect(&self, target: &Target) -> Result<Box<dyn ByteStream>, ExecError> {
+        let Session { stream, diagnostics } = self.exec(target, &bootstrap::command()).await?;
+        bootstrap::start_agent(stream).await.map_err(|error| match error {
+            BackendError::Rejected(cause) => ExecError::UnfitImage(cause),
+            error => ExecError::of_closed_session(error.to_string(), &diagnostics.lock()),
         })
     }
 
-    /// The command's stdin and stdout, and the start of its stderr with Nomad's reason for closing.
-    pub async fn exec(&self, target: &Target, command: &[String]) -> Result<(DuplexStream, Arc<Mutex<String>>)> {
-        let mut socket =
-            self.open(target, command).await.map_err(|failure| BackendError::Unreachable(failure.to_string()))?;
-        // An agent that cannot forward the stream has already accepted the socket, and never says
-        // a word. One that can answers a ping.
-        let sign = async {
+    pub async fn exec(&self, target: &Target, command: &[String]) -> Result<Session, ExecError> {
+        let mut socket = self.open(target, command).await?;
+        // A Nomad agent that cannot forward the session has already accepted the socket, and stays
+        // silent. One that can forward it answers a ping.
+        let ping = async {
             socket.send(Message::Ping(Default::default())).await.ok();
             socket.next().await?.ok()
         };
-        let first = match tokio::time::timeout(FIRST_SIGN, sign).await {
+        let first = match tokio::time::timeout(PING_TIMEOUT, ping).await {
             Ok(Some(first)) => first,
-            Ok(None) => return Err(BackendError::Unreachable("Nomad closed the exec stream at once".into())),
+            Ok(None) => return Err(ExecError::Failed("Nomad closed the exec stream at once".into())),
             Err(_) => {
-                return Err(BackendError::Unreachable(format!(
-                    "Nomad accepted an exec stream and does not forward it; raise {LIMIT} on its servers, or let \
-                     Tidepool reach each node's HTTP port (TIDEPOOL_NOMAD_DIRECT_EXEC)"
+                return Err(ExecError::Failed(format!(
+                    "Nomad accepted an exec stream and does not forward it; raise {FORWARDING_LIMIT} on its \
+                     servers, or let Tidepool reach each node's HTTP port (TIDEPOOL_NOMAD_DIRECT_EXEC)"
                 )));
             }
         };
-        let (ours, theirs) = tokio::io::duplex(4 * CHUNK);
-        let said = Arc::default();
-        tokio::spawn(carry(socket, first, theirs, Arc::clone(&said)));
-        Ok((ours, said))
+        let (stream, relay_end) = tokio::io::duplex(4 * CHUNK_BYTES);
+        let diagnostics = Arc::default();
+        tokio::spawn(relay(socket, first, relay_end, Arc::clone(&diagnostics)));
+        Ok(Session { stream, diagnostics })
     }
 
-    async fn open(&self, target: &Target, command: &[String]) -> Result<Socket, Failure> {
-        let (client, path) = (&self.cluster.client, format!("client/allocation/{}/exec", target.allocation));
+    async fn open(&self, target: &Target, command: &[String]) -> Result<Socket, ApiError> {
+        let client = &self.cluster.client;
+        let path = format!("client/allocation/{}/exec", target.allocation);
         if let Some(Route { http, address }) = self.route(target).await {
             match self.upgrade(client.request_at(&http, &address, Method::GET, &path), command).await {
                 Ok(socket) => return Ok(socket),
-                Err(failure) => self.detour(&target.node, &failure.to_string()),
+                Err(error) => self.mark_unreachable(&target.node, &error.to_string()),
             }
         }
         self.upgrade(client.request(Method::GET, &path), command).await
     }
 
-    async fn upgrade(&self, request: RequestBuilder, command: &[String]) -> Result<Socket, Failure> {
+    async fn upgrade(&self, request: RequestBuilder, command: &[String]) -> Result<Socket, ApiError> {
         let request = request
             .query(&[("task", TASK), ("tty", "false"), ("command", &serde_json::json!(command).to_string())])
             .header(header::CONNECTION, "Upgrade")
             .header(header::UPGRADE, "websocket")
             .header(header::SEC_WEBSOCKET_VERSION, "13")
             .header(header::SEC_WEBSOCKET_KEY, generate_key());
-        let upgrade = async { self.cluster.client.send(request).await?.upgrade().await.map_err(Failure::of) };
+        let upgrade = async { self.cluster.client.send(request).await?.upgrade().await.map_err(ApiError::from) };
         // The default buffers are 128 KiB, and there is a socket for every runner.
         let config = WebSocketConfig::default().read_buffer_size(16 << 10).max_message_size(Some(4 << 20));
-        Ok(WebSocketStream::from_raw_socket(within(DEADLINE, upgrade).await?, Role::Client, Some(config)).await)
+        Ok(WebSocketStream::from_raw_socket(with_timeout(REQUEST_TIMEOUT, upgrade).await?, Role::Client, Some(config))
+            .await)
     }
 
+    /// The direct route to the target's node, unless there is none or the settings forbid it.
     async fn route(&self, target: &Target) -> Option<Route> {
         if !self.cluster.settings.direct_exec {
             return None;
         }
         {
             let mut routes = self.routes.lock();
-            routes.retain(|_, (since, _)| since.elapsed() < ROUTE_LIFE);
+            routes.retain(|_, (since, _)| since.elapsed() < ROUTE_TTL);
             if let Some((_, route)) = routes.get(&target.node) {
                 return route.clone();
             }
         }
         let route = self.find_route(&target.node, &target.region).await;
-        let route = route.inspect_err(|cause| self.detour(&target.node, &format!("{cause:#}"))).ok()?;
+        let route = route.inspect_err(|cause| self.mark_unreachable(&target.node, &format!("{cause:#}"))).ok()?;
         self.routes.lock().insert(target.node.clone(), (Instant::now(), Some(route.clone())));
         Some(route)
     }
 
     pub async fn find_route(&self, node: &str, region: &str) -> anyhow::Result<Route> {
         let client = &self.cluster.client;
-        let Node { address, secure } = client.get(&format!("node/{node}")).await?;
+        let node: Node = client.get(&format!("node/{node}")).await?;
+        let address = node.http_addr.context("it advertises no HTTP address")?;
+        let secure = node.tls_enabled == Some(true);
         anyhow::ensure!(secure || !client.address.starts_with("https"), "it has no TLS, which would expose the token");
         let address = format!("{}://{address}", if secure { "https" } else { "http" });
-        Ok(Route { http: client.node_connector(region, secure)?, address })
+        Ok(Route { http: client.http_client_for_nodes(region, secure)?, address })
     }
 
-    fn detour(&self, node: &str, cause: &str) {
+    fn mark_unreachable(&self, node: &str, cause: &str) {
         tracing::warn!(
             node,
             cause,
-            "exec channels to this node pass through other agents, and may count against {LIMIT}"
+            "exec channels to this node pass through other agents, and may count against {FORWARDING_LIMIT}"
         );
         self.routes.lock().insert(node.into(), (Instant::now(), None));
     }
 }
 
+/// A message from Nomad in an exec session.
 #[derive(Deserialize)]
 struct Frame<'a> {
     #[serde(borrow)]
@@ -194,27 +235,33 @@ struct Data<'a> {
     data: std::borrow::Cow<'a, str>,
 }
 
+/// Decodes the bytes of one stream in a frame.
+fn decode(part: Option<Data>) -> Option<Vec<u8>> {
+    match part {
+        Some(part) => STANDARD.decode(part.data.as_bytes()).ok(),
+        None => Some(Vec::new()),
+    }
+}
+
 /// Copies both ways until either side ends. Only stdout enters the pipe: anything else there would
-/// look like a protocol fault, and cost the lease.
-async fn carry(socket: Socket, first: Message, pipe: DuplexStream, said: Arc<Mutex<String>>) {
+/// look like a protocol fault, and end the lease.
+async fn relay(socket: Socket, first: Message, pipe: DuplexStream, diagnostics: Arc<Mutex<String>>) {
     let (mut sink, messages) = socket.split();
     let (mut from_link, mut to_link) = tokio::io::split(pipe);
     let note = |text: &str| {
-        let mut said = said.lock();
-        if said.len() < 1024 {
-            said.push_str(text);
+        let mut diagnostics = diagnostics.lock();
+        if diagnostics.len() < MAX_DIAGNOSTIC_BYTES {
+            diagnostics.push_str(text);
         }
     };
-    let down = async {
+    let receive = async {
         let mut messages = stream::iter([Ok(first)]).chain(messages);
         loop {
             match messages.next().await?.ok()? {
                 Message::Text(text) => {
                     let Frame { stdout, stderr, exited } = serde_json::from_str(&text).ok()?;
-                    let bytes =
-                        |stream: Option<Data>| STANDARD.decode(stream.map_or("".into(), |part| part.data).as_bytes());
-                    to_link.write_all(&bytes(stdout).ok()?).await.ok()?;
-                    note(&String::from_utf8_lossy(&bytes(stderr).ok()?));
+                    to_link.write_all(&decode(stdout)?).await.ok()?;
+                    note(&String::from_utf8_lossy(&decode(stderr)?));
                     if exited {
                         return Some(());
                     }
@@ -224,21 +271,21 @@ async fn carry(socket: Socket, first: Message, pipe: DuplexStream, said: Arc<Mut
             }
         }
     };
-    let up = async {
-        let mut buffer = Vec::with_capacity(CHUNK);
+    let send = async {
+        let mut buffer = Vec::with_capacity(CHUNK_BYTES);
         while from_link.read_buf(&mut buffer).await.ok()? > 0 {
             let frame = format!(r#"{{"stdin":{{"data":"{}"}}}}"#, STANDARD.encode(&buffer));
             buffer.clear();
-            tokio::time::timeout(2 * DEADLINE, sink.send(Message::text(frame))).await.ok()?.ok()?;
+            tokio::time::timeout(2 * REQUEST_TIMEOUT, sink.send(Message::text(frame))).await.ok()?.ok()?;
         }
         Some(())
     };
-    tokio::select! { _ = down => {}, _ = up => {} }
+    tokio::select! { _ = receive => {}, _ = send => {} }
     drop((from_link, to_link));
     // Closing the socket alone leaves the process running with its stdin open.
-    let farewell = async {
+    let close = async {
         sink.send(Message::text(r#"{"stdin":{"close":true}}"#)).await?;
         sink.close().await
     };
-    _ = tokio::time::timeout(FIRST_SIGN, farewell).await;
+    _ = tokio::time::timeout(PING_TIMEOUT, close).await;
 }

@@ -1,22 +1,24 @@
-//! Where environments and records lie in a job. Poseidon reads and writes the same places.
+//! Where environments and records are stored in a job. Poseidon reads and writes the same places.
 
 use serde_json::{Value, json};
 
 use crate::model::{Environment, EnvironmentId, IdleBehavior, Lease, Megabytes, Megahertz, Record, stored};
 
+/// The group of the sandbox.
 pub const GROUP: &str = "default-group";
+/// The task of the sandbox.
 pub const TASK: &str = "default-task";
 /// The name of the group that never runs, and of its task. Changing its meta restarts nothing.
 pub const CONFIG: &str = "config";
 pub const TEMPLATE_PREFIX: &str = "template-";
-/// Nomad refuses less.
-pub const LEAST_MEMORY: u32 = 10;
+/// The least memory that Nomad accepts for a task.
+pub const MIN_MEMORY_MB: u32 = 10;
 
 // Poseidon's keys in the meta.
 const USED: &str = "used";
 const TIMEOUT: &str = "timeout";
 const POOL_SIZE: &str = "prewarmingPoolSize";
-// Ours.
+// Tidepool's keys in the meta.
 const RECORD: &str = "tidepoolRecord";
 const SANDBOX: &str = "tidepoolAllocation";
 const ENVIRONMENT: &str = "tidepoolEnvironment";
@@ -34,7 +36,7 @@ fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
     list.as_array()?.iter().find(|item| item["Name"] == name)
 }
 
-/// The array in `slot`, which is made if it is missing.
+/// Returns the array in `slot`, and creates it if it is missing.
 pub fn array(slot: &mut Value) -> &mut Vec<Value> {
     if !slot.is_array() {
         *slot = json!([]);
@@ -42,7 +44,7 @@ pub fn array(slot: &mut Value) -> &mut Vec<Value> {
     slot.as_array_mut().expect("it was just made an array")
 }
 
-/// The item of that name, which is added if it is missing.
+/// Returns the item of that name in `list`, and adds it if it is missing.
 pub fn entry<'a>(list: &'a mut Value, name: &str) -> &'a mut Value {
     let items = array(list);
     let position = items.iter().position(|item| item["Name"] == name).unwrap_or_else(|| {
@@ -52,10 +54,11 @@ pub fn entry<'a>(list: &'a mut Value, name: &str) -> &'a mut Value {
     &mut items[position]
 }
 
-pub fn group(job: &Value) -> Option<&Value> {
+fn group(job: &Value) -> Option<&Value> {
     named(&job["TaskGroups"], GROUP)
 }
 
+/// The sandbox's task. A job without one is not ours.
 pub fn task(job: &Value) -> Option<&Value> {
     named(&group(job)?["Tasks"], TASK)
 }
@@ -73,12 +76,12 @@ fn set_meta(job: &mut Value, key: &str, value: Option<String>) {
     }
 }
 
-fn number(value: &Value) -> Option<u32> {
+fn positive_number(value: &Value) -> Option<u32> {
     value.as_u64()?.try_into().ok().filter(|number| *number > 0)
 }
 
 fn memory_limit(task: &Value) -> Option<u32> {
-    number(&task["Resources"]["MemoryMaxMB"]).or_else(|| number(&task["Resources"]["MemoryMB"]))
+    positive_number(&task["Resources"]["MemoryMaxMB"]).or_else(|| positive_number(&task["Resources"]["MemoryMB"]))
 }
 
 fn exposed_ports(job: &Value) -> Vec<u16> {
@@ -94,33 +97,30 @@ pub fn write_environment(job: &mut Value, environment: &Environment) {
     renew(job);
 }
 
-/// Makes it a new version of the job: Nomad runs a dead batch job again only then.
+/// Makes the job differ from its last version. Only then does Nomad run a dead batch job again.
 pub fn renew(job: &mut Value) {
     set_meta(job, REGISTERED, Some(jiff::Timestamp::now().to_string()));
 }
 
-/// `None` for a job that is no template. Poseidon's seven fields come from the job itself, since an
-/// operator may have edited it.
-pub fn read_environment(id: EnvironmentId, job: &Value) -> Option<Environment> {
-    let task = task(job)?;
-    let mut environment = match meta(job, ENVIRONMENT).map(stored::decode::<Environment>) {
-        Some(Ok(environment)) => environment,
-        Some(Err(error)) => {
-            tracing::warn!(environment = %id, %error, "only Poseidon's fields of this environment can be read");
-            Environment::default()
-        }
+/// Reads a template job, or says how it is damaged. Poseidon's seven fields come from the job itself,
+/// since an operator may have edited it.
+pub fn read_environment(id: EnvironmentId, job: &Value) -> Result<Environment, String> {
+    let task = task(job).ok_or_else(|| format!("it has no task {TASK}"))?;
+    let mut environment = match meta(job, ENVIRONMENT) {
+        Some(text) => decode_environment(text).map_err(|problem| format!("its meta {ENVIRONMENT}: {problem}"))?,
         None => Environment::default(),
     };
     let Environment { spec, pin } = &mut environment;
-    let image = task["Config"]["image"].as_str()?;
+    let image = task["Config"]["image"].as_str().ok_or("its task has no image")?;
     if spec.image != image {
-        (spec.image, pin.digest) = (image.into(), None);
+        spec.image = image.into();
+        pin.digest = None;
     }
     spec.id = id;
     spec.prewarming_pool_size = meta(job, POOL_SIZE).and_then(|size| size.trim().parse().ok()).unwrap_or(0);
-    spec.cpu_limit = Megahertz(number(&task["Resources"]["CPU"]).unwrap_or(1));
-    let memory = memory_limit(task)?;
-    if spec.memory_limit.0 == 0 || spec.memory_limit.0.max(LEAST_MEMORY) != memory {
+    spec.cpu_limit = Megahertz(positive_number(&task["Resources"]["CPU"]).unwrap_or(1));
+    let memory = memory_limit(task).ok_or("its task has no memory")?;
+    if spec.memory_limit.0 == 0 || spec.memory_limit.0.max(MIN_MEMORY_MB) != memory {
         spec.memory_limit = Megabytes(memory);
     }
     spec.network_access = task["Config"]["network_mode"] != "none";
@@ -128,19 +128,30 @@ pub fn read_environment(id: EnvironmentId, job: &Value) -> Option<Environment> {
     if spec.open_ports() != ports {
         spec.exposed_ports = ports;
     }
-    Some(environment)
+    Ok(environment)
 }
 
-/// One life of a container. After a restart or in another allocation, the learner's files are gone.
+fn decode_environment(text: &str) -> anyhow::Result<Environment> {
+    let environment: Environment = stored::decode(text)?;
+    environment.spec.validate()?;
+    Ok(environment)
+}
+
+/// One start of a container. After a restart or in another allocation, the learner's files are gone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sandbox {
     pub allocation: String,
     pub restarts: i32,
 }
 
-/// Whether Poseidon must not take it for idle.
+/// Whether Poseidon must not treat the runner as idle.
 fn is_taken(record: &Record) -> bool {
     record.used || record.lease.is_some() || record.idle_behavior != IdleBehavior::Run
+}
+
+/// Stops the sandbox at the job's next registration, and keeps Nomad from starting another.
+pub fn scale_to_zero(job: &mut Value) {
+    entry(&mut job["TaskGroups"], GROUP)["Count"] = 0.into();
 }
 
 pub fn write_record(job: &mut Value, record: &Record, sandbox: Option<&Sandbox>) {
@@ -168,11 +179,15 @@ pub struct RunnerJob {
 }
 
 impl RunnerJob {
-    /// `None` for a job that is not ours to touch: it has another layout, or it is a stopped one
-    /// that Tidepool never wrote to.
+    /// Returns `None` for a job that is not ours: it has another layout, or it is a stopped one that
+    /// Tidepool never wrote to.
     pub fn read(job: &Value) -> Option<Self> {
-        let (task, stored, stopped) = (task(job)?, meta(job, RECORD), job["Stop"] == true);
-        named(&job["TaskGroups"], CONFIG).filter(|_| stored.is_some() || !stopped)?;
+        let task = task(job)?;
+        let stored = meta(job, RECORD);
+        let stopped = job["Stop"] == true;
+        if named(&job["TaskGroups"], CONFIG).is_none() || (stopped && stored.is_none()) {
+            return None;
+        }
         let mut record = stored.map(Record::decode).unwrap_or_default();
         // Poseidon leased it, perhaps while it had taken back a runner of ours.
         if meta(job, USED) == Some("true") && !is_taken(&record) {
@@ -218,7 +233,7 @@ mod tests {
         let mut sample = poseidon_job(json!({"used": "true", "timeout": "180", POOL_SIZE: "2", SANDBOX: "a/0"}));
         sample["TaskGroups"][0]["Networks"] = json!([{"DynamicPorts": [{"Label": "80", "To": 80}]}]);
         crate::fuzz::json(2000, &[sample], |job| {
-            let is_template = read_environment(EnvironmentId(1), job).is_some();
+            let is_template = read_environment(EnvironmentId(1), job).is_ok();
             let Some(read) = RunnerJob::read(job) else { return false };
             let mut job = job.clone();
             write_record(&mut job, &read.record, read.sandbox.as_ref());
@@ -261,6 +276,6 @@ mod tests {
     #[test]
     fn jobs_of_another_layout_are_not_ours() {
         let job = json!({"TaskGroups": [{"Name": "web", "Tasks": [{"Name": "web"}]}]});
-        assert!(RunnerJob::read(&job).is_none() && read_environment(EnvironmentId(1), &job).is_none());
+        assert!(RunnerJob::read(&job).is_none() && read_environment(EnvironmentId(1), &job).is_err());
     }
 }

@@ -1,60 +1,69 @@
 //! Reads a runner's phase from its allocations, and the reason why it has none.
 
+use jiff::Timestamp;
 use nomad_client_rs::allocation::{AllocationListStub as Allocation, AllocationMetric, TaskEvent, TaskState};
 
 use super::{
-    client::one_line,
+    error::one_line,
     layout::{GROUP, RunnerJob, Sandbox, TASK},
 };
 use crate::{backend::Phase, model::Ending};
 
-fn state(allocation: &Allocation) -> Option<&TaskState> {
+fn task_state(allocation: &Allocation) -> Option<&TaskState> {
     allocation.task_states.as_ref()?.get(TASK)
 }
 
-/// Newest first.
+/// The task's events, newest first.
 fn events(allocation: &Allocation) -> impl Iterator<Item = &TaskEvent> {
-    state(allocation).into_iter().flat_map(|state| state.events.iter().flatten().rev())
+    task_state(allocation).into_iter().flat_map(|state| state.events.iter().flatten().rev())
 }
 
 fn restarts(allocation: &Allocation) -> i32 {
-    state(allocation).and_then(|state| state.restarts).unwrap_or(0)
+    task_state(allocation).and_then(|state| state.restarts).unwrap_or(0)
 }
 
 pub fn is_sandbox(allocation: &Allocation) -> bool {
     allocation.task_group.as_deref() == Some(GROUP)
 }
 
+/// Whether the allocation has ended, or has been told to.
 pub fn is_over(allocation: &Allocation) -> bool {
     matches!(allocation.client_status.as_deref(), Some("complete" | "failed" | "lost"))
         || matches!(allocation.desired_status.as_deref(), Some("stop" | "evict"))
-        || state(allocation).is_some_and(|state| state.state.as_deref() == Some("dead"))
+        || task_state(allocation).is_some_and(|state| state.state.as_deref() == Some("dead"))
 }
 
-pub struct Life<'a> {
+/// A runner's phase, and the allocation that it was read from.
+pub struct Status<'a> {
     pub phase: Phase,
-    /// `None` once Nomad has forgotten it.
+    /// `None` once Nomad has collected the allocation.
     pub allocation: Option<&'a Allocation>,
     /// The sandbox that is, or was, this runner.
     pub sandbox: Option<Sandbox>,
 }
 
-/// `None` while the job has not been placed.
-pub fn life<'a>(job: &RunnerJob, allocations: &'a [Allocation]) -> Option<Life<'a>> {
+/// Finds the sandbox of a job that records none.
+fn infer_sandbox(job: &RunnerJob, allocations: &[Allocation]) -> Option<Sandbox> {
     let all = || allocations.iter().filter(|allocation| is_sandbox(allocation));
-    let sandbox = job.sandbox.clone().or_else(|| {
-        // Poseidon records no allocation. Its lease is on what ran when the lease was written.
-        let leased = all().filter(|allocation| job.record.used && allocation.create_index < Some(job.index));
-        let allocation = leased.max_by_key(|allocation| allocation.create_index);
-        let allocation = allocation.or_else(|| all().min_by_key(|allocation| allocation.create_index))?;
-        let restarted =
-            state(allocation).and_then(|state| state.last_restart.as_ref()?.parse::<jiff::Timestamp>().ok());
-        let before_lease = job.record.used && restarted.is_some_and(|at| at.as_nanosecond() < job.submitted.into());
-        Some(Sandbox {
-            allocation: allocation.id.clone()?,
-            restarts: if before_lease { restarts(allocation) } else { 0 },
-        })
-    });
+    // Poseidon records no allocation. Its lease is on what ran when the lease was written.
+    let before_lease = all().filter(|allocation| job.record.used && allocation.create_index < Some(job.index));
+    let allocation = match before_lease.max_by_key(|allocation| allocation.create_index) {
+        Some(leased) => leased,
+        None => all().min_by_key(|allocation| allocation.create_index)?,
+    };
+    let last_restart = task_state(allocation).and_then(|state| state.last_restart.as_ref()?.parse::<Timestamp>().ok());
+    let restarted_before_lease =
+        job.record.used && last_restart.is_some_and(|time| time.as_nanosecond() < job.submitted.into());
+    Some(Sandbox {
+        allocation: allocation.id.clone()?,
+        restarts: if restarted_before_lease { restarts(allocation) } else { 0 },
+    })
+}
+
+/// Reads a runner's status. Returns `None` while the job has not been placed.
+pub fn status<'a>(job: &RunnerJob, allocations: &'a [Allocation]) -> Option<Status<'a>> {
+    let all = || allocations.iter().filter(|allocation| is_sandbox(allocation));
+    let sandbox = job.sandbox.clone().or_else(|| infer_sandbox(job, allocations));
     let lost = |cause: &str| Phase::Ended(Ending::Lost(cause.into()));
     let allocation = all().find(|allocation| allocation.id.as_ref() == sandbox.as_ref().map(|own| &own.allocation));
     let phase = match (&sandbox, allocation) {
@@ -67,19 +76,21 @@ pub fn life<'a>(job: &RunnerJob, allocations: &'a [Allocation]) -> Option<Life<'
         (_, Some(allocation)) if all().any(|other| other.create_index > allocation.create_index) => {
             lost("Nomad replaced its allocation")
         }
-        (_, Some(allocation)) if state(allocation).is_some_and(|state| state.state.as_deref() == Some("running")) => {
+        (_, Some(allocation))
+            if task_state(allocation).is_some_and(|state| state.state.as_deref() == Some("running")) =>
+        {
             Phase::Running
         }
         (_, Some(allocation)) => {
-            let doing = events(allocation).find_map(|event| event.display_message.as_deref());
-            Phase::Starting(one_line(doing.unwrap_or("placed on a node")))
+            let activity = events(allocation).find_map(|event| event.display_message.as_deref());
+            Phase::Starting(one_line(activity.unwrap_or("placed on a node")))
         }
     };
-    Some(Life { phase, allocation, sandbox })
+    Some(Status { phase, allocation, sandbox })
 }
 
-/// Why an allocation that is over, or was restarted, ended.
-pub fn ending(allocation: &Allocation) -> Ending {
+/// Tells why an allocation is over, or was restarted.
+fn ending(allocation: &Allocation) -> Ending {
     let node = allocation.node_name.as_deref().unwrap_or_default();
     if allocation.client_status.as_deref() == Some("lost") {
         return Ending::Lost(format!("its node {node} was lost"));
@@ -89,40 +100,77 @@ pub fn ending(allocation: &Allocation) -> Ending {
     let failure =
         ["Driver Failure", "Setup Failure", "Failed Validation", "Failed Artifact Download", "Task hook failed"];
     if let Some(event) = of_type(&failure) {
-        let said = one_line(event.display_message.as_deref().unwrap_or_default());
-        let cure = if said.contains("storage-opt") { "; diskLimit needs a Docker that has disk quotas" } else { "" };
-        return Ending::CannotStart(format!("{said}{cure}"));
+        let message = one_line(event.display_message.as_deref().unwrap_or_default());
+        return Ending::CannotStart(format!("{message}{}", advice(&message)));
     }
     // An allocation is also told to stop after it has died, and then its death is the cause.
-    let told = of_type(&["Killing", "Restart Signaled"]).is_some();
+    let was_told_to_stop = of_type(&["Killing", "Restart Signaled"]).is_some();
     let failed = allocation.client_status.as_deref() == Some("failed");
-    let exit = of_type(&["Terminated"]).filter(|_| failed || !told);
+    let exit = of_type(&["Terminated"]).filter(|_| failed || !was_told_to_stop);
     match exit.map(|event| (event.find_detail("oom_killed"), event.find_exit_code().unwrap_or(0))) {
         Some((Some("true"), _)) => Ending::OutOfMemory,
         Some((_, 137 | 143)) => Ending::Lost("its container was killed".into()),
-        Some((_, code)) => {
-            Ending::CannotStart(format!("its container, which must run `sleep infinity`, exited with code {code}"))
-        }
+        Some((_, code)) => Ending::CannotStart(format!(
+            "its container, which needs /bin/sh and must run `sleep infinity`, exited with code {code}"
+        )),
         None => {
             let descriptions = [&allocation.desired_description, &allocation.client_description];
-            let said = descriptions.into_iter().flatten().find(|text| !text.is_empty());
-            Ending::Lost(match said.filter(|_| is_over(allocation)) {
-                Some(said) => format!("Nomad stopped it: {}", one_line(said)),
+            let description = descriptions.into_iter().flatten().find(|text| !text.is_empty());
+            Ending::Lost(match description.filter(|_| is_over(allocation)) {
+                Some(description) => format!("Nomad stopped it: {}", one_line(description)),
                 None => "Nomad restarted it".into(),
             })
         }
     }
 }
 
-/// Why the scheduler found no node.
+/// The plugins that Nomad's bridge uses.
+const CNI_PLUGINS: &str = "bridge, firewall, host-local, loopback and portmap";
+
+/// Says how to fix a failed start, for the failures that are common. It only adds to the message.
+fn advice(message: &str) -> &'static str {
+    if message.contains("storage-opt") {
+        "; diskLimit needs a Docker that has disk quotas"
+    } else if message.contains("failed to find plugin") {
+        "; networkAccess needs the CNI plugins (containernetworking-plugins) in the node's cni_path"
+    } else if message.contains("docker-init") {
+        "; the image needs /bin/sh, and the node needs docker-init unless the job template sets `init = false`"
+    } else {
+        ""
+    }
+}
+
+/// Says what must be installed, if the scheduler turned nodes down for their network or their volumes.
+/// Waiting would not help then, unlike in a cluster that is full.
+pub fn missing_on_nodes(metric: &AllocationMetric) -> Option<String> {
+    let mut filters: Vec<_> = metric.constraint_filtered.iter().flatten().map(|(filter, _)| filter.as_str()).collect();
+    filters.sort_unstable();
+    // For the mode `bridge`, Nomad adds a constraint on each plugin's version.
+    let is_network =
+        |filter: &&&str| **filter == "missing network" || filter.starts_with("${attr.plugins.cni.version.");
+    if let Some(filter) = filters.iter().find(is_network) {
+        return Some(format!(
+            "networkAccess needs the CNI plugins (containernetworking-plugins: {CNI_PLUGINS}) and the network that \
+             TIDEPOOL_NOMAD_NETWORK_MODE names, and no eligible node has them (Nomad says: {filter})"
+        ));
+    }
+    let lacks_volumes = filters.contains(&"missing compatible host volumes");
+    lacks_volumes.then(|| "mounts: no eligible node has a host volume for each source".into())
+}
+
+/// Tells why the scheduler found no node.
 pub fn no_room(metric: &AllocationMetric) -> String {
     let nodes = |count: &i32| if *count == 1 { "1 node".into() } else { format!("{count} nodes") };
-    let filtered = metric.constraint_filtered.iter().flatten();
-    let exhausted = metric.dimension_exhausted.iter().flatten();
-    let mut reasons: Vec<_> = (exhausted.map(|(what, count)| format!("{what} is exhausted on {}", nodes(count))))
-        .chain(filtered.map(|(what, count)| format!("\"{what}\" excludes {}", nodes(count))))
-        .chain(metric.quota_exhausted.iter().flatten().map(|what| format!("the quota is reached: {what}")))
-        .collect();
+    let mut reasons = Vec::new();
+    for (resource, count) in metric.dimension_exhausted.iter().flatten() {
+        reasons.push(format!("{resource} is exhausted on {}", nodes(count)));
+    }
+    for (filter, count) in metric.constraint_filtered.iter().flatten() {
+        reasons.push(format!("\"{filter}\" excludes {}", nodes(count)));
+    }
+    for quota in metric.quota_exhausted.iter().flatten() {
+        reasons.push(format!("the quota is reached: {quota}"));
+    }
     reasons.sort();
     if reasons.is_empty() {
         reasons.push("no node of its datacenters and node pool is ready".into());
@@ -130,7 +178,7 @@ pub fn no_room(metric: &AllocationMetric) -> String {
     format!("Nomad is at capacity: {}", reasons.join(", "))
 }
 
-/// Whether no node would do, however much room the others made.
+/// Whether the job would fit on no node, even in an empty cluster.
 pub fn fits_nowhere(metric: &AllocationMetric) -> bool {
     metric.nodes_exhausted.unwrap_or(0) == 0 && metric.quota_exhausted.as_ref().is_none_or(Vec::is_empty)
 }
@@ -161,7 +209,7 @@ mod tests {
     }
 
     fn has_ended(job: &RunnerJob, allocations: &[Allocation]) -> bool {
-        matches!(life(job, allocations).unwrap().phase, Phase::Ended(_))
+        matches!(status(job, allocations).unwrap().phase, Phase::Ended(_))
     }
 
     #[test]
@@ -175,8 +223,8 @@ mod tests {
         crate::fuzz::json(2000, &[json!([allocation(10, "failed"), allocation(20, "running")])], |value| {
             let Ok(allocations) = serde_json::from_value::<Vec<Allocation>>(value.clone()) else { return false };
             allocations.iter().for_each(|allocation| drop(ending(allocation)));
-            let Some(life) = life(&leased_at(25, 2_000_000_000), &allocations) else { return false };
-            assert!(life.phase != Phase::Running || !is_over(life.allocation.unwrap()));
+            let Some(status) = status(&leased_at(25, 2_000_000_000), &allocations) else { return false };
+            assert!(status.phase != Phase::Running || !is_over(status.allocation.unwrap()));
             true
         });
     }

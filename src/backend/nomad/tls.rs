@@ -15,15 +15,17 @@ use rustls::{
 
 use crate::config::NomadSettings;
 
+/// The certificates from the settings.
 pub struct Tls {
     ca: Option<Arc<WebPkiServerVerifier>>,
     /// The client's certificates and key, as PEM.
     identity: Option<Vec<u8>>,
 }
 
-/// The names of which a certificate must have one.
+/// The name that an agent's certificate must have.
 #[derive(Clone, Debug)]
-pub enum Names {
+pub enum ExpectedName {
+    /// The host of the address.
     Host,
     Only(ServerName<'static>),
     HostOr(ServerName<'static>),
@@ -58,25 +60,25 @@ impl Tls {
         Ok(Self { ca: Some(ca), identity })
     }
 
-    /// Without a private CA only the host's name counts, by the system's roots.
-    pub fn apply(&self, builder: ClientBuilder, names: Names) -> anyhow::Result<ClientBuilder> {
-        const UNFIT: &str = "NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY are not a PEM certificate and its key";
+    /// Sets up TLS on `builder`. Without a private CA, the system's roots apply and only the host's name counts.
+    pub fn apply(&self, builder: ClientBuilder, expected_name: ExpectedName) -> anyhow::Result<ClientBuilder> {
+        const INVALID_IDENTITY: &str = "NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY are not a PEM certificate and its key";
         let Some(ca) = self.ca.clone() else {
             return Ok(match &self.identity {
-                Some(pem) => builder.identity(Identity::from_pem(pem).context(UNFIT)?),
+                Some(pem) => builder.identity(Identity::from_pem(pem).context(INVALID_IDENTITY)?),
                 None => builder,
             });
         };
         let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { ca, names }));
+            .with_custom_certificate_verifier(Arc::new(Verifier { ca, expected_name }));
         let config = match &self.identity {
             Some(pem) => {
-                let chain = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().context(UNFIT)?;
+                let chain = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().context(INVALID_IDENTITY)?;
                 config
-                    .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(pem).context(UNFIT)?)
-                    .context(UNFIT)?
+                    .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(pem).context(INVALID_IDENTITY)?)
+                    .context(INVALID_IDENTITY)?
             }
             None => config.with_no_client_auth(),
         };
@@ -84,11 +86,11 @@ impl Tls {
     }
 }
 
-/// The usual checks, for another name: Nomad's certificates say `client.<region>.nomad`, not an address.
+/// Runs the usual checks against the expected name. Nomad's certificates say `client.<region>.nomad`, not an address.
 #[derive(Debug)]
 struct Verifier {
     ca: Arc<WebPkiServerVerifier>,
-    names: Names,
+    expected_name: ExpectedName,
 }
 
 impl ServerCertVerifier for Verifier {
@@ -101,10 +103,10 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let verify = |name: &ServerName<'_>| self.ca.verify_server_cert(leaf, chain, name, ocsp, now);
-        match &self.names {
-            Names::Host => verify(host),
-            Names::Only(name) => verify(name),
-            Names::HostOr(name) => verify(name).or_else(|_| verify(host)),
+        match &self.expected_name {
+            ExpectedName::Host => verify(host),
+            ExpectedName::Only(name) => verify(name),
+            ExpectedName::HostOr(name) => verify(name).or_else(|_| verify(host)),
         }
     }
 
