@@ -7,6 +7,8 @@ mod citizen;
 mod cluster;
 mod environments;
 mod isolation;
+mod late_delete;
+mod mounts;
 mod pods;
 mod recovery;
 #[path = "../support/mod.rs"]

@@ -88,6 +88,31 @@ async fn a_template_file_replaces_the_built_in_pod_and_a_slip_in_it_is_named() {
 }
 
 #[tokio::test]
+async fn a_templates_entrypoint_starts_services_and_a_learner_who_kills_its_child_keeps_the_lease() {
+    let _cluster = cluster::share().await;
+    // It starts a service, runs its arguments as the learner, and then ends every process.
+    let entrypoint = "nc -ll -p 8000 -e echo served & echo user:x:1000:1000::/:/bin/sh >>/etc/passwd; \
+                      su user -c \"exec $*\"; kill -9 -1";
+    let container = json!({"name": "runner", "command": ["/bin/busybox", "sh", "-c"], "args": [entrypoint, "init"]});
+    let server = Server::with()
+        .file("pod.json", json!({"kind": "Pod", "spec": {"containers": [container]}}).to_string())
+        .env("TIDEPOOL_KUBERNETES_TEMPLATE_FILE", "pod.json")
+        .start()
+        .await;
+    server.put_environment(1, json!({"image": "tidepool-busybox:1"})).await;
+    let runner = server.claim(1).await;
+    let states = async || runner.sudo("cut -d' ' -f3 /proc/[0-9]*/stat 2>/dev/null; true").await;
+    eventually("the entrypoint is suspended", async || states().await.contains('T')).await;
+    runner.run("kill -9 -1").await;
+    assert!(states().await.contains('Z'), "the learner did not kill the entrypoint's child");
+    assert_eq!(runner.sh("nc 127.0.0.1 8000 </dev/null").await, "served\n");
+
+    // This image has no /bin/busybox.
+    server.put_environment(2, json!({})).await;
+    assert_eq!(server.claim(2).await.sh("echo fine").await, "fine\n");
+}
+
+#[tokio::test]
 async fn an_exposed_port_answers_at_its_mapped_address() {
     let _cluster = cluster::share().await;
     let serve = async |exposure: &str, address_starts: &str| {

@@ -1,8 +1,9 @@
-//! Requests to the API server: their rate, their deadline, and what a failure means.
+//! Requests to the API server: their rate and their deadline.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
+use futures_util::future::BoxFuture;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{
     Method, Request, Response, StatusCode,
@@ -15,65 +16,13 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 use tower::BoxError;
 
-use super::objects::List;
-use crate::{backend::BackendError, backoff::Jitter, config::KubernetesSettings};
+use super::error::{ApiError, Reason};
+use crate::{backoff::Jitter, config::KubernetesSettings};
 
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("Kubernetes answered {code}: {message}")]
-    Status { code: u16, reason: String, message: String },
-    #[error("cannot reach the Kubernetes API server: {0}")]
-    Transport(String),
-}
+/// The longest that a request waits for its turn under the rate limit.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(120);
 
-impl ApiError {
-    pub fn is(&self, wanted: u16) -> bool {
-        matches!(self, Self::Status { code, .. } if *code == wanted)
-    }
-
-    /// Not just any 404: a proxy gives one while it has no API server, and that must not end leases.
-    pub fn not_found(&self) -> bool {
-        matches!(self, Self::Status { reason, .. } if reason == "NotFound")
-    }
-
-    pub fn already_exists(&self) -> bool {
-        matches!(self, Self::Status { reason, .. } if reason == "AlreadyExists")
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => {
-                Self::Status { code: status.code, reason: status.reason, message: status.message }
-            }
-            other => Self::Transport(anyhow::Error::new(other).root_cause().to_string()),
-        }
-    }
-}
-
-impl From<ApiError> for BackendError {
-    fn from(error: ApiError) -> Self {
-        let (text, not_found) = (error.to_string(), error.not_found());
-        let ApiError::Status { code, message, .. } = error else { return Self::Unreachable(text) };
-        // A 403 has one reason for all its causes, so only the message tells them apart.
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-        // An API server that has just started denies what RBAC allows, and a new namespace lacks
-        // its service account and its quota's status for a moment.
-        let passing =
-            ["in API group", "not yet ready to handle", "status unknown for quota", "looking up service account"];
-        match code {
-            _ if says(&["exceeded quota", "range is full", "database space exceeded"]) => Self::AtCapacity(text),
-            403 if says(&passing) => Self::Unreachable(text),
-            404 if !not_found => Self::Unreachable(text),
-            401 | 408 | 409 | 410 | 429 => Self::Unreachable(text),
-            400..500 => Self::Rejected(text),
-            _ => Self::Unreachable(text),
-        }
-    }
-}
-
-/// A 429. The API server gives the pause only in a header, which kube's own errors drop.
+/// A 429, with the seconds to wait. The API server gives those only in a header, which kube's errors drop.
 #[derive(Debug, thiserror::Error)]
 #[error("it is overloaded, and asks to wait {0} s")]
 struct Throttled(u32);
@@ -89,28 +38,27 @@ impl Throttled {
     }
 }
 
-/// Which requests one waits behind.
+/// How a request is treated by the rate limit.
 #[derive(Clone, Copy)]
-pub enum Lane {
-    Ordinary,
-    /// Within the rate, but ahead of the queue: a client is waiting for it.
+pub enum Priority {
+    Normal,
+    /// It counts against the rate, but skips the queue, because a client is waiting for it.
     Urgent,
-    /// Outside the rate: the lock must not be lost to a backlog.
+    /// It does not count against the rate, so that a backlog cannot cost the lock.
     Unlimited,
 }
 
+/// The connection to one namespace of the API server. Clones share the rate limit.
+#[derive(Clone)]
 pub struct Api {
     client: kube::Client,
     pub server: String,
     pub namespace: String,
-    limiter: DefaultDirectRateLimiter,
-    /// The limiter wakes its waiters in no order; this is first come, first served.
-    queue: tokio::sync::Mutex<()>,
+    limiter: Arc<DefaultDirectRateLimiter>,
+    /// Makes normal requests wait in order of arrival. The limiter itself wakes them in no order.
+    queue: Arc<tokio::sync::Mutex<()>>,
     timeout: Duration,
 }
-
-const PAGE: usize = 500;
-const LONGEST_QUEUE: Duration = Duration::from_secs(120);
 
 impl Api {
     /// Reads the kubeconfig or the pod's service account. Sends nothing.
@@ -145,8 +93,8 @@ impl Api {
             client,
             server,
             namespace,
-            limiter,
-            queue: tokio::sync::Mutex::default(),
+            limiter: Arc::new(limiter),
+            queue: Arc::default(),
             timeout: settings.request_timeout,
         }
     }
@@ -156,27 +104,27 @@ impl Api {
         format!("/api/v1/namespaces/{}/{rest}", self.namespace)
     }
 
-    async fn wait_turn(&self, lane: Lane) -> Result<(), ApiError> {
+    async fn wait_turn(&self, priority: Priority) -> Result<(), ApiError> {
         let turn = async {
-            let _place = match lane {
-                Lane::Unlimited => return,
-                Lane::Urgent => None,
-                Lane::Ordinary => Some(self.queue.lock().await),
+            let _place = match priority {
+                Priority::Unlimited => return,
+                Priority::Urgent => None,
+                Priority::Normal => Some(self.queue.lock().await),
             };
             self.limiter.until_ready().await;
         };
         let backlog = |_| ApiError::Transport("too many requests wait for their turn (TIDEPOOL_KUBERNETES_QPS)".into());
-        timeout(LONGEST_QUEUE, turn).await.map_err(backlog)
+        timeout(QUEUE_TIMEOUT, turn).await.map_err(backlog)
     }
 
-    /// Sends the request by `send`, and again for as long as the API server asks for patience.
-    pub async fn attempt<T>(
+    /// Sends the request with `send`. After a 429 it tries again, if the deadline leaves time for that.
+    pub async fn send_raw<T>(
         &self,
-        lane: Lane,
+        priority: Priority,
         request: Request<Vec<u8>>,
-        send: impl for<'a> Fn(&'a kube::Client, Request<Vec<u8>>) -> futures_util::future::BoxFuture<'a, kube::Result<T>>,
+        send: impl for<'a> Fn(&'a kube::Client, Request<Vec<u8>>) -> BoxFuture<'a, kube::Result<T>>,
     ) -> Result<T, ApiError> {
-        self.wait_turn(lane).await?;
+        self.wait_turn(priority).await?;
         let deadline = Instant::now() + self.timeout;
         loop {
             let pause = match timeout_at(deadline, send(&self.client, request.clone())).await {
@@ -185,8 +133,7 @@ impl Api {
                 Ok(Err(kube::Error::Service(error))) if let Some(&Throttled(seconds)) = error.downcast_ref() => {
                     let pause = Jitter::Longer(0.5).apply(Duration::from_secs(seconds.into()));
                     if Instant::now() + pause >= deadline {
-                        let (reason, message) = ("TooManyRequests".into(), error.to_string());
-                        return Err(ApiError::Status { code: 429, reason, message });
+                        return Err(ApiError::refused(429, "TooManyRequests", error.to_string()));
                     }
                     pause
                 }
@@ -196,60 +143,47 @@ impl Api {
         }
     }
 
-    async fn text(&self, lane: Lane, method: Method, path: &str, body: Option<&Value>) -> Result<String, ApiError> {
+    async fn text(
+        &self,
+        priority: Priority,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<String, ApiError> {
         let request = request(method, path, body)?;
-        self.attempt(lane, request, |client, request| Box::pin(client.request_text(request))).await
+        self.send_raw(priority, request, |client, request| Box::pin(client.request_text(request))).await
     }
 
-    /// A PATCH with an array is a JSON patch, and with an object a merge patch.
+    /// Sends a request and parses its answer. A PATCH is a JSON patch if `body` is an array, else a merge patch.
     pub async fn call<T: DeserializeOwned>(
         &self,
-        lane: Lane,
+        priority: Priority,
         method: Method,
         path: &str,
         body: Option<&Value>,
     ) -> Result<T, ApiError> {
-        let text = self.text(lane, method, path, body).await?;
+        let text = self.text(priority, method, path, body).await?;
         serde_json::from_str(&text).map_err(|error| ApiError::Transport(format!("its answer is unreadable: {error}")))
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        self.call(Lane::Ordinary, Method::GET, path, None).await
+        self.call(Priority::Normal, Method::GET, path, None).await
     }
 
     pub async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T, ApiError> {
-        self.call(Lane::Ordinary, method, path, Some(body)).await
+        self.call(Priority::Normal, method, path, Some(body)).await
     }
 
-    /// Already gone is success.
+    /// Deletes an object. One that is already gone is no error.
     pub async fn delete(&self, path: &str, options: &Value) -> Result<(), ApiError> {
         match self.send::<IgnoredAny>(Method::DELETE, path, options).await {
-            Err(error) if !error.not_found() => Err(error),
+            Err(error) if !error.is(Reason::NotFound) => Err(error),
             _ => Ok(()),
         }
     }
-
-    /// Every page of one consistent listing.
-    pub async fn list<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<List<T>, ApiError> {
-        let query = encode(query);
-        match self.pages(&format!("{path}?limit={PAGE}&{query}")).await {
-            // etcd was compacted between two pages. One answer cannot expire.
-            Err(error) if error.is(410) => self.get(&format!("{path}?{query}")).await,
-            other => other,
-        }
-    }
-
-    async fn pages<T: DeserializeOwned>(&self, first: &str) -> Result<List<T>, ApiError> {
-        let mut all: List<T> = self.get(first).await?;
-        while !all.metadata.next.is_empty() {
-            let page: List<T> = self.get(&format!("{first}&{}", encode(&[("continue", &all.metadata.next)]))).await?;
-            all.items.extend(page.items);
-            all.metadata = page.metadata;
-        }
-        Ok(all)
-    }
 }
 
+/// Encodes a query string.
 pub fn encode(query: &[(&str, &str)]) -> String {
     url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish()
 }
@@ -269,7 +203,7 @@ pub fn request(method: Method, path: &str, body: Option<&Value>) -> Result<Reque
         .map_err(|error| ApiError::Transport(error.to_string()))
 }
 
-/// kube's own client leaves Nagle's algorithm on, which holds an agent's small frames back for 40 ms.
+/// Builds the client without Nagle's algorithm, which kube leaves on. It would delay an agent's small frames by 40 ms.
 fn build_client(config: &kube::Config) -> kube::Result<kube::Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -286,28 +220,43 @@ fn build_client(config: &kube::Config) -> kube::Result<kube::Client> {
     Ok(kube::Client::new(service, &config.default_namespace))
 }
 
+/// A scripted API server, for the unit tests of this backend.
 #[cfg(test)]
-mod tests {
+pub mod mock {
     use serde_json::json;
 
     use super::*;
 
-    /// Talks to an API server that `answer` plays, given each request's query.
-    fn api(mut answer: impl FnMut(&str) -> Response<String> + Send + 'static) -> Api {
+    /// Gives an `Api` whose requests are answered by `answer`.
+    pub fn api(answer: impl FnMut(&Request<String>) -> Response<String> + Send + 'static) -> Api {
+        let answer = Arc::new(parking_lot::Mutex::new(answer));
         let server = tower::service_fn(move |request: Request<kube::client::Body>| {
-            std::future::ready(Ok::<_, BoxError>(answer(request.uri().query().unwrap_or_default())))
+            let answer = Arc::clone(&answer);
+            async move {
+                let (parts, body) = request.into_parts();
+                let body = String::from_utf8(body.collect_bytes().await?.into())?;
+                Ok::<_, BoxError>((*answer.lock())(&Request::from_parts(parts, body)))
+            }
         });
         let client = kube::Client::new(tower::ServiceExt::map_result(server, Throttled::catch), "n");
         Api::with(client, String::new(), "n".into(), &KubernetesSettings::default())
     }
 
-    fn response(status: u16, body: impl ToString) -> Response<String> {
+    pub fn response(status: u16, body: impl ToString) -> Response<String> {
         Response::builder().status(status).body(body.to_string()).unwrap()
     }
 
-    fn failure(code: u16, reason: &str) -> Response<String> {
+    pub fn failure(code: u16, reason: &str) -> Response<String> {
         response(code, json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason}))
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{mock::*, *};
+    use crate::backend::BackendError;
 
     #[tokio::test(start_paused = true)]
     async fn a_429_is_tried_again_after_the_pause_in_its_header_if_there_is_time() {
@@ -324,48 +273,9 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_listing_joins_its_pages_and_starts_anew_if_they_expire() {
-        let page = |items: &[u8], next: &str, version: &str| {
-            response(200, json!({"items": items, "metadata": {"continue": next, "resourceVersion": version}}))
-        };
-        for (expires, items, version) in [(false, [1, 2], "5"), (true, [2, 3], "9")] {
-            let api = api(move |query| match query {
-                "limit=500&a=b" => page(&[1], "x+y", "5"),
-                "limit=500&a=b&continue=x%2By" if expires => failure(410, "Expired"),
-                "limit=500&a=b&continue=x%2By" => page(&[2], "", "5"),
-                "a=b" => page(&[2, 3], "", "9"),
-                _ => failure(400, "BadRequest"),
-            });
-            let list = api.list::<u8>("/", &[("a", "b")]).await.unwrap();
-            assert_eq!((&list.items[..], &*list.metadata.resource_version), (&items[..], version));
-        }
-    }
-
-    #[tokio::test]
     async fn only_the_api_servers_own_404_means_that_an_object_is_gone() {
         assert!(api(|_| failure(404, "NotFound")).delete("/", &json!({})).await.is_ok());
         let error = api(|_| response(404, "404 page not found")).delete("/", &json!({})).await.unwrap_err();
         assert!(matches!(error.into(), BackendError::Unreachable(_)));
-    }
-
-    #[test]
-    fn refusals_are_classed_by_what_helps() {
-        let class = |code, message: &str| match BackendError::from(ApiError::Status {
-            code,
-            reason: String::new(),
-            message: message.into(),
-        }) {
-            BackendError::AtCapacity(_) => "pause",
-            BackendError::Rejected(_) => "give up",
-            _ => "retry",
-        };
-        assert_eq!(class(403, r#"pods "a" is forbidden: exceeded quota: q, requested: pods=1"#), "pause");
-        assert_eq!(class(500, "failed to allocate a nodePort: range is full"), "pause");
-        assert_eq!(class(403, r#"pods "a" is forbidden: failed quota: q: must specify limits.cpu"#), "give up");
-        assert_eq!(class(403, r#"pods "a" is forbidden: violates PodSecurity "restricted:latest""#), "give up");
-        assert_eq!(class(400, r#"admission webhook "w" denied the request"#), "give up");
-        assert_eq!(class(500, r#"failed calling webhook "w""#), "retry");
-        assert_eq!(class(403, r#"User "u" cannot list resource "pods" in API group """#), "retry");
-        assert_eq!(class(409, r#"Operation cannot be fulfilled on resourcequotas "q""#), "retry");
     }
 }

@@ -5,13 +5,13 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Cluster, client::ApiError, manifest::Network, probe::Probe};
+use super::{cluster::Cluster, error::ApiError, etcd::Etcd, lock, manifest::Network, probe::Probe, survey};
 use crate::{
     backend::{Finding, Severity},
     config::{DataDir, PortExposure, Settings},
 };
 
-/// API group, resource and verbs, as in the chart's Role.
+/// The rights that the server needs: API group, resource and verbs, as in the chart's Role.
 const NEEDED: [(&str, &str, &[&str]); 6] = [
     ("", "pods", &["create", "get", "list", "watch", "patch", "delete"]),
     ("", "pods/exec", &["create", "get"]),
@@ -21,9 +21,10 @@ const NEEDED: [(&str, &str, &[&str]); 6] = [
     ("coordination.k8s.io", "leases", &["create", "get", "update"]),
 ];
 
-pub async fn diagnose(settings: &Settings, data: &DataDir) -> Vec<Finding> {
-    let cluster = match Cluster::new(settings, data).await {
-        Ok(cluster) => cluster,
+pub async fn diagnose(settings: &Settings, _: &DataDir) -> Vec<Finding> {
+    let opened = async { anyhow::Ok((Cluster::new(settings).await?, Etcd::new(&settings.kubernetes)?)) };
+    let (cluster, etcd) = match opened.await {
+        Ok(opened) => opened,
         Err(error) => return vec![Finding::new(Severity::Problem, "configuration", format!("{error:#}"))],
     };
     let Cluster { api, settings, .. } = &cluster;
@@ -31,7 +32,7 @@ pub async fn diagnose(settings: &Settings, data: &DataDir) -> Vec<Finding> {
         Ok(version) => {
             let version = version["gitVersion"].as_str().unwrap_or_default();
             let detail = format!("Kubernetes {version} at {}, namespace {}", api.server, api.namespace);
-            vec![match shortfall(version) {
+            vec![match missing_features(version) {
                 Some(lack) => Finding::new(Severity::Warning, "API server", format!("{detail}; {lack}")),
                 None => Finding::new(Severity::Ok, "API server", detail),
             }]
@@ -49,14 +50,14 @@ pub async fn diagnose(settings: &Settings, data: &DataDir) -> Vec<Finding> {
         Ok(detail) => Finding::new(Severity::Ok, check, detail),
         Err(error) => Finding::new(Severity::Warning, check, format!("{loss} ({error})")),
     };
-    let nodes = cluster.read_nodes().await;
+    let nodes = survey::read_nodes(api).await;
     let nodes = nodes
         .map(|nodes| format!("{} of {} are ready", nodes.iter().filter(|node| node.is_ready()).count(), nodes.len()));
     findings.push(optional("nodes", nodes, "no node labels or capacity metrics: allow listing nodes"));
-    let usage = cluster.read_usage().await.map(|_| "the metrics API answers".into());
+    let usage = survey::read_usage(api).await.map(|_| "the metrics API answers".into());
     findings.push(optional("usage", usage, "no metrics of what runners use: install metrics-server"));
 
-    findings.push(match &cluster.etcd {
+    findings.push(match etcd {
         Some(etcd) => Finding::of("etcd", etcd.check().await),
         None => Finding::new(Severity::Ok, "etcd", "not watched; TIDEPOOL_KUBERNETES_ETCD_URLS switches the gate on"),
     });
@@ -69,16 +70,16 @@ pub async fn diagnose(settings: &Settings, data: &DataDir) -> Vec<Finding> {
             findings.push(Finding::new(Severity::Warning, check, format!("not checked, since {setting} is off")));
         }
     }
-    if settings.require_isolation || settings.require_pids_limit {
+    if Probe::is_required(settings) {
         // An id of its own, so that it leaves a running server's probe alone.
-        let probe = Probe { cluster: &cluster, prober: &Uuid::new_v4().to_string() };
+        let probe = Probe { cluster: &cluster, owner: &Uuid::new_v4().to_string() };
         findings.push(Finding::of("probe", probe.run().await));
     }
     findings
 }
 
-/// What a version such as `v1.34.1-eks-1` lacks.
-fn shortfall(version: &str) -> Option<&'static str> {
+/// Says what a version such as `v1.34.1-eks-1` lacks.
+fn missing_features(version: &str) -> Option<&'static str> {
     match version.strip_prefix("v1.")?.split('.').next()?.parse::<u32>().ok()? {
         ..30 => Some("Tidepool needs 1.30 or later"),
         30..32 => {
@@ -97,7 +98,7 @@ async fn permissions(cluster: &Cluster) -> anyhow::Result<&'static str> {
         }
         let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
         for verb in verbs {
-            let name = if resource == "leases" && *verb != "create" { super::lock::NAME } else { "" };
+            let name = if resource == "leases" && *verb != "create" { lock::NAME } else { "" };
             let review = json!({"spec": {"resourceAttributes": {
                 "namespace": api.namespace, "group": group, "resource": resource, "subresource": subresource,
                 "verb": verb, "name": name,
@@ -118,8 +119,8 @@ mod tests {
 
     #[test]
     fn an_old_cluster_is_told_what_it_lacks() {
-        assert!(shortfall("v1.29.15-eks-1").unwrap().contains("needs 1.30"));
-        assert!(shortfall("v1.31.0+k3s1").unwrap().contains("needs 1.32"));
-        assert_eq!([shortfall("v1.32.0"), shortfall("v1.100.0"), shortfall("")], [None; 3]);
+        assert!(missing_features("v1.29.15-eks-1").unwrap().contains("needs 1.30"));
+        assert!(missing_features("v1.31.0+k3s1").unwrap().contains("needs 1.32"));
+        assert_eq!([missing_features("v1.32.0"), missing_features("v1.100.0"), missing_features("")], [None; 3]);
     }
 }

@@ -1,4 +1,4 @@
-//! Environments as ConfigMaps.
+//! Environments, stored as ConfigMaps.
 
 use std::collections::HashMap;
 
@@ -8,58 +8,69 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::{
-    Result,
     client::Api,
+    error::{Reason, Result},
+    listing::{self, Selector},
     manifest,
     objects::{ConfigMap, ROLE},
 };
-use crate::model::{Environment, EnvironmentId, EnvironmentSpec, Pin, stored};
+use crate::model::{DamagedEnvironment, Environment, EnvironmentId, EnvironmentSpec, Pin, StoredEnvironments, stored};
 
 const PREFIX: &str = "tidepool-environment-";
 const KEY: &str = "environment.json";
 
+/// The JSON in a ConfigMap.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored {
     spec: EnvironmentSpec,
     #[serde(default)]
     pin: Pin,
-    /// The image that the pin belongs to, since an operator may edit the spec's.
+    /// The image that the pin belongs to. It is kept apart, since an operator may edit the spec's.
     #[serde(default)]
     pinned_image: String,
 }
 
-#[derive(Default)]
+/// Reads and writes the environments' ConfigMaps.
 pub struct Environments {
-    /// A slip in editing a ConfigMap must not look like its deletion, which would stop all claims.
-    last_good: Mutex<HashMap<EnvironmentId, Environment>>,
+    api: Api,
+    /// The last readable version of each. It stays in use while an operator's edit has a mistake.
+    last_readable: Mutex<HashMap<EnvironmentId, Environment>>,
 }
 
 impl Environments {
-    pub async fn load(&self, api: &Api) -> Result<Vec<Environment>> {
+    pub fn new(api: Api) -> Self {
+        Self { api, last_readable: Mutex::default() }
+    }
+
+    pub async fn load(&self) -> Result<StoredEnvironments> {
         let selector = format!("{ROLE}=environment");
-        let maps = api.list::<ConfigMap>(&api.path("configmaps"), &[("labelSelector", &selector)]).await?;
-        let mut last_good = self.last_good.lock();
-        let mut found = HashMap::new();
-        for map in maps.items {
+        let maps: Vec<ConfigMap> =
+            listing::list(&self.api, &self.api.path("configmaps"), Selector::Labels(&selector)).await?;
+        let mut last_readable = self.last_readable.lock();
+        let mut found = StoredEnvironments::default();
+        for map in maps {
             let name = &map.metadata.name;
             let Some(id) = name.strip_prefix(PREFIX).and_then(|id| id.parse().ok()) else {
                 tracing::warn!(name, "ignoring a ConfigMap with an environment's label: it is not named {PREFIX}<id>");
                 continue;
             };
-            let text = crate::text::decode_lossy(map.data.get(KEY).map_or("", String::as_str).as_bytes());
-            let read = stored::decode(&text).map_err(|error| error.to_string()).and_then(|stored| adopt(id, stored));
-            let environment = read.map(Some).unwrap_or_else(|problem| {
-                tracing::warn!(name, problem, "ignoring the {KEY} of a ConfigMap");
-                last_good.get(&id).cloned()
-            });
-            found.extend(environment.map(|environment| (id, environment)));
+            match (read(id, &map), last_readable.get(&id)) {
+                (Ok(environment), _) => found.readable.push(environment),
+                (Err(problem), Some(earlier)) => {
+                    tracing::warn!(name, problem, "ignoring the {KEY} of a ConfigMap");
+                    found.readable.push(earlier.clone());
+                }
+                (Err(problem), None) => {
+                    found.damaged.push(DamagedEnvironment { id, problem: format!("the ConfigMap {name}: {problem}") });
+                }
+            }
         }
-        *last_good = found;
-        Ok(last_good.values().cloned().collect())
+        *last_readable = found.readable.iter().map(|environment| (environment.spec.id, environment.clone())).collect();
+        Ok(found)
     }
 
-    pub async fn store(&self, api: &Api, environment: &Environment) -> Result<()> {
+    pub async fn store(&self, environment: &Environment) -> Result<()> {
         let Environment { spec, pin } = environment.clone();
         let id = spec.id;
         let text = stored::encode(&Stored { pinned_image: spec.image.clone(), spec, pin });
@@ -67,26 +78,31 @@ impl Environments {
             "metadata": {"name": format!("{PREFIX}{id}"), "labels": {ROLE: "environment"}},
             "data": {KEY: text},
         });
-        match api.send::<IgnoredAny>(Method::PATCH, &path(api, id), &map).await {
-            Err(error) if error.not_found() => api.send(Method::POST, &api.path("configmaps"), &map).await?,
+        let api = &self.api;
+        match api.send::<IgnoredAny>(Method::PATCH, &self.path(id), &map).await {
+            Err(error) if error.is(Reason::NotFound) => api.send(Method::POST, &api.path("configmaps"), &map).await?,
             other => other?,
         };
-        self.last_good.lock().insert(id, environment.clone());
+        self.last_readable.lock().insert(id, environment.clone());
         Ok(())
     }
 
-    pub async fn delete(&self, api: &Api, id: EnvironmentId) -> Result<()> {
-        api.delete(&path(api, id), &json!({})).await?;
-        self.last_good.lock().remove(&id);
+    pub async fn delete(&self, id: EnvironmentId) -> Result<()> {
+        self.api.delete(&self.path(id), &json!({})).await?;
+        self.last_readable.lock().remove(&id);
         Ok(())
+    }
+
+    fn path(&self, id: EnvironmentId) -> String {
+        self.api.path(&format!("configmaps/{PREFIX}{id}"))
     }
 }
 
-fn path(api: &Api, id: EnvironmentId) -> String {
-    api.path(&format!("configmaps/{PREFIX}{id}"))
-}
-
-fn adopt(id: EnvironmentId, Stored { mut spec, mut pin, pinned_image }: Stored) -> Result<Environment, String> {
+/// Reads an environment's ConfigMap, or says how it is damaged.
+fn read(id: EnvironmentId, map: &ConfigMap) -> Result<Environment, String> {
+    let text = map.data.get(KEY).ok_or_else(|| format!("it has no {KEY}"))?;
+    let text = crate::text::decode_lossy(text.as_bytes());
+    let Stored { mut spec, mut pin, pinned_image } = stored::decode(&text).map_err(|error| error.to_string())?;
     spec.id = id;
     spec.validate().map_err(|invalid| invalid.to_string())?;
     manifest::check(&spec)?;

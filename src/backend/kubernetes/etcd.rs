@@ -8,14 +8,15 @@ use url::Url;
 
 use crate::config::KubernetesSettings;
 
-const LARGEST_PAGE: usize = 16 << 20;
+const MAX_PAGE_BYTES: usize = 16 << 20;
 
+/// A client for the members' metrics.
 pub struct Etcd {
     client: reqwest::Client,
     settings: KubernetesSettings,
 }
 
-/// In bytes.
+/// One member's storage, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Storage {
     in_use: f64,
@@ -24,7 +25,7 @@ struct Storage {
 }
 
 impl Etcd {
-    /// `None` unless members are configured.
+    /// Returns `None` unless members are configured.
     pub fn new(settings: &KubernetesSettings) -> anyhow::Result<Option<Self>> {
         let members = settings.etcd_urls.len();
         ensure!(
@@ -60,7 +61,7 @@ impl Etcd {
         Ok(Some(Self { client: client.build().context("cannot make a client for etcd")?, settings: settings.clone() }))
     }
 
-    /// How etcd is, or why nothing should be created.
+    /// Describes a healthy etcd, or says why nothing should be created.
     pub async fn check(&self) -> Result<String, String> {
         let readings = self.settings.etcd_urls.iter().map(|url| async {
             (url.origin().ascii_serialization(), self.read(url).await.map_err(|error| error.root_cause().to_string()))
@@ -75,7 +76,7 @@ impl Etcd {
         let mut page = Vec::new();
         while let Some(chunk) = answer.chunk().await? {
             page.extend(chunk);
-            ensure!(page.len() <= LARGEST_PAGE, "its metrics take more than {LARGEST_PAGE} bytes");
+            ensure!(page.len() <= MAX_PAGE_BYTES, "its metrics take more than {MAX_PAGE_BYTES} bytes");
         }
         parse(&String::from_utf8_lossy(&page))
     }

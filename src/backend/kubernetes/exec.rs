@@ -22,14 +22,15 @@ use tokio_tungstenite::{
 };
 
 use super::{
-    client::{self, Api, ApiError, Lane},
+    client::{self, Api, Priority},
+    error::ApiError,
     objects::CONTAINER,
 };
 
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
 const STATUS: u8 = 3;
-const LONGEST_WRITE: usize = 128 << 10;
+const MAX_WRITE_BYTES: usize = 128 << 10;
 
 trait Socket:
     Stream<Item = tungstenite::Result<Message>> + Sink<Message, Error = tungstenite::Error> + Send + Unpin
@@ -51,7 +52,7 @@ impl Exec {
         let path = api.path(&format!("pods/{pod}/exec?{}", client::encode(&query)));
         let request = client::request(Method::GET, &path, None)?;
         let connection =
-            api.attempt(Lane::Ordinary, request, |client, request| Box::pin(client.connect(request))).await?;
+            api.send_raw(Priority::Normal, request, |client, request| Box::pin(client.connect(request))).await?;
         // Nothing has been read yet. The default buffer of 128 KiB is too much for thousands of idle runners.
         let config = WebSocketConfig::default().read_buffer_size(16 << 10).max_message_size(Some(4 << 20));
         let socket =
@@ -60,7 +61,7 @@ impl Exec {
     }
 }
 
-/// An error unless the status tells of a process that ran, whatever its exit code.
+/// Reads the session's final status. It is an error unless the process ran, whatever its exit code.
 fn outcome(status: &[u8]) -> io::Result<()> {
     let status: serde_json::Value = serde_json::from_slice(status)?;
     if status["status"] == "Success" || status["reason"] == "NonZeroExitCode" {
@@ -95,7 +96,7 @@ impl AsyncRead for Exec {
 impl AsyncWrite for Exec {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         ready!(self.socket.poll_ready_unpin(cx)).map_err(io::Error::other)?;
-        let bytes = &bytes[..bytes.len().min(LONGEST_WRITE)];
+        let bytes = &bytes[..bytes.len().min(MAX_WRITE_BYTES)];
         self.socket.start_send_unpin(Message::binary([&[STDIN], bytes].concat())).map_err(io::Error::other)?;
         Poll::Ready(Ok(bytes.len()))
     }

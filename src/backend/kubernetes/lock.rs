@@ -9,14 +9,16 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Result,
-    client::{Api, ApiError, Lane},
+    client::{Api, Priority},
+    error::{ApiError, Reason, Result},
 };
 
 pub const NAME: &str = "tidepool";
 
+/// This server's side of the lock.
 pub struct Lock {
-    /// The data directory's id, so that a restarted server finds the lock its own.
+    api: Api,
+    /// The data directory's id, so that a restarted server still holds its lock.
     identity: String,
     duration: Duration,
     /// Locked during a renewal, so that none undoes the release.
@@ -31,21 +33,22 @@ fn collection(api: &Api) -> String {
     format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", api.namespace)
 }
 
-/// `Null` if there is none.
+/// Reads the Lease. Returns `Null` if there is none.
 async fn read(api: &Api) -> Result<Value, ApiError> {
-    match api.call(Lane::Unlimited, Method::GET, &format!("{}/{NAME}", collection(api)), None).await {
-        Err(error) if error.not_found() => Ok(Value::Null),
+    match api.call(Priority::Unlimited, Method::GET, &format!("{}/{NAME}", collection(api)), None).await {
+        Err(error) if error.is(Reason::NotFound) => Ok(Value::Null),
         other => other,
     }
 }
 
 impl Lock {
-    pub fn new(identity: &str, duration: Duration) -> Self {
-        Self { identity: identity.into(), duration, released: tokio::sync::Mutex::default() }
+    pub fn new(api: Api, identity: &str, duration: Duration) -> Self {
+        Self { api, identity: identity.into(), duration, released: tokio::sync::Mutex::default() }
     }
 
-    /// Stores `holder` in place of what was read, unless that has changed since.
-    async fn write(&self, api: &Api, mut lease: Value, new_holder: &str) -> Result<(), ApiError> {
+    /// Writes `new_holder` into the Lease, unless it has changed since it was read.
+    async fn write(&self, mut lease: Value, new_holder: &str) -> Result<(), ApiError> {
+        let api = &self.api;
         let (method, path) = if lease.is_null() {
             lease = json!({"metadata": {"name": NAME}});
             (Method::POST, collection(api))
@@ -59,21 +62,23 @@ impl Lock {
         lease["spec"]["holderIdentity"] = new_holder.into();
         lease["spec"]["renewTime"] = now.into();
         lease["spec"]["leaseDurationSeconds"] = self.duration.as_secs().into();
-        api.call::<IgnoredAny>(Lane::Unlimited, method, &path, Some(&lease)).await.map(drop)
+        api.call::<IgnoredAny>(Priority::Unlimited, method, &path, Some(&lease)).await.map(drop)
     }
 
-    /// A holder counts as dead once this server has watched it not renew for the whole duration.
-    /// So no two clocks are compared, and an outage of the API server is not held against it.
-    pub async fn acquire(&self, api: &Api) -> Result<()> {
+    /// Waits for the lock. Another holder counts as dead once this server has seen no renewal for the
+    /// whole duration. So no two clocks are compared, and an outage of the API server does not count.
+    pub async fn acquire(&self) -> Result<()> {
         let mut watched: Option<(Value, Instant)> = None;
         loop {
-            let lease = read(api).await?;
-            let since =
-                watched.take().filter(|(spec, _)| *spec == lease["spec"]).map_or_else(Instant::now, |seen| seen.1);
+            let lease = read(&self.api).await?;
+            let since = match watched.take() {
+                Some((spec, since)) if spec == lease["spec"] => since,
+                _ => Instant::now(),
+            };
             let duration = lease["spec"]["leaseDurationSeconds"].as_u64().map_or(self.duration, Duration::from_secs);
             if ["", &self.identity].contains(&holder(&lease)) || since.elapsed() >= duration {
-                match self.write(api, lease, &self.identity).await {
-                    Err(error) if error.is(409) => {}
+                match self.write(lease, &self.identity).await {
+                    Err(error) if error.is(Reason::Conflict) || error.is(Reason::AlreadyExists) => {}
                     other => return Ok(other?),
                 }
             } else {
@@ -84,7 +89,7 @@ impl Lock {
     }
 
     /// Renews until another server is seen to hold the lock.
-    pub async fn keep(&self, api: &Api) {
+    pub async fn renew_until_lost(&self) {
         loop {
             sleep(self.duration / 5).await;
             let released = self.released.lock().await;
@@ -92,11 +97,11 @@ impl Lock {
                 continue;
             }
             let renew = async {
-                let lease = read(api).await?;
+                let lease = read(&self.api).await?;
                 if !["", &self.identity].contains(&holder(&lease)) {
                     return Ok(Some(holder(&lease).to_owned()));
                 }
-                self.write(api, lease, &self.identity).await.map(|()| None)
+                self.write(lease, &self.identity).await.map(|()| None)
             };
             // A connection that hangs must leave time for another try.
             match tokio::time::timeout(self.duration / 2, renew).await {
@@ -108,9 +113,9 @@ impl Lock {
         }
     }
 
-    pub async fn release(&self, api: &Api) -> Result<(), ApiError> {
+    pub async fn release(&self) -> Result<(), ApiError> {
         *self.released.lock().await = true;
-        let lease = read(api).await?;
-        if holder(&lease) == self.identity { self.write(api, lease, "").await } else { Ok(()) }
+        let lease = read(&self.api).await?;
+        if holder(&lease) == self.identity { self.write(lease, "").await } else { Ok(()) }
     }
 }

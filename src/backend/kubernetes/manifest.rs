@@ -5,17 +5,20 @@ use serde_json::{Value, json};
 
 use super::objects::{CONTAINER, ENVIRONMENT, NETWORK, NODE_PORTS, RECORD, ROLE, RUNNER, name_of};
 use crate::{
+    backend::{bootstrap, engine},
     config::{KubernetesSettings, PullPolicy},
     model::{Environment, EnvironmentSpec, Placement, Record, RunnerId},
 };
 
 const BUILT_IN: &str = include_str!("../../../templates/pod.yaml");
 
-/// PID 1. Unlike a bare `sleep`, it reaps orphans and ends at once when the pod is deleted.
-/// Not with code 0: the pod would count as succeeded, and lose the reason of an eviction.
-const IDLE: &str = "trap 'exit 143' TERM; while :; do sleep 2147483647 & wait $!; [ $? -gt 128 ] || exit 127; done";
+/// The script that is PID 1. Unlike a bare `sleep`, it reaps orphans and ends at once when the pod is deleted.
+/// It never exits with 0: the pod would count as succeeded, and lose the reason of an eviction.
+const IDLE_SCRIPT: &str =
+    "trap 'exit 143' TERM; while :; do sleep 2147483647 & wait $!; [ $? -gt 128 ] || exit 127; done";
 
-/// The kubelet sets these whatever `enableServiceLinks` says, unless the container has its own.
+/// Variables with the API server's address. The kubelet sets them whatever `enableServiceLinks` says,
+/// unless the container has its own.
 const API_VARIABLES: [&str; 8] = [
     "KUBERNETES_SERVICE_HOST",
     "KUBERNETES_SERVICE_PORT",
@@ -49,10 +52,13 @@ impl Network {
     }
 }
 
+/// The parsed pod template, with the settings that apply to every pod.
 pub struct Template {
     pod: Value,
     /// Where the runner is among the containers.
     container: usize,
+    /// The template's `command` and `args` for the runner, which start the image's services.
+    entrypoint: Vec<Value>,
     settings: KubernetesSettings,
     pull: PullPolicy,
 }
@@ -78,19 +84,27 @@ impl Template {
         let resources = format!("/spec/containers/{container}/resources");
         let (limits, requests) = (format!("{resources}/limits"), format!("{resources}/requests"));
         let env = format!("/spec/containers/{container}/env");
+        let command = format!("/spec/containers/{container}/command");
+        let args = format!("/spec/containers/{container}/args");
+        let mounts = format!("/spec/containers/{container}/volumeMounts");
         let maps = ["/metadata", "/metadata/labels", "/metadata/annotations", "/spec/nodeSelector", "/spec/affinity"];
         for path in maps.into_iter().chain(["/spec/affinity/nodeAffinity", &resources, &limits, &requests]) {
             ensure!(pod.pointer(path).is_none_or(|value| value.is_object() || value.is_null()), "{path} must be a map");
         }
-        for path in ["/spec/tolerations", "/spec/imagePullSecrets", &env] {
+        for path in ["/spec/tolerations", "/spec/imagePullSecrets", "/spec/volumes", &env, &command, &args, &mounts] {
             ensure!(pod.pointer(path).is_none_or(|value| value.is_array() || value.is_null()), "{path} must be a list");
+        }
+        let words = |path: &str| pod.pointer(path).and_then(Value::as_array).cloned().unwrap_or_default();
+        let mut entrypoint = words(&command);
+        if !entrypoint.is_empty() {
+            entrypoint.extend(words(&args));
         }
         pod["apiVersion"] = "v1".into();
         pod["metadata"] = json!({"labels": pod["metadata"]["labels"], "annotations": pod["metadata"]["annotations"]});
-        Ok(Self { pod, container, settings: settings.clone(), pull })
+        Ok(Self { pod, container, entrypoint, settings: settings.clone(), pull })
     }
 
-    /// What runners and probes share, so that a probe shows what a runner would meet.
+    /// Makes the part of a pod that runners and probes share, so that a probe meets what a runner would.
     fn base(&self, name: &str, role: &str, network: Network, placement: &Placement) -> Value {
         let settings = &self.settings;
         let mut pod = self.pod.clone();
@@ -126,7 +140,7 @@ impl Template {
         }
 
         let container = &mut spec["containers"][self.container];
-        container["command"] = json!(["/bin/sh", "-c", IDLE]);
+        container["command"] = json!(["/bin/sh", "-c", IDLE_SCRIPT]);
         container["args"] = Value::Null;
         container["imagePullPolicy"] = "IfNotPresent".into();
         for variable in API_VARIABLES {
@@ -135,7 +149,7 @@ impl Template {
         pod
     }
 
-    fn limit(&self, pod: &mut Value, millicores: u64, memory: u64, disk: u64) {
+    fn set_resources(&self, pod: &mut Value, millicores: u64, memory: u64, disk: u64) {
         let resources = &mut pod["spec"]["containers"][self.container]["resources"];
         resources["requests"]["cpu"] = format!("{millicores}m").into();
         resources["requests"]["memory"] = memory.min(self.settings.memory_request.max).to_string().into();
@@ -145,6 +159,7 @@ impl Template {
         resources["limits"]["ephemeral-storage"] = disk.to_string().into();
     }
 
+    /// Makes a runner's pod. It prefers nodes that are not in `avoid`.
     pub fn runner(
         &self,
         id: &RunnerId,
@@ -172,8 +187,12 @@ impl Template {
 
         let millicores = (u64::from(spec.cpu_limit.0) * 1000).div_ceil(self.settings.core_mhz.into());
         let disk = spec.disk_limit.map_or(self.settings.disk_limit.max, |limit| limit.bytes());
-        self.limit(&mut pod, millicores, spec.memory_limit.bytes(), disk);
+        self.set_resources(&mut pod, millicores, spec.memory_limit.bytes(), disk);
+        self.add_volumes(&mut pod, spec);
         let container = &mut pod["spec"]["containers"][self.container];
+        if !self.entrypoint.is_empty() {
+            container["command"] = self.command_with_entrypoint();
+        }
         if let Some(gpus) = placement.gpus.filter(|gpus| *gpus > 0) {
             container["resources"]["limits"][&self.settings.gpu_resource] = gpus.to_string().into();
         }
@@ -187,18 +206,45 @@ impl Template {
         pod
     }
 
-    /// A pod of the probe, which ends by itself after `lifetime` seconds.
+    /// Makes the command that runs the entrypoint below our init script. The template serves every
+    /// environment, so an image in which the entrypoint fails runs without it.
+    fn command_with_entrypoint(&self) -> Value {
+        // The kubelet expands `$(NAME)`, and reads `$$` as `$`.
+        let script = bootstrap::INIT_SCRIPT.replace('$', "$$");
+        let mut command = Vec::from(["/bin/sh", "-c", &script, "tidepool-init", "optional"].map(Value::from));
+        command.extend(self.entrypoint.iter().cloned());
+        command.extend(["sleep", "2147483647"].map(Value::from));
+        command.into()
+    }
+
+    /// Adds the environment's mounts as read-only volume claims.
+    fn add_volumes(&self, pod: &mut Value, spec: &EnvironmentSpec) {
+        let mounts = spec.mounts();
+        for (index, mount) in mounts.iter().enumerate() {
+            // A pod that names one claim in two volumes can hang at its start.
+            let first = mounts.iter().position(|other| other.source == mount.source).unwrap_or(index);
+            let name = format!("tidepool-mount-{first}");
+            if first == index {
+                let claim = json!({"claimName": mount.source, "readOnly": true});
+                push(&mut pod["spec"]["volumes"], json!({"name": name, "persistentVolumeClaim": claim}));
+            }
+            let container = &mut pod["spec"]["containers"][self.container];
+            push(&mut container["volumeMounts"], json!({"name": name, "mountPath": mount.target, "readOnly": true}));
+        }
+    }
+
+    /// Makes a pod of the probe, which ends by itself after `lifetime` seconds.
     pub fn probe(&self, name: &str, network: Network, memory: u64, lifetime: u64, avoid: &[String]) -> Value {
         let mut pod = self.base(name, "probe", network, &Placement::default());
         avoid_nodes(&mut pod, avoid);
-        self.limit(&mut pod, 10, memory, 16 << 20);
+        self.set_resources(&mut pod, 10, memory, 16 << 20);
         pod["spec"]["activeDeadlineSeconds"] = lifetime.into();
         pod["spec"]["containers"][self.container]["image"] = self.settings.probe_image.as_str().into();
         pod
     }
 }
 
-/// A preference and not a demand: where no other node fits, a second try is better than none.
+/// Makes the pod prefer other nodes. It is no requirement: where no other fits, a second try is better than none.
 fn avoid_nodes(pod: &mut Value, nodes: &[String]) {
     if !nodes.is_empty() {
         let elsewhere: Vec<_> =
@@ -219,7 +265,7 @@ fn push(list: &mut Value, item: Value) {
 
 /// Refuses what a pod cannot provide.
 pub fn check(spec: &EnvironmentSpec) -> Result<(), String> {
-    crate::image::require_registry(&spec.image)?;
+    engine::check(spec)?;
     if spec.pids_limit.is_some() {
         return Err("pidsLimit does not apply to the kubernetes backend: the kubelet's podPidsLimit sets it".into());
     }

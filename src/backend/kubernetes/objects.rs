@@ -3,10 +3,10 @@
 //! A listing of thousands of pods stays small this way. What we write is raw JSON, so that a
 //! template may use fields that are newer than this server.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Debug};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::model::{Record, RunnerId};
 
@@ -20,37 +20,45 @@ pub const RUNNER: &str = "tidepool/runner";
 pub const ENVIRONMENT: &str = "tidepool/environment";
 /// Annotation: a runner's record.
 pub const RECORD: &str = "tidepool/record";
-/// Annotation: the pod's own UID, which gives away a copy that is restored under its name.
+/// Annotation: the pod's own UID, which reveals a copy that was restored under its name.
 pub const BOUND_TO: &str = "tidepool/uid";
 /// Annotation: `exposed:node` port pairs.
 pub const NODE_PORTS: &str = "tidepool/node-ports";
 
+/// The label selector for runners' pods.
 pub const RUNNERS: &str = "tidepool/role=runner";
+/// The name of the container in which the agent runs.
 pub const CONTAINER: &str = "runner";
 
-/// Of a runner's pod, and of its service, whose name must start with a letter.
+/// The name of a runner's pod and service. It has a prefix, since a service's name must start with a letter.
 pub fn name_of(id: &RunnerId) -> String {
     format!("runner-{id}")
 }
 
-pub type Texts = BTreeMap<String, String>;
+/// Labels, annotations, or quantities by their resource.
+pub type StringMap = BTreeMap<String, String>;
 
-#[derive(Deserialize)]
-#[serde(bound = "T: Deserialize<'de>")]
-pub struct List<T> {
-    #[serde(default)]
-    pub metadata: ListMeta,
-    #[serde(default, deserialize_with = "empty_if_null")]
-    pub items: Vec<T>,
+/// An object that can be listed and watched.
+pub trait Object: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
+    fn metadata(&self) -> &Meta;
 }
 
-fn empty_if_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+macro_rules! objects {
+    ($($name:ident),*) => {$(
+        impl Object for $name {
+            fn metadata(&self) -> &Meta {
+                &self.metadata
+            }
+        }
+    )*};
 }
 
-/// Structs that Kubernetes fills: camel case, and any field may be absent.
+objects!(Pod, Node, Event, ConfigMap, Service);
+
+/// Declares structs that Kubernetes fills: their fields are in camel case, and any may be absent.
 macro_rules! views {
     ($(pub struct $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty,)* })*) => {$(
+        #[doc = concat!("The fields that we read of Kubernetes' ", stringify!($name), ".")]
         #[derive(Clone, Debug, Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         pub struct $name {
@@ -60,17 +68,12 @@ macro_rules! views {
 }
 
 views! {
-    pub struct ListMeta {
-        resource_version: String,
-        #[serde(rename = "continue")]
-        next: String,
-    }
     pub struct Meta {
         name: String,
         uid: String,
         resource_version: String,
-        labels: Texts,
-        annotations: Texts,
+        labels: StringMap,
+        annotations: StringMap,
         creation_timestamp: Option<Timestamp>,
         deletion_timestamp: Option<Timestamp>,
     }
@@ -101,7 +104,7 @@ views! {
         container_port: u16,
     }
     pub struct Resources {
-        requests: Texts,
+        requests: StringMap,
     }
     pub struct PodStatus {
         phase: String,
@@ -126,11 +129,11 @@ views! {
         state: ContainerState,
     }
     pub struct ContainerState {
-        waiting: Option<Cause>,
-        running: Option<Cause>,
-        terminated: Option<Cause>,
+        waiting: Option<StateDetail>,
+        running: Option<StateDetail>,
+        terminated: Option<StateDetail>,
     }
-    pub struct Cause {
+    pub struct StateDetail {
         reason: String,
         message: String,
         exit_code: i32,
@@ -145,18 +148,22 @@ views! {
         unschedulable: bool,
     }
     pub struct NodeStatus {
-        allocatable: Texts,
+        allocatable: StringMap,
         conditions: Vec<Condition>,
+    }
+    pub struct PodMetricsList {
+        items: Option<Vec<PodMetrics>>,
     }
     pub struct PodMetrics {
         metadata: Meta,
         containers: Vec<ContainerMetrics>,
     }
     pub struct ContainerMetrics {
-        usage: Texts,
+        usage: StringMap,
     }
 
     pub struct Event {
+        metadata: Meta,
         r#type: String,
         reason: String,
         message: String,
@@ -166,7 +173,7 @@ views! {
     }
     pub struct ConfigMap {
         metadata: Meta,
-        data: Texts,
+        data: StringMap,
     }
     pub struct Service {
         metadata: Meta,
@@ -182,7 +189,7 @@ views! {
 }
 
 impl Meta {
-    /// `None` unless both the label and the name are those of a runner, or of its `role`.
+    /// The id of the runner that this object belongs to, if it has our name and the label of `role`.
     pub fn runner_id(&self, role: &str) -> Option<RunnerId> {
         self.labels.get(ROLE).filter(|label| *label == role)?;
         self.name.strip_prefix("runner-")?.parse().ok()

@@ -5,12 +5,29 @@ use std::{collections::BTreeMap, sync::Arc};
 use opentelemetry::KeyValue;
 use parking_lot::Mutex;
 
-use super::objects::{ENVIRONMENT, Meta, Node, Pod, PodMetrics, Texts};
+use super::{
+    client::{self, Api},
+    error::ApiError,
+    listing::{self, Selector},
+    objects::{ENVIRONMENT, Meta, Node, Pod, PodMetrics, PodMetricsList, RUNNERS, StringMap},
+};
 use crate::telemetry;
 
 /// Sums by their label values.
 type Sums = BTreeMap<Vec<String>, f64>;
 
+pub async fn read_nodes(api: &Api) -> Result<Vec<Node>, ApiError> {
+    listing::list(api, "/api/v1/nodes", Selector::All).await
+}
+
+/// Reads what runners use. The metrics API has neither pages nor versions, so this is one plain request.
+pub async fn read_usage(api: &Api) -> Result<Vec<PodMetrics>, ApiError> {
+    let query = client::encode(&[("labelSelector", RUNNERS)]);
+    let path = format!("/apis/metrics.k8s.io/v1beta1/namespaces/{}/pods?{query}", api.namespace);
+    Ok(api.get::<PodMetricsList>(&path).await?.items.unwrap_or_default())
+}
+
+/// One reading of the nodes and the runners.
 #[derive(Default)]
 pub struct Survey {
     nodes: Sums,
@@ -22,7 +39,7 @@ pub struct Survey {
 impl Survey {
     pub fn new(nodes: &[Node], pods: &[Pod], usage: &[PodMetrics], gpu: &str) -> Self {
         let mut survey = Self::default();
-        let add = |sums: &mut Sums, group: Option<&str>, amounts: &Texts| {
+        let add = |sums: &mut Sums, group: Option<&str>, amounts: &StringMap| {
             for resource in ["cpu", "memory", "ephemeral-storage", "pods", gpu] {
                 if let Some(amount) = amounts.get(resource).and_then(|text| quantity(text)) {
                     let labels = [resource].into_iter().chain(group).map(str::to_owned).collect();
@@ -97,7 +114,7 @@ fn environment(pod: &Meta) -> &str {
     pod.labels.get(ENVIRONMENT).map_or("", String::as_str)
 }
 
-/// A Kubernetes quantity, such as `250m`, `64Mi` or `1e3`, in its base unit.
+/// Parses a Kubernetes quantity, such as `250m`, `64Mi` or `1e3`, into its base unit.
 fn quantity(text: &str) -> Option<f64> {
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let suffix = &text[number.len()..];

@@ -1,15 +1,15 @@
-//! What one look at a pod cannot tell: for how long it has been in trouble, and how it ended.
+//! Remembers what one reading of a pod cannot tell: for how long it has had a problem, and how it ended.
 //!
-//! Grace periods run on this server's clock, since the cluster's may differ. Only a fresh look at a
-//! pod ends it, so that no lease is given up while the API server is away.
+//! Grace periods run on this server's clock, since the cluster's may differ. Only a fresh reading of a
+//! pod ends its runner, so that no lease is given up while the API server is unreachable.
 
 use std::collections::{BTreeMap, HashMap};
 
 use tokio::{sync::broadcast, time::Instant};
 
 use super::{
-    checks::{self, Health, Pulls, Trouble},
-    objects::{Node, Pod, Texts},
+    health::{self, Health, Problem, Pulls},
+    objects::{Node, Pod, StringMap},
 };
 use crate::{
     backend::{Hint, Phase},
@@ -17,24 +17,35 @@ use crate::{
     model::{Ending, RunnerId},
 };
 
+/// What is known of one runner's pod.
 struct Entry {
     uid: String,
     node: Option<String>,
     phase: Option<Phase>,
-    trouble: Option<(Trouble, Instant)>,
+    /// Its current problem, and when that was first seen.
+    problem: Option<(Problem, Instant)>,
     pulls_finished: u32,
     terminating_since: Option<Instant>,
-    /// Kept from listings, while the kubelet takes it down.
+    /// We have deleted it. It is left out of listings while the kubelet takes it down.
     destroyed: bool,
     /// The API server no longer has it.
     gone: bool,
-    touched: Instant,
+    last_seen: Instant,
 }
 
 impl Entry {
     fn new() -> Self {
-        let (uid, node, phase, trouble, pulls_finished, terminating_since, destroyed, gone) = Default::default();
-        Self { uid, node, phase, trouble, pulls_finished, terminating_since, destroyed, gone, touched: Instant::now() }
+        Self {
+            uid: String::new(),
+            node: None,
+            phase: None,
+            problem: None,
+            pulls_finished: 0,
+            terminating_since: None,
+            destroyed: false,
+            gone: false,
+            last_seen: Instant::now(),
+        }
     }
 
     fn is_live(&self) -> bool {
@@ -44,34 +55,39 @@ impl Entry {
 
 struct NodeView {
     ready: Option<bool>,
-    labels: Texts,
+    labels: StringMap,
 }
 
+/// The history of the runners' pods and the state of their nodes. It sends a hint for each change of phase.
 pub struct Tracker {
     settings: KubernetesSettings,
     entries: HashMap<RunnerId, Entry>,
     nodes: HashMap<String, NodeView>,
     nodes_read: Instant,
+    /// The nodes on which a pod was stuck starting, and when.
     avoided: BTreeMap<String, Instant>,
     hints: broadcast::Sender<Hint>,
-    /// Of the last listing: where a watch begins.
-    pub listed_version: String,
 }
 
-const MAX_AVOIDED: usize = 50;
+const MAX_AVOIDED_NODES: usize = 50;
 
 impl Tracker {
     pub fn new(settings: &KubernetesSettings) -> Self {
-        let (entries, nodes, avoided, listed_version) = Default::default();
-        let hints = broadcast::Sender::new(4096);
-        Self { settings: settings.clone(), entries, nodes, nodes_read: Instant::now(), avoided, hints, listed_version }
+        Self {
+            settings: settings.clone(),
+            entries: HashMap::new(),
+            nodes: HashMap::new(),
+            nodes_read: Instant::now(),
+            avoided: BTreeMap::new(),
+            hints: broadcast::Sender::new(4096),
+        }
     }
 
     pub fn hints(&self) -> broadcast::Receiver<Hint> {
         self.hints.subscribe()
     }
 
-    /// Takes in a fresh look at a pod. Gives its phase, or `None` if it has been destroyed.
+    /// Records a fresh reading of a pod. Returns its phase, or `None` if it has been destroyed.
     pub fn observe(&mut self, id: &RunnerId, pod: &Pod) -> Option<Phase> {
         let now = Instant::now();
         let node_ready = pod.spec.node_name.as_ref().and_then(|name| self.nodes.get(name)?.ready);
@@ -79,35 +95,37 @@ impl Tracker {
         let replaced = !entry.uid.is_empty() && entry.uid != pod.metadata.uid;
         if replaced {
             // The copy must be listed, so that it is destroyed in its turn.
-            (entry.destroyed, entry.gone, entry.terminating_since) = (false, false, None);
+            entry.destroyed = false;
+            entry.gone = false;
+            entry.terminating_since = None;
         }
         entry.uid.clone_from(&pod.metadata.uid);
         entry.node.clone_from(&pod.spec.node_name);
-        entry.touched = now;
+        entry.last_seen = now;
         if pod.metadata.deletion_timestamp.is_some() {
             entry.terminating_since.get_or_insert(now);
         }
         if entry.destroyed {
             return None;
         }
-        let phase = match checks::assess(pod, node_ready) {
+        let phase = match health::assess(pod, node_ready) {
             _ if matches!(entry.phase, Some(Phase::Ended(_))) => return entry.phase.clone(),
-            _ if replaced => Phase::Ended(Ending::Lost(checks::REPLACED.into())),
+            _ if replaced => Phase::Ended(Ending::Lost(health::REPLACED.into())),
             Health::Ended(ending) => Phase::Ended(ending),
             Health::Running => {
-                entry.trouble = None;
+                entry.problem = None;
                 Phase::Running
             }
-            Health::Troubled(trouble, detail) => {
-                let since = entry.trouble.filter(|(known, _)| *known == trouble).map_or(now, |(_, since)| since);
-                entry.trouble = Some((trouble, since));
+            Health::Unwell(problem, detail) => {
+                let since = entry.problem.filter(|(known, _)| *known == problem).map_or(now, |(_, since)| since);
+                entry.problem = Some((problem, since));
                 // The node may have come back since it was last read.
-                let seen = if trouble == Trouble::NodeLost && node_ready.is_some() { self.nodes_read } else { now };
+                let seen = if problem == Problem::NodeLost && node_ready.is_some() { self.nodes_read } else { now };
                 // A slow start may be a pull, which only the pod's events tell.
-                if trouble != Trouble::Starting && seen >= since + trouble.grace(&self.settings) {
-                    Phase::Ended(trouble.ending(detail))
+                if problem != Problem::Starting && seen >= since + problem.grace(&self.settings) {
+                    Phase::Ended(problem.ending(detail))
                 } else {
-                    trouble.phase(detail)
+                    problem.phase(detail)
                 }
             }
         };
@@ -122,39 +140,49 @@ impl Tracker {
             _ => Hint::Changed(id.clone()),
         };
         entry.phase = Some(phase);
-        // No watch is open: the listing before the next one makes up for it.
+        // Sending fails if no watch is open. The listing before the next one makes up for that.
         let _ = self.hints.send(hint);
     }
 
-    pub fn vanished(&mut self, id: &RunnerId) {
+    /// Records that the API server no longer has the pod.
+    pub fn mark_gone(&mut self, id: &RunnerId) {
         if self.entries.get(id).is_some_and(Entry::is_live) {
-            self.set_phase(id, Phase::Ended(Ending::Lost(checks::DELETED.into())));
+            self.set_phase(id, Phase::Ended(Ending::Lost(health::DELETED.into())));
         }
         if let Some(entry) = self.entries.get_mut(id) {
             entry.gone = true;
         }
     }
 
-    pub fn destroyed(&mut self, id: &RunnerId) {
+    /// Records that this server has deleted the pod.
+    pub fn mark_destroyed(&mut self, id: &RunnerId) {
         let entry = self.entries.entry(id.clone()).or_insert_with(Entry::new);
-        (entry.destroyed, entry.touched) = (true, Instant::now());
+        entry.destroyed = true;
+        entry.last_seen = Instant::now();
     }
 
-    /// After a listing that began then: what it lacked, and nothing has shown since, is no more.
+    /// Asks the pool to inspect each live runner that was missing from a listing which started at `began`.
+    pub fn hint_unseen_since(&self, began: Instant) {
+        for (id, _) in self.entries.iter().filter(|(_, entry)| entry.is_live() && entry.last_seen < began) {
+            let _ = self.hints.send(Hint::Changed(id.clone()));
+        }
+    }
+
+    /// Forgets the pods that were missing from a listing which started at `began`, and have not been seen since.
     pub fn forget_unseen_since(&mut self, began: Instant) {
-        self.entries.retain(|_, entry| entry.touched >= began);
+        self.entries.retain(|_, entry| entry.last_seen >= began);
     }
 
-    /// Runners to look at again, since a grace period has run out or their node's state has changed.
+    /// The runners to read again, since a grace period has run out or their node's state has changed.
     pub fn due(&self) -> Vec<RunnerId> {
         let due = |entry: &Entry| {
             let node_ready = entry.node.as_ref().and_then(|name| self.nodes.get(name)?.ready);
-            match (entry.trouble, node_ready) {
-                (Some((Trouble::NodeLost, _)), Some(true)) | (None, Some(false)) => true,
-                (Some((Trouble::NodeLost, since)), Some(false)) => {
+            match (entry.problem, node_ready) {
+                (Some((Problem::NodeLost, _)), Some(true)) | (None, Some(false)) => true,
+                (Some((Problem::NodeLost, since)), Some(false)) => {
                     self.nodes_read >= since + self.settings.node_lost_grace
                 }
-                (Some((trouble, since)), _) => since.elapsed() >= trouble.grace(&self.settings),
+                (Some((problem, since)), _) => since.elapsed() >= problem.grace(&self.settings),
                 (None, _) => false,
             }
         };
@@ -162,19 +190,20 @@ impl Tracker {
     }
 
     pub fn is_slow_to_start(&self, id: &RunnerId) -> bool {
-        let trouble = self.entries.get(id).filter(|entry| entry.is_live()).and_then(|entry| entry.trouble);
-        matches!(trouble, Some((Trouble::Starting, since)) if since.elapsed() >= self.settings.starting_grace)
+        let problem = self.entries.get(id).filter(|entry| entry.is_live()).and_then(|entry| entry.problem);
+        matches!(problem, Some((Problem::Starting, since)) if since.elapsed() >= self.settings.starting_grace)
     }
 
     /// Gives a slow start a new grace period if it is pulling, or has finished a pull in the last one.
-    pub fn excuse_pulls(&mut self, id: &RunnerId, pulls: Pulls) -> bool {
+    /// Returns whether it did.
+    pub fn extend_grace_for_pulls(&mut self, id: &RunnerId, pulls: Pulls) -> bool {
         let Some(entry) = self.entries.get_mut(id) else { return false };
-        let excused = pulls.under_way || pulls.finished > entry.pulls_finished;
+        let extended = pulls.under_way || pulls.finished > entry.pulls_finished;
         entry.pulls_finished = pulls.finished;
-        if let (true, Some((_, since))) = (excused, &mut entry.trouble) {
+        if let (true, Some((_, since))) = (extended, &mut entry.problem) {
             *since = Instant::now();
         }
-        excused
+        extended
     }
 
     /// Ends a runner that is still slow to start, and keeps new ones away from its node.
@@ -191,20 +220,23 @@ impl Tracker {
 
     pub fn avoided_nodes(&mut self) -> Vec<String> {
         self.avoided.retain(|_, since| since.elapsed() < self.settings.avoid_node_time);
-        self.avoided.keys().take(MAX_AVOIDED).cloned().collect()
+        self.avoided.keys().take(MAX_AVOIDED_NODES).cloned().collect()
     }
 
-    /// The pods, with their UIDs, that have been terminating for too long. Their time starts anew.
+    /// The pods, with their UIDs, that have been terminating for too long. Their grace period starts anew.
     pub fn take_stuck_terminating(&mut self) -> Vec<(RunnerId, String)> {
         let grace = self.settings.terminating_grace;
-        let stuck = self.entries.iter_mut().filter(|(_, entry)| !entry.gone).filter_map(|(id, entry)| {
-            *entry.terminating_since.as_mut().filter(|since| since.elapsed() >= grace)? = Instant::now();
-            Some((id.clone(), entry.uid.clone()))
-        });
-        stuck.collect()
+        let mut stuck = Vec::new();
+        for (id, entry) in &mut self.entries {
+            if !entry.gone && entry.terminating_since.is_some_and(|since| since.elapsed() >= grace) {
+                entry.terminating_since = Some(Instant::now());
+                stuck.push((id.clone(), entry.uid.clone()));
+            }
+        }
+        stuck
     }
 
-    /// `None` when they could not be read: their labels stay, but not their readiness.
+    /// Records a reading of the nodes. `None` means that it failed: their labels stay, but not their readiness.
     pub fn set_nodes(&mut self, nodes: Option<&[Node]>) {
         let Some(nodes) = nodes else { return self.nodes.values_mut().for_each(|node| node.ready = None) };
         let view = |node: &Node| {
@@ -216,7 +248,7 @@ impl Tracker {
         self.nodes_read = Instant::now();
     }
 
-    pub fn node_labels(&self, node: &str) -> Texts {
+    pub fn node_labels(&self, node: &str) -> StringMap {
         self.nodes.get(node).map(|node| node.labels.clone()).unwrap_or_default()
     }
 }
@@ -241,7 +273,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn trouble_ends_a_runner_for_good_once_it_outlasts_its_grace() {
+    async fn a_problem_ends_a_runner_for_good_once_it_outlasts_its_grace() {
         let (mut tracker, id) = tracker();
         let waiting = |reason| pod("a", json!({"waiting": {"reason": reason}}));
         assert_eq!(tracker.observe(&id, &waiting("ErrImagePull")), Some(Phase::Starting("ErrImagePull".into())));
@@ -276,14 +308,14 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_pull_excuses_a_slow_start_while_it_lasts_and_for_one_grace_after() {
+    async fn a_pull_extends_a_slow_starts_grace_while_it_lasts_and_for_one_grace_after() {
         let (mut tracker, id) = tracker();
         tracker.observe(&id, &pod("a", json!({"waiting": {"reason": "ContainerCreating"}})));
-        for (under_way, finished, excused) in [(true, 0, true), (false, 1, true), (false, 1, false)] {
+        for (under_way, finished, extended) in [(true, 0, true), (false, 1, true), (false, 1, false)] {
             tokio::time::advance(Duration::from_secs(60)).await;
             assert!(tracker.is_slow_to_start(&id));
-            assert_eq!(tracker.excuse_pulls(&id, Pulls { under_way, finished }), excused);
-            assert_eq!(tracker.is_slow_to_start(&id), !excused);
+            assert_eq!(tracker.extend_grace_for_pulls(&id, Pulls { under_way, finished }), extended);
+            assert_eq!(tracker.is_slow_to_start(&id), !extended);
         }
     }
 
@@ -291,7 +323,7 @@ mod tests {
     fn another_pod_under_a_destroyed_runners_name_is_listed_as_ended() {
         let (mut tracker, id) = tracker();
         tracker.observe(&id, &pod("a", json!({"running": {}})));
-        tracker.destroyed(&id);
+        tracker.mark_destroyed(&id);
         assert_eq!(tracker.observe(&id, &pod("a", json!({"running": {}}))), None);
         assert!(matches!(tracker.observe(&id, &pod("b", json!({"running": {}}))), Some(Phase::Ended(_))));
     }

@@ -1,25 +1,28 @@
-//! Reads from a pod's status whether it runs, has ended or is in trouble. No I/O and no clock.
+//! Reads from a pod's status whether it runs, has ended or has a problem. It uses no I/O and no clock.
 
 use std::time::Duration;
 
-use super::objects::{BOUND_TO, Cause, Event, Pod};
+use super::objects::{BOUND_TO, Condition, Event, Pod, StateDetail};
 use crate::{backend::Phase, config::KubernetesSettings, image::Reference, model::Ending};
 
-/// A state that may pass, and ends the runner if it outlasts its grace period.
+/// A state of a pod that may pass, and ends the runner if it outlasts its grace period.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub enum Problem {
     /// The scheduler has not looked at it yet.
     Unscheduled,
     Unschedulable,
+    /// Its image cannot be pulled.
     Pull,
+    /// It refers to something that is missing, such as a Secret or a volume claim.
     Config,
+    /// It has a node, and its container does not run yet.
     Starting,
     NodeLost,
     /// Its container has been told to stop. The kubelet gives the reason only with the pod's end.
     Stopped,
 }
 
-impl Trouble {
+impl Problem {
     pub fn grace(self, settings: &KubernetesSettings) -> Duration {
         match self {
             Self::Unscheduled => settings.unschedulable_grace.max(settings.starting_grace),
@@ -32,7 +35,7 @@ impl Trouble {
         }
     }
 
-    /// During the grace period.
+    /// The runner's phase during the grace period.
     pub fn phase(self, detail: String) -> Phase {
         match self {
             Self::Unschedulable => Phase::Queued(detail),
@@ -41,7 +44,7 @@ impl Trouble {
         }
     }
 
-    /// After it.
+    /// The runner's ending once the grace period is over.
     pub fn ending(self, detail: String) -> Ending {
         match self {
             Self::Unscheduled | Self::Unschedulable => Ending::NoRoom(detail),
@@ -51,53 +54,66 @@ impl Trouble {
     }
 }
 
+/// What one reading of a pod shows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
     Running,
-    Troubled(Trouble, String),
+    /// It has this problem, which the text describes.
+    Unwell(Problem, String),
     Ended(Ending),
 }
 
-/// `node_ready` is `None` where the nodes cannot be read.
+/// Judges a pod. `node_ready` is `None` where the nodes cannot be read.
 pub fn assess(pod: &Pod, node_ready: Option<bool>) -> Health {
     if let Some(ending) = ending(pod) {
         return Health::Ended(ending);
     }
     if pod.container_status().is_some_and(|status| status.state.terminated.is_some()) {
-        return Health::Troubled(Trouble::Stopped, "its container was stopped".into());
+        return Health::Unwell(Problem::Stopped, "its container was stopped".into());
     }
     let Some(node) = &pod.spec.node_name else {
         return match pod.condition("PodScheduled", "False") {
-            Some(condition) => Health::Troubled(Trouble::Unschedulable, explain(&condition.reason, &condition.message)),
-            None => Health::Troubled(Trouble::Unscheduled, "waiting for the scheduler".into()),
+            Some(condition) => {
+                Health::Unwell(scheduling_problem(condition), explain(&condition.reason, &condition.message))
+            }
+            None => Health::Unwell(Problem::Unscheduled, "waiting for the scheduler".into()),
         };
     };
     if pod.container_status().is_some_and(|status| status.state.running.is_some()) && !pod.status.pod_ips.is_empty() {
         // The kubelet would change both conditions; the node controller changes only this one.
         let marked = || pod.condition("Ready", "False").is_some() && pod.condition("ContainersReady", "True").is_some();
         return if node_ready.map_or_else(marked, |ready| !ready) {
-            Health::Troubled(Trouble::NodeLost, format!("its node {node} was lost"))
+            Health::Unwell(Problem::NodeLost, format!("its node {node} was lost"))
         } else {
             Health::Running
         };
     }
     let statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
-    let failure =
-        statuses.filter_map(|status| status.state.waiting.as_ref()).find_map(|Cause { reason, message, .. }| {
+    let failure = statuses.filter_map(|status| status.state.waiting.as_ref()).find_map(
+        |StateDetail { reason, message, .. }| {
             let detail = explain(reason, message);
             match reason.as_str() {
                 "" | "ContainerCreating" | "PodInitializing" => None,
                 "InvalidImageName" | "ErrImageNeverPull" => Some(Health::Ended(Ending::CannotStart(detail))),
                 "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" | "ImageInspectError" => {
-                    Some(Health::Troubled(Trouble::Pull, detail))
+                    Some(Health::Unwell(Problem::Pull, detail))
                 }
-                _ => Some(Health::Troubled(Trouble::Config, detail)),
+                _ => Some(Health::Unwell(Problem::Config, detail)),
             }
-        });
-    failure.unwrap_or_else(|| Health::Troubled(Trouble::Starting, format!("starting on node {node}")))
+        },
+    );
+    failure.unwrap_or_else(|| Health::Unwell(Problem::Starting, format!("starting on node {node}")))
 }
 
-/// The order matters: a pod that is evicted or deleted also shows a killed container, and some
+/// Tells a volume claim that does not exist from a lack of room. The scheduler says which only in its message.
+fn scheduling_problem(condition: &Condition) -> Problem {
+    let claim = condition.message.split_once("persistentvolumeclaim \"");
+    if claim.is_some_and(|(_, rest)| rest.contains("\" not found")) { Problem::Config } else { Problem::Unschedulable }
+}
+
+/// Tells how a pod has ended, if it has.
+///
+/// The order of the checks matters: a pod that is evicted or deleted also shows a killed container, and some
 /// runtimes call that OOMKilled if any process in it ever was.
 fn ending(pod: &Pod) -> Option<Ending> {
     let lost = |text: String| Some(Ending::Lost(text));
@@ -133,13 +149,13 @@ fn ending(pod: &Pod) -> Option<Ending> {
     }
     match pod.container_status().and_then(|container| container.state.terminated.as_ref()) {
         // PID 1 exits with 143 only on SIGTERM.
-        Some(Cause { exit_code: 143, .. }) => finished.then(|| Ending::Lost("its container was stopped".into())),
-        Some(Cause { reason, .. }) if reason == "OOMKilled" => Some(Ending::OutOfMemory),
-        Some(Cause { reason, message, .. }) if matches!(reason.as_str(), "StartError" | "ContainerCannotRun") => {
+        Some(StateDetail { exit_code: 143, .. }) => finished.then(|| Ending::Lost("its container was stopped".into())),
+        Some(StateDetail { reason, .. }) if reason == "OOMKilled" => Some(Ending::OutOfMemory),
+        Some(StateDetail { reason, message, .. }) if matches!(reason.as_str(), "StartError" | "ContainerCannotRun") => {
             Some(Ending::CannotStart(explain(reason, message)))
         }
-        Some(Cause { exit_code: 127, .. }) => Some(Ending::CannotStart("its image has no working sleep".into())),
-        Some(Cause { exit_code, message, .. }) => {
+        Some(StateDetail { exit_code: 127, .. }) => Some(Ending::CannotStart("its image has no working sleep".into())),
+        Some(StateDetail { exit_code, message, .. }) => {
             lost(explain(&format!("its container ended with code {exit_code}"), message))
         }
         None if finished => Some(Ending::CannotStart("an init container of the pod template failed".into())),
@@ -154,6 +170,7 @@ pub struct Pulls {
     pub finished: u32,
 }
 
+/// Counts pulls in a pod's events. The kubelet tells them from other events only in its messages.
 pub fn pulls(events: &[Event]) -> Pulls {
     // `Pulled` also stands for an image that was already present, and `Failed` for any failure.
     let count = |reason: &str, opening: &str| -> u32 {
@@ -167,12 +184,13 @@ pub fn pulls(events: &[Event]) -> Pulls {
 pub const DELETED: &str = "its pod was deleted";
 pub const REPLACED: &str = "its pod was replaced by a copy";
 
+/// Joins our words and a message of Kubernetes, which is cut to a bounded length.
 pub fn explain(what: &str, message: &str) -> String {
     let message: String = message.trim().chars().take(1000).collect();
     if message.is_empty() { what.into() } else { format!("{what}: {message}") }
 }
 
-/// `repository@sha256:…` if other nodes can pull the pod's image by that, or else its local id.
+/// Gives `repository@sha256:…` if other nodes can pull the pod's image by that, or else its local id.
 pub fn digest(pod: &Pod) -> Option<String> {
     let id = pod.container_status()?.image_id.rsplit("://").next().filter(|id| !id.is_empty())?;
     let repository = |name: &str| {
@@ -228,7 +246,7 @@ mod tests {
     #[test]
     fn a_stopped_container_waits_for_the_kubelets_reason() {
         let mut status = with_state(json!({"terminated": {"reason": "OOMKilled", "exitCode": 143}}));
-        assert!(matches!(assess(&pod(json!({}), status.clone()), None), Health::Troubled(Trouble::Stopped, _)));
+        assert!(matches!(assess(&pod(json!({}), status.clone()), None), Health::Unwell(Problem::Stopped, _)));
         for (field, text) in [("phase", "Failed"), ("reason", "Evicted"), ("message", "disk")] {
             status[field] = text.into();
         }
@@ -268,7 +286,7 @@ mod tests {
         status["conditions"] =
             json!([{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]);
         let pod = pod(json!({}), status);
-        assert!(matches!(assess(&pod, None), Health::Troubled(Trouble::NodeLost, _)));
+        assert!(matches!(assess(&pod, None), Health::Unwell(Problem::NodeLost, _)));
         assert_eq!(assess(&pod, Some(true)), Health::Running);
     }
 
