@@ -5,8 +5,9 @@
 #   nomad.sh halt|resume DIR AGENT    kill `server`, `main` or `spare`; start it again
 #   nomad.sh cut|mend DIR             make the server's API unreachable; undo that
 #   nomad.sh inside DIR CMD...        run CMD among the engine's processes and mounts
+# With TIDEPOOL_TEST_GVISOR=1, runners use gVisor, and `test` runs only the conformance suite.
 # Needs root, `nomad` 1.7 or later, and Debian's docker.io, docker-registry, containernetworking-plugins,
-# iptables, nftables, iproute2, busybox-static, curl, jq and debootstrap.
+# iptables, nftables, iproute2, busybox-static, curl, jq, debootstrap and runsc.
 # shellcheck source=tests/engines/common.sh
 . "$(dirname "$0")/common.sh"
 deploy=$here/../../deploy/nomad
@@ -29,7 +30,9 @@ prepare() { "$here/image.sh" "$base/image.tar" >/dev/null; }
 
 run_tests() {
   local status=0
-  RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} cargo test --locked --no-fail-fast --test conformance --test nomad || status=$?
+  export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
+  if [ -n "${TIDEPOOL_TEST_GVISOR:-}" ]; then exec cargo test --locked --test conformance; fi
+  cargo test --locked --no-fail-fast --test conformance --test nomad || status=$?
   cargo test --locked --test languages -- --skip host:: || status=$?
   return $status
 }
@@ -80,8 +83,9 @@ client {
 }
 plugin "docker" {
   config {
-    endpoint    = "$DOCKER_HOST"
-    infra_image = "$TIDEPOOL_TEST_IMAGE"
+    endpoint       = "$DOCKER_HOST"
+    infra_image    = "$TIDEPOOL_TEST_IMAGE"
+    allow_runtimes = ["runc", "runsc"]
     gc {
       image = false
       # The two clients share one Docker, and would remove each other's containers.
@@ -132,7 +136,9 @@ boot() {
 
   printf 'version: 0.1\nstorage: {filesystem: {rootdirectory: %s}}\nhttp: {addr: "%s"}\n' "$dir/registry" $registry >registry.yml
   start registry docker-registry serve registry.yml
-  echo '{}' >daemon.json
+  # Loopback only: on a recent kernel, Debian's runsc takes every network namespace for the host's, and refuses it.
+  echo '{"runtimes": {"runsc": {"path": "runsc", "runtimeArgs": ["--network=none"]}}}' >daemon.json
+  sed 's/^ *pids_limit .*/&\nruntime = "runsc"/' "$here/../../templates/nomad-job.hcl" >gvisor.hcl
   # With the registry as its proxy, which it is not, Docker fails a pull from anywhere else at once.
   start docker env HTTPS_PROXY=http://$registry HTTP_PROXY=http://$registry NO_PROXY= no_proxy= \
     dockerd --config-file daemon.json --host "$DOCKER_HOST" --data-root "$dir/docker" \
@@ -170,6 +176,7 @@ tenant() {
   for name in NOMAD_ADDR NOMAD_REGION NOMAD_CACERT NOMAD_CLIENT_CERT NOMAD_CLIENT_KEY; do echo "$name=${!name}"; done
   echo TIDEPOOL_NOMAD_NETWORK_MODE=cni/tidepool
   echo TIDEPOOL_PULL=missing
+  if [ -n "${TIDEPOOL_TEST_GVISOR:-}" ]; then echo "TIDEPOOL_NOMAD_JOB_FILE=$dir/gvisor.hcl"; fi
   # On a busy machine a container can take longer to start than a claim waits by default.
   echo TIDEPOOL_POOL_CLAIM_TIMEOUT=110s
 }

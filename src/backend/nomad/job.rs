@@ -146,6 +146,9 @@ impl Template {
         if let Some(pids) = spec.pids_limit {
             docker["pids_limit"] = pids.into();
         }
+        if docker["runtime"] == "runsc" {
+            limit_processes_inside_gvisor(docker);
+        }
         if let Some(disk) = spec.disk_limit {
             // Docker refuses this where it cannot enforce it, and the update then fails with that cause.
             docker["storage_opt"] = json!([{"size": format!("{}M", disk.0)}]);
@@ -188,6 +191,18 @@ fn use_own_init(task: &mut Value) {
     docker["init"] = true.into();
     let mount = json!({"type": "bind", "source": SCRIPT, "target": "/sbin/docker-init", "readonly": true});
     array(&mut docker["mount"]).push(mount);
+}
+
+/// Turns Docker's `pids_limit` into a ulimit, which gVisor enforces itself.
+///
+/// The node's limit also counts gVisor's own threads, and reaching it would crash the whole sandbox.
+fn limit_processes_inside_gvisor(docker: &mut Value) {
+    let limit = docker.as_object_mut().and_then(|docker| docker.remove("pids_limit"));
+    let Some(limit) = limit.and_then(|limit| limit.as_u64()).filter(|limit| *limit > 0) else { return };
+    // HCL gives a list for a block, and an object for an attribute.
+    let mut ulimits = docker["ulimit"].get(0).unwrap_or(&docker["ulimit"]).as_object().cloned().unwrap_or_default();
+    ulimits.insert("nproc".into(), limit.to_string().into());
+    docker["ulimit"] = json!([ulimits]);
 }
 
 /// Adds the environment's mounts as read-only host volumes.
@@ -313,6 +328,15 @@ mod tests {
         assert_eq!(limits(json!({"pids_limit": 0, "storage_opt": {"size": "1.5 MiB"}})), (None, Some(3 << 19)));
         assert_eq!(limits(json!({"pids_limit": -1, "storage_opt": {"size": "4096"}})), (None, Some(4096)));
         assert_eq!(limits(json!({"storage_opt": {"size": "much"}})), (None, None));
+    }
+
+    #[test]
+    fn under_gvisor_the_process_limit_is_a_ulimit() {
+        let mut template = json!({});
+        sandbox(&mut template)["Config"] = json!({"runtime": "runsc", "pids_limit": 64, "ulimit": [{"core": "0"}]});
+        let job = runner(template, &NomadSettings::default(), &environment(256), JobOptions::default());
+        let docker = &layout::task(&job).unwrap()["Config"];
+        assert_eq!(json!([docker["pids_limit"], docker["ulimit"]]), json!([null, [{"core": "0", "nproc": "64"}]]));
     }
 
     #[test]
