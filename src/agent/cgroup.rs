@@ -8,6 +8,8 @@ use std::{
     rc::Rc,
 };
 
+use super::options::MemoryFiles;
+
 /// The directory of this process's cgroup for a controller of version 1, or for `""` in version 2.
 ///
 /// A container sees its own cgroup at the root of the mount, unless it shares the host's view.
@@ -32,8 +34,7 @@ pub fn find_oom_counter() -> Option<PathBuf> {
 
 /// The limit of the runner's cgroup. While steps run, it is the sum of their reservations.
 pub struct MemoryLimit {
-    /// As in `Options::memory_limit_files`.
-    files: Vec<File>,
+    files: MemoryFiles,
     /// The limit that the runner was made with.
     original: OnceCell<Option<u64>>,
     reserved: Cell<u64>,
@@ -43,25 +44,24 @@ pub struct MemoryLimit {
 pub struct Reservation {
     limit: Rc<MemoryLimit>,
     bytes: u64,
+    times_reached_before: Option<u64>,
 }
 
 impl MemoryLimit {
-    pub fn new(files: Vec<File>) -> Rc<Self> {
+    pub fn new(files: MemoryFiles) -> Rc<Self> {
         Rc::new(Self { files, original: OnceCell::new(), reserved: Cell::new(0) })
     }
 
     /// Returns `None` where the agent cannot change the limit.
     pub fn reserve(self: &Rc<Self>, bytes: u64) -> Option<Reservation> {
-        (*self.original.get_or_init(|| self.read()))?;
+        (*self.original.get_or_init(|| read_number(self.files.limits.first()?)))?;
         self.reserved.set(self.reserved.get().checked_add(bytes)?);
         self.apply();
-        Some(Reservation { limit: self.clone(), bytes })
+        Some(Reservation { limit: self.clone(), bytes, times_reached_before: self.times_reached() })
     }
 
-    fn read(&self) -> Option<u64> {
-        let mut text = [0; 32];
-        let length = self.files.first()?.read_at(&mut text, 0).ok()?;
-        str::from_utf8(&text[..length]).ok()?.trim().parse().ok()
+    fn times_reached(&self) -> Option<u64> {
+        self.files.counters.iter().filter_map(read_number).reduce(u64::wrapping_add)
     }
 
     /// A limit that the kernel refuses is no error, since sampling enforces the step's limit too.
@@ -71,11 +71,27 @@ impl MemoryLimit {
         let text = bytes.to_string();
         let write = |file: &File| file.write_at(text.as_bytes(), 0).is_ok();
         // Version 1 refuses a limit above the one that includes swap, so that one must be raised first.
-        let refused: Vec<_> = self.files.iter().filter(|file| !write(file)).collect();
+        let refused: Vec<_> = self.files.limits.iter().filter(|file| !write(file)).collect();
         for file in refused {
             write(file);
         }
     }
+}
+
+impl Reservation {
+    /// Whether the runner is known to have stayed below its limit since this was made. An out-of-memory
+    /// kill then came from a limit above the runner's.
+    pub fn was_never_reached(&self) -> bool {
+        self.times_reached_before.is_some() && self.limit.times_reached() == self.times_reached_before
+    }
+}
+
+/// Reads a file that holds one number, or the count `oom` of `memory.events`.
+fn read_number(file: &File) -> Option<u64> {
+    let mut text = [0; 256];
+    let length = file.read_at(&mut text, 0).ok()?;
+    let mut lines = str::from_utf8(&text[..length]).ok()?.lines();
+    lines.find_map(|line| line.strip_prefix("oom ").unwrap_or(line).parse().ok())
 }
 
 impl Drop for Reservation {

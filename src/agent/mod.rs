@@ -21,6 +21,6 @@ mod stdio;
 mod sys;
 
 pub(crate) use cgroup::{find_oom_counter, own_cgroup};
-pub(crate) use options::Options;
+pub(crate) use options::{MemoryFiles, Options};
 pub(crate) use serve::serve_listener;
 pub use stdio::main;

@@ -42,9 +42,8 @@ impl Runner {
     /// Makes the learner's account and the workspace. This never fails: a workspace that cannot be made is
     /// reported, with its cause, to each request.
     pub fn prepare(options: Options) -> Self {
-        let Options {
-            env, working_dir, oom_counter, memory_limit_files, message_queues, single_uid, in_sandbox, ..
-        } = options;
+        let Options { env, working_dir, oom_counter, memory_files, message_queues, single_uid, in_sandbox, .. } =
+            options;
         let root = Account::own();
         let learner = if single_uid { root.clone() } else { Account::learner() };
         // Most programs work without a home.
@@ -58,7 +57,7 @@ impl Runner {
             single_uid,
             in_sandbox,
             started: SystemTime::now(),
-            memory_limit: MemoryLimit::new(memory_limit_files),
+            memory_limit: MemoryLimit::new(memory_files),
             message_queues,
             oom_counter: oom_counter.map(File::from),
         };

@@ -58,7 +58,7 @@ fn serve(lock: Option<&Path>) -> io::Result<()> {
         working_dir: env::current_dir().ok(),
         orphan_timeout: None,
         oom_counter: find_oom_counter().and_then(|path| File::open(path).ok()).map(Into::into),
-        memory_limit_files: Vec::new(),
+        memory_files: Default::default(),
         message_queues: None,
         single_uid: !process::geteuid().is_root(),
         in_sandbox: false,

@@ -353,7 +353,7 @@ fn plausible(exit: &Exit, findings: &[Finding]) -> bool {
         Finding::CpuWait(time) => time.as_secs() < LIMIT,
         Finding::StderrCut { bytes, tail } => *bytes < LIMIT && tail.len() <= wire::STDERR_TAIL,
         Finding::MissingProgram(name) => name.len() <= wire::MAX_PATH,
-        Finding::MemoryLimit | Finding::LeftBehind(_) | Finding::NoProcessIds => true,
+        Finding::MemoryLimit | Finding::LeftBehind(_) | Finding::NoProcessIds | Finding::MachineOutOfMemory => true,
     };
     findings.iter().all(is_bounded)
         && exit.signal.is_none_or(|signal| (1..128).contains(&signal))

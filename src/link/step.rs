@@ -174,6 +174,7 @@ fn conclude(
     for finding in findings {
         match finding {
             Finding::NoProcessIds => return Err(StepError::NoProcessIds),
+            Finding::MachineOutOfMemory => return Err(StepError::Failed("its machine ran out of memory".into())),
             Finding::MemoryLimit => out_of_memory = true,
             Finding::MissingProgram(name) => missing_program = Some(name),
             Finding::CpuWait(time) => cpu_wait = time,

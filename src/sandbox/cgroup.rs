@@ -6,25 +6,32 @@ use std::{
 };
 
 use super::{Bind, Cgroup, Context, Result};
-use crate::agent::own_cgroup;
+use crate::agent::{MemoryFiles, own_cgroup};
 
 const V1_LIMIT: &str = "memory.limit_in_bytes";
 const V1_LIMIT_WITH_SWAP: &str = "memory.memsw.limit_in_bytes";
+const V1_COUNTERS: [&str; 2] = ["memory.failcnt", "memory.memsw.failcnt"];
 const V2_LIMIT: &str = "memory.max";
+const V2_COUNTER: &str = "memory.events";
 
-/// Opens the files that set the limit of a cgroup that was made for this sandbox.
+/// Opens the memory controller's files in a cgroup that was made for this sandbox.
 ///
 /// Call it before entering a cgroup namespace: version 2 refuses writes to the limits of a namespace's
 /// root through files that were opened inside it.
-pub fn open_memory_limits(cgroup: &Cgroup) -> Vec<File> {
-    let paths = match cgroup {
-        Cgroup::Inherited | Cgroup::Foreign { .. } => Vec::new(),
-        Cgroup::V1(directories) => {
-            directories.iter().flat_map(|path| [path.join(V1_LIMIT), path.join(V1_LIMIT_WITH_SWAP)]).collect()
-        }
-        Cgroup::V2(directory) => vec![directory.join(V2_LIMIT)],
+pub fn open_memory_files(cgroup: &Cgroup) -> MemoryFiles {
+    let (directories, limits, counters): (&[PathBuf], &[&str], &[&str]) = match cgroup {
+        Cgroup::Inherited | Cgroup::Foreign { .. } => return MemoryFiles::default(),
+        Cgroup::V1(directories) => (directories, &[V1_LIMIT, V1_LIMIT_WITH_SWAP], &V1_COUNTERS),
+        Cgroup::V2(directory) => (std::slice::from_ref(directory), &[V2_LIMIT], &[V2_COUNTER]),
     };
-    paths.into_iter().filter_map(|path| File::options().read(true).write(true).open(path).ok()).collect()
+    let Some(directory) = directories.iter().find(|directory| directory.join(limits[0]).exists()) else {
+        return MemoryFiles::default();
+    };
+    let open = |names: &[&str], writable: bool| -> Vec<File> {
+        let paths = names.iter().map(|name| directory.join(name));
+        paths.filter_map(|path| File::options().read(true).write(writable).open(path).ok()).collect()
+    };
+    MemoryFiles { limits: open(limits, true), counters: open(counters, false) }
 }
 
 /// The mounts that show a sandbox this process's cgroup with `bytes` as its limit. Runtimes such as the

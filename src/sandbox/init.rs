@@ -59,7 +59,7 @@ fn confine(
     helper: Option<&NetworkHelper>,
 ) -> Result<(OwnedFd, agent::Options, Option<OwnedFd>)> {
     leave_launcher(&spec.cgroup)?;
-    let memory_limit_files = cgroup::open_memory_limits(&spec.cgroup);
+    let memory_files = cgroup::open_memory_files(&spec.cgroup);
     let others = UnshareFlags::NEWNS
         | UnshareFlags::NEWNET
         | UnshareFlags::NEWIPC
@@ -110,7 +110,7 @@ fn confine(
         working_dir: spec.working_dir.clone(),
         orphan_timeout: spec.orphan_timeout,
         oom_counter: oom_counter.map(OwnedFd::from),
-        memory_limit_files,
+        memory_files,
         message_queues,
         single_uid: shared.owners.single,
         in_sandbox: true,

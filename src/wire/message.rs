@@ -84,6 +84,8 @@ pub enum Finding {
     MissingProgram(String),
     /// The kernel had no process id for the command, or for the probe after it.
     NoProcessIds,
+    /// The kernel killed one of its processes for a limit above the runner's, such as the cap for all runners.
+    MachineOutOfMemory,
 }
 
 /// A request that reads from the runner's file system.

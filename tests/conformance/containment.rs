@@ -29,9 +29,9 @@ async fn programs_yield_the_cpu_to_the_agent_and_cannot_take_it_back() {
     let report = "for p in $$ $PPID; do read -ra stat </proc/$p/stat; echo ${stat[18]}; done; ulimit -He";
     for printed in [runner.sh(report).await, runner.sudo(report).await] {
         let figures: Vec<i32> = printed.lines().map(|line| line.parse().unwrap()).collect();
-        let [program, keeper, ceiling] = figures[..] else { panic!("{printed}") };
+        let [program, supervisor, ceiling] = figures[..] else { panic!("{printed}") };
         assert_eq!((program, ceiling), (19, 0));
-        assert!(keeper < program, "{printed}");
+        assert!(supervisor < program, "{printed}");
     }
 }
 

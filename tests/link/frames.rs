@@ -161,9 +161,13 @@ fn the_encoding_of_version_2_only_grows() {
         Finding::StderrCut { bytes: 3, tail: vec![4] },
         Finding::MissingProgram("a".into()),
         Finding::NoProcessIds,
+        Finding::MachineOutOfMemory,
     ];
     let exited = message(7, &ToServer::ExitedWith(success(), findings));
-    assert_eq!(exited[wire::HEADER..], [4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 6, 0, 1, 1, 0, 2, 2, 3, 3, 1, 4, 4, 1, b'a', 5]);
+    assert_eq!(
+        exited[wire::HEADER..],
+        [4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7, 0, 1, 1, 0, 2, 2, 3, 3, 1, 4, 4, 1, b'a', 5, 6]
+    );
     assert_eq!(
         message(7, &ToServer::WriteFailed(String::new(), WriteFailure::PathConflict))[wire::HEADER..],
         [5, 0, 2]

@@ -126,6 +126,17 @@ async fn the_cgroup_follows_a_steps_limit_and_then_returns_to_the_runners() {
 }
 
 #[tokio::test]
+async fn a_machine_without_memory_is_not_the_programs_fault() {
+    let sandbox = Sandbox::start(256).await;
+    let own_limit = sandbox.cgroup_file("memory", ["memory.limit_in_bytes", "memory.max"]);
+    let all_runners = own_limit.parent().unwrap().with_file_name(own_limit.file_name().unwrap());
+    fs::write(all_runners, (100 * MB).to_string()).unwrap();
+    let outcome = sandbox.try_run(Step { memory_limit: 256 * MB, ..step("./subject touch 200") }).await;
+    assert_eq!(outcome, Err(StepError::Failed("its machine ran out of memory".into())));
+    assert_eq!(sandbox.run(step("./subject touch 200")).await.0.end, StepEnd::MemoryLimit);
+}
+
+#[tokio::test]
 async fn no_port_or_message_queue_passes_between_cases() {
     let sandbox = Sandbox::start(256).await;
     sandbox.link.snapshot().await.unwrap();

@@ -69,7 +69,7 @@ pub struct Running {
     left_behind: u32,
     /// The CPU time at the command's exit, if all that ran later was a daemon.
     cpu_time_without_daemons: Option<Duration>,
-    _reservation: Option<Reservation>,
+    reservation: Option<Reservation>,
 }
 
 enum Phase {
@@ -120,7 +120,7 @@ impl Running {
             ended: None,
             left_behind: 0,
             cpu_time_without_daemons: None,
-            _reservation: reservation,
+            reservation,
         })
     }
 
@@ -290,7 +290,11 @@ impl Running {
         if self.left_behind > 0 {
             findings.push(Finding::LeftBehind(self.left_behind));
         }
-        if let Some(limit) = self.extras.memory_limit.filter(|_| exit.oom_killed || self.over_memory_limit()) {
+        let had_room =
+            || !self.over_memory_limit() && self.reservation.as_ref().is_some_and(Reservation::was_never_reached);
+        if exit.oom_killed && had_room() {
+            findings.push(Finding::MachineOutOfMemory);
+        } else if let Some(limit) = self.extras.memory_limit.filter(|_| exit.oom_killed || self.over_memory_limit()) {
             // Where the kernel struck first, its own count had reached the limit.
             exit.memory_kb = exit.memory_kb.max(limit / 1024);
             findings.push(Finding::MemoryLimit);
