@@ -15,6 +15,8 @@ pub mod wire;
 #[doc(hidden)]
 pub mod api;
 #[cfg(feature = "server")]
+mod auth;
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod backend;
 #[cfg(feature = "server")]

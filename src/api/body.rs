@@ -22,7 +22,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{ApiError, Caller, shared};
+use super::{ApiError, Caller, app_data::app_data};
 use crate::config::{Limit, LimitSettings, variable};
 
 /// A body up to this size never waits for memory, and is parsed on the thread that read it.
@@ -93,7 +93,7 @@ impl FromRequest for Body {
         ready(Ok(Self {
             payload: payload.take(),
             length,
-            bodies: shared::<Bodies>(request).clone(),
+            bodies: app_data::<Bodies>(request).clone(),
             request: request.clone(),
         }))
     }
@@ -121,7 +121,7 @@ impl Body {
                 return Err(too_large());
             }
             if size > SMALL && reservation.is_none() {
-                let caller = Caller::identify(&self.request)?;
+                let caller = Caller::authenticate(&self.request)?;
                 reservation = Some(self.bodies.reserve(&caller.name, self.length.unwrap_or(limit.as_usize())).await?);
                 bytes.reserve_exact(self.length.unwrap_or_default().saturating_sub(bytes.len()));
                 deadline = Instant::now() + patience;

@@ -10,7 +10,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::{
+    auth::AuthError,
     config::Limit,
+    link::FileError,
     model::InvalidField,
     pool::PoolError,
     runs::{RunError, StoreError},
@@ -75,7 +77,7 @@ impl ApiError {
         Self::new(StatusCode::CONFLICT, message)
     }
 
-    /// `what` completes "… than the limit of N (SETTING)", as in "the body has more bytes".
+    /// Returns a 413. `what` precedes "than the limit of N (SETTING)", as in "the body has more bytes".
     pub fn too_large(what: &str, limit: Limit) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, format!("{what} than the limit of {limit}"))
     }
@@ -84,7 +86,7 @@ impl ApiError {
         Self { retry_after: Some(retry_after), ..Self::new(StatusCode::TOO_MANY_REQUESTS, message) }
     }
 
-    /// The message is also logged, so it must hold nothing of a learner's.
+    /// Returns a 500. The message is also logged, so it must contain no learner's data.
     pub fn internal(message: impl Into<String>) -> Self {
         let error = Self::new(StatusCode::INTERNAL_SERVER_ERROR, message);
         tracing::warn!(cause = error.message, "a request failed");
@@ -93,6 +95,17 @@ impl ApiError {
 
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+
+    /// Maps a failed file operation. It is no `From`, because the error does not name the limit on listings.
+    pub fn from_file_error(error: FileError, listing_entries: Limit) -> Self {
+        match error {
+            FileError::Unreadable(message) => Self::new(StatusCode::FAILED_DEPENDENCY, message),
+            // `internal` would log the learner's file names.
+            FileError::Unwritable(message, _) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, message),
+            FileError::TooManyEntries => Self::too_large("the listing has more entries", listing_entries),
+            FileError::Link(error) => PoolError::Unreachable(error.to_string()).into(),
+        }
     }
 }
 
@@ -116,6 +129,26 @@ impl ResponseError for ApiError {
 impl From<InvalidField> for ApiError {
     fn from(invalid: InvalidField) -> Self {
         Self::invalid(invalid.field, invalid.problem)
+    }
+}
+
+impl From<AuthError> for ApiError {
+    fn from(error: AuthError) -> Self {
+        let message = error.to_string();
+        match error {
+            AuthError::WrongSecret | AuthError::WrongSignInCode => Self::new(StatusCode::UNAUTHORIZED, message),
+            AuthError::NeedsAdmin { .. }
+            | AuthError::EnvironmentForbidden { .. }
+            | AuthError::PrivilegeForbidden { .. } => Self::forbidden(message),
+            AuthError::RateExceeded { retry_after, .. } => Self::too_many(message, retry_after),
+            AuthError::Invalid(field) => field.into(),
+            AuthError::UnknownName => Self::not_found(message),
+            AuthError::NameTaken(_) | AuthError::TooManyTokens(_) | AuthError::AdminIsConfigured => {
+                Self::conflict(message)
+            }
+            AuthError::Standby => Self::unavailable(message),
+            AuthError::Store(_) => Self::internal(message),
+        }
     }
 }
 

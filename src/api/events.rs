@@ -51,7 +51,7 @@ impl Follower {
         let audible = async {
             loop {
                 match listener.next().await? {
-                    Heard::Event(event) if caller.hears(&event.audience) => {
+                    Heard::Event(event) if caller.is_in(&event.audience) => {
                         return Some(format!("id: {}\nevent: {}\ndata: {}\n\n", event.id, event.kind, event.json));
                     }
                     Heard::Event(_) => {}

@@ -1,12 +1,12 @@
 //! Routes of a runner's files.
 
-use std::{fmt, fmt::Write, marker::PhantomData};
+use std::{fmt, marker::PhantomData};
 
 use actix_web::{
     HttpResponse,
     body::SizedStream,
     get,
-    http::{StatusCode, header},
+    http::header::{self, Charset, ContentDisposition, DispositionParam, DispositionType, ExtendedValue},
     patch,
 };
 use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64};
@@ -31,32 +31,30 @@ pub fn configure(config: &mut ServiceConfig) {
     config.service(update_files).service(list_files).service(download_file);
 }
 
-/// Every file operation can be repeated, so one whose link broke is tried once more on the next link.
+/// Runs a file operation on the runner's link. Every such operation can safely be repeated, so one whose
+/// link broke is tried once more on the next link.
 async fn on_link<T>(
     target: &Target,
-    visit: &RunnerGuard,
+    runner: &RunnerGuard,
     operation: impl AsyncFn(&Link) -> Result<T, FileError>,
 ) -> Result<T, ApiError> {
-    let mut repeated = false;
+    let mut may_retry = true;
     loop {
-        let link = visit.link().await?;
-        return Err(match operation(&link).await {
-            Ok(done) => return Ok(done),
-            Err(FileError::Unreadable(message)) => ApiError::new(StatusCode::FAILED_DEPENDENCY, message),
-            // Not `internal`, which would log the learner's file names.
-            Err(FileError::Unwritable(message, _)) => ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, message),
-            Err(FileError::TooManyEntries) => {
-                ApiError::too_large("the listing has more entries", target.state.settings.limits.listing_entries)
+        let link = runner.link().await?;
+        let error = match operation(&link).await {
+            Ok(result) => return Ok(result),
+            Err(error) => error,
+        };
+        if let FileError::Link(_) = error {
+            if runner.end_reason(&link).await != EndReason::LinkBroke {
+                return Err(PoolError::RunnerGone.into());
             }
-            Err(FileError::Link(error)) => match visit.end_reason(&link).await {
-                EndReason::LinkBroke if !repeated => {
-                    repeated = true;
-                    continue;
-                }
-                EndReason::LinkBroke => PoolError::Unreachable(error.to_string()).into(),
-                EndReason::Deleted | EndReason::TimedOut | EndReason::Ended(_) => PoolError::RunnerGone.into(),
-            },
-        });
+            if may_retry {
+                may_retry = false;
+                continue;
+            }
+        }
+        return Err(ApiError::from_file_error(error, target.state.settings.limits.listing_entries));
     }
 }
 
@@ -92,6 +90,7 @@ struct FileCopy {
 #[schema(pattern = "^[^\\x00]+$")]
 struct FilePath(String);
 
+/// Base64 with or without padding and line breaks. `serde_with`'s type refuses line breaks.
 struct Base64(Bytes);
 
 impl<'de> Deserialize<'de> for Base64 {
@@ -105,7 +104,7 @@ impl<'de> Deserialize<'de> for Base64 {
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Base64, E> {
-                // Many encoders wrap their lines, and Poseidon takes that.
+                // Many encoders wrap their lines, and Poseidon accepts that.
                 let decoded = BASE64.decode(text).or_else(|_| BASE64.decode(text.replace(['\r', '\n'], "")));
                 decoded.map(|bytes| Base64(bytes.into())).map_err(|error| E::custom(format!("is not base64: {error}")))
             }
@@ -145,8 +144,10 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Capped<T> {
 }
 
 impl FileUpdate {
+    /// Validates the update, and returns the paths to delete and the files to upload.
     fn check(self, limit: Limit) -> Result<(Vec<String>, Vec<Upload>), ApiError> {
-        let delete: Vec<_> = self.delete.into_iter().flat_map(|list| list.0).map(|path| path.0).collect();
+        let delete = self.delete.map(|list| list.0).unwrap_or_default();
+        let delete: Vec<String> = delete.into_iter().map(|path| path.0).collect();
         let copy = self.copy.map(|list| list.0).unwrap_or_default();
         for (field, count) in [("delete", delete.len()), ("copy", copy.len())] {
             if count > limit.as_usize() {
@@ -156,11 +157,13 @@ impl FileUpdate {
         for (index, path) in delete.iter().enumerate() {
             check_path(format_args!("delete[{index}]"), path)?;
         }
-        let uploads = copy.into_iter().enumerate().map(|(index, FileCopy { path: FilePath(path), content })| {
+        let mut uploads = Vec::with_capacity(copy.len());
+        for (index, FileCopy { path: FilePath(path), content }) in copy.into_iter().enumerate() {
             check_path(format_args!("copy[{index}].path"), &path)?;
-            Ok(Upload { path, content: content.map(|content| content.0).unwrap_or_default(), ..Upload::default() })
-        });
-        Ok((delete, uploads.collect::<Result<_, ApiError>>()?))
+            let content = content.map(|content| content.0).unwrap_or_default();
+            uploads.push(Upload { path, content, ..Upload::default() });
+        }
+        Ok((delete, uploads))
     }
 }
 
@@ -177,10 +180,10 @@ async fn update_files(target: Target, body: Body) -> Result<HttpResponse, ApiErr
     let body = body.read(limits.upload_size).await?;
     let parsed = body.parse::<FileUpdate>().await.and_then(|update| update.check(limits.upload_entries));
     let (delete, copy) = target.unless_gone(parsed).await?;
-    let errand = if delete.iter().any(|path| path == "./*") { AccessKind::Reset } else { AccessKind::Upload };
-    let visit = target.enter(errand).await?;
+    let kind = if delete.iter().any(|path| path == "./*") { AccessKind::Reset } else { AccessKind::Upload };
+    let runner = target.enter(kind).await?;
     let span = tracing::info_span!("upload", files = copy.len(), deletes = delete.len(), bytes = body.bytes.len());
-    on_link(&target, &visit, async |link| link.update_files(delete.clone(), copy.clone()).await)
+    on_link(&target, &runner, async |link| link.update_files(delete.clone(), copy.clone()).await)
         .instrument(span)
         .await?;
     Ok(HttpResponse::NoContent().finish())
@@ -218,12 +221,21 @@ impl From<FileEntry> for FileHeader {
     }
 }
 
-/// The path to read, and whether as root.
-fn reading<'a>(target: &Target, query: &'a Query, default: &'a str) -> Result<(&'a str, bool), ApiError> {
-    let (path, privileged) = (query.text("path").unwrap_or(default), query.flag("privilegedExecution", false)?);
-    check_path("path", path)?;
-    target.caller.require_privilege(privileged)?;
-    Ok((path, privileged))
+/// The parameters that a listing and a download share.
+struct ReadRequest<'a> {
+    path: &'a str,
+    /// Whether to read as root.
+    privileged: bool,
+}
+
+impl<'a> ReadRequest<'a> {
+    fn parse(target: &Target, query: &'a Query, default_path: &'a str) -> Result<Self, ApiError> {
+        let path = query.text("path").unwrap_or(default_path);
+        let privileged = query.flag("privilegedExecution", false)?;
+        check_path("path", path)?;
+        target.caller.require_privilege(privileged)?;
+        Ok(Self { path, privileged })
+    }
 }
 
 /// List files
@@ -245,11 +257,12 @@ fn reading<'a>(target: &Target, query: &'a Query, default: &'a str) -> Result<(&
 )]
 #[get("/runners/{id}/files")]
 async fn list_files(target: Target, query: Query) -> Result<HttpResponse, ApiError> {
-    let visit = target.enter(AccessKind::Files).await?;
-    let ((path, privileged), recursive) = (reading(&target, &query, "./")?, query.flag("recursive", true)?);
-    let most = target.state.settings.limits.listing_entries.as_usize();
+    let runner = target.enter(AccessKind::Files).await?;
+    let ReadRequest { path, privileged } = ReadRequest::parse(&target, &query, "./")?;
+    let recursive = query.flag("recursive", true)?;
+    let max_entries = target.state.settings.limits.listing_entries.as_usize();
     let entries =
-        on_link(&target, &visit, async |link| link.list_files(path, recursive, privileged, most).await).await?;
+        on_link(&target, &runner, async |link| link.list_files(path, recursive, privileged, max_entries).await).await?;
     Ok(HttpResponse::Ok().json(FileList { files: entries.into_iter().map(FileHeader::from).collect() }))
 }
 
@@ -268,36 +281,30 @@ async fn list_files(target: Target, query: Query) -> Result<HttpResponse, ApiErr
 )]
 #[get("/runners/{id}/files/raw")]
 async fn download_file(target: Target, query: Query) -> Result<HttpResponse, ApiError> {
-    let visit = target.enter(AccessKind::Files).await?;
-    let (path, privileged) = reading(&target, &query, "")?;
-    let download = on_link(&target, &visit, async |link| link.download(path, privileged).await).await?;
-    // A draining runner stays until the last byte has left.
+    let runner = target.enter(AccessKind::Files).await?;
+    let ReadRequest { path, privileged } = ReadRequest::parse(&target, &query, "")?;
+    let download = on_link(&target, &runner, async |link| link.download(path, privileged).await).await?;
+    // The stream owns the guard, so that a draining runner stays until the last byte is sent.
     let bytes = download.body.inspect(move |_| {
-        let _staying = &visit;
+        let _guard = &runner;
     });
     Ok(HttpResponse::Ok()
         .content_type("application/octet-stream")
-        .insert_header((header::CONTENT_DISPOSITION, attachment(path)))
+        .insert_header(attachment(path))
         .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .body(SizedStream::new(download.size, bytes)))
 }
 
-/// A name that is not printable ASCII is given exactly in `filename*`, as RFC 6266 has it.
-fn attachment(path: &str) -> String {
-    let printable = |letter: char| matches!(letter, ' '..='~');
-    let quoted = path.replace(|letter| !printable(letter), "_").replace('\\', r"\\").replace('"', "\\\"");
-    let mut value = format!("attachment; filename=\"{quoted}\"");
-    if !path.chars().all(printable) {
-        value.push_str("; filename*=UTF-8''");
-        for byte in path.bytes() {
-            if byte.is_ascii_alphanumeric() || b"._-".contains(&byte) {
-                value.push(byte.into());
-            } else {
-                let _ = write!(value, "%{byte:02X}");
-            }
-        }
+/// Names the downloaded file. A name that is not printable ASCII is given exactly in `filename*` (RFC 6266).
+fn attachment(path: &str) -> ContentDisposition {
+    let ascii = path.replace(|letter| !matches!(letter, ' '..='~'), "_");
+    let is_exact = ascii == path;
+    let mut parameters = vec![DispositionParam::Filename(ascii)];
+    if !is_exact {
+        let exact = ExtendedValue { charset: Charset::Ext("UTF-8".into()), language_tag: None, value: path.into() };
+        parameters.push(DispositionParam::FilenameExt(exact));
     }
-    value
+    ContentDisposition { disposition: DispositionType::Attachment, parameters }
 }
 
 #[cfg(test)]
@@ -307,15 +314,18 @@ mod tests {
     #[test]
     fn fuzzed_names_make_valid_headers() {
         crate::fuzz::text(2000, &["./a b.txt", "ü\"\\.c"], |name| {
-            assert!(header::HeaderValue::from_str(&attachment(name)).unwrap().to_str().is_ok());
+            assert!(header::HeaderValue::from_str(&attachment(name).to_string()).unwrap().to_str().is_ok());
             true
         });
     }
 
     #[test]
     fn any_name_makes_a_valid_header() {
-        assert_eq!(attachment("./a b.txt"), r#"attachment; filename="./a b.txt""#);
-        assert_eq!(attachment(r#"a"\"#), r#"attachment; filename="a\"\\""#);
-        assert_eq!(attachment("ü\r\n.c"), r#"attachment; filename="___.c"; filename*=UTF-8''%C3%BC%0D%0A.c"#);
+        assert_eq!(attachment("./a b.txt").to_string(), r#"attachment; filename="./a b.txt""#);
+        assert_eq!(attachment(r#"a"\"#).to_string(), r#"attachment; filename="a\"\\""#);
+        assert_eq!(
+            attachment("ü\r\n.c").to_string(),
+            r#"attachment; filename="___.c"; filename*=UTF-8''%C3%BC%0D%0A.c"#
+        );
     }
 }

@@ -14,16 +14,13 @@ use tokio::task::JoinSet;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::{
-    State,
-    linger::linger,
-    observe::observe,
-    routes::{self, Face},
-    stall, tls,
+    State, fallback::no_route, linger::linger, observe::observe, openapi, origin::OriginPolicy, routes, stall,
+    surface::Surface, tls,
 };
 use crate::config::Settings;
 
 /// Longer than proxies and CodeOcean keep an idle connection, so that it is they who close it.
-pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(120);
+const KEEP_ALIVE: Duration = Duration::from_secs(120);
 /// A whole exam connects in the same second. The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 8192;
 /// How long requests that are under way may go on once the listeners have stopped.
@@ -79,9 +76,9 @@ impl Listeners {
         let sockets_port = self.sockets_address()?.map(|address| address.port());
         let mut serving = Serving { state: web::Data::new(state), handles: Vec::new(), servers: JoinSet::new() };
         // A server of its own, so that a crowd of browsers cannot use up the API's connections.
-        let sockets = self.sockets.map(|listener| (listener, Face::Sockets));
-        for (listener, face) in [(self.api, Face::Api { sockets_port })].into_iter().chain(sockets) {
-            serving.start(listener, face, self.tls.clone(), on_worker.clone())?;
+        let sockets = self.sockets.map(|listener| (listener, Surface::Sockets));
+        for (listener, surface) in [(self.api, Surface::Api { sockets_port })].into_iter().chain(sockets) {
+            serving.start(listener, surface, self.tls.clone(), on_worker.clone())?;
         }
         Ok(serving)
     }
@@ -107,23 +104,31 @@ impl Serving {
     fn start(
         &mut self,
         listener: TcpListener,
-        face: Face,
+        surface: Surface,
         tls: Option<rustls::ServerConfig>,
         on_worker: Arc<dyn Fn() + Send + Sync>,
     ) -> io::Result<()> {
         let state = self.state.clone();
         let application = move || {
             on_worker();
-            tokio::spawn(stall::watch(state.settings.limits.request_time));
+            tokio::spawn(stall::watch(state.settings.limits.request_time, KEEP_ALIVE));
             App::new()
                 .app_data(state.tokens.clone())
                 .app_data(state.bodies.clone())
                 .app_data(state.runs.clone())
                 .app_data(state.clone())
-                .configure(|config| routes::configure(&mut ServiceConfig::new(config), face))
+                .app_data(web::Data::new(OriginPolicy::new(&state.settings.server)))
+                .app_data(web::Data::new(surface))
+                .configure(|config| {
+                    if surface != Surface::Sockets {
+                        config.service(openapi::get_openapi);
+                    }
+                    routes::configure(&mut ServiceConfig::new(config), surface);
+                })
+                .default_service(web::to(no_route))
                 .wrap(from_fn(linger))
                 .wrap(from_fn(observe))
-                .wrap(from_fn(stall::enrol))
+                .wrap(from_fn(stall::record_waker))
         };
         let limits = &self.state.settings.limits;
         let connections = limits.connections.as_usize();

@@ -1,17 +1,14 @@
-//! The OpenAPI document: what the handlers declare, and what all of a kind have in common.
+//! The OpenAPI document: what the handlers declare, and the error responses that they share.
 
 use std::sync::LazyLock;
 
-use actix_web::App;
+use actix_web::{App, HttpResponse, get};
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa_actix_web::AppExt;
 
-use super::{
-    ApiError,
-    routes::{self, Face},
-};
+use super::{ApiError, routes, surface::Surface};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -32,12 +29,15 @@ use super::{
     ),
     components(schemas(ApiError))
 )]
-struct Frame;
+struct Preamble;
 
 static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
-    let application = App::new().into_utoipa_app().openapi(Frame::openapi());
-    let (_, declared) =
-        application.configure(|config| routes::configure(config, Face::Api { sockets_port: None })).split_for_parts();
+    let (_, declared) = App::new()
+        .into_utoipa_app()
+        .openapi(Preamble::openapi())
+        .service(get_openapi)
+        .configure(|config| routes::configure(config, Surface::Api { sockets_port: None }))
+        .split_for_parts();
     let mut document = serde_json::to_value(declared).expect("the document is valid JSON");
     document["components"]["securitySchemes"] = json!({
         "bearer": {"type": "http", "scheme": "bearer"},
@@ -53,12 +53,23 @@ static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     document
 });
 
+/// Get this document
+#[utoipa::path(tag = "Status", security(()), responses(
+    (status = 200, description = "OpenAPI 3.1", body = Object, content_type = "application/yaml"),
+))]
+#[get("/api/v1/openapi.yaml")]
+pub(super) async fn get_openapi() -> HttpResponse {
+    HttpResponse::Ok().content_type("application/yaml").body(yaml())
+}
+
+/// Returns the document as JSON.
 pub fn document() -> &'static Value {
     &DOCUMENT
 }
 
+/// Returns the document as `api/openapi.yaml` has it.
 pub fn yaml() -> &'static str {
-    /// JSON objects are sorted by key; a reader expects this order.
+    /// The top-level keys in the order that a reader expects. A JSON object would sort them.
     #[derive(Serialize)]
     struct Ordered<'a> {
         openapi: &'a Value,
@@ -77,13 +88,13 @@ pub fn yaml() -> &'static str {
     &YAML
 }
 
-/// The methods of a route, as the header `Allow` lists them.
-pub(super) fn methods(route: &str) -> Option<String> {
+/// Returns the methods of a route, as the header `Allow` lists them.
+pub(super) fn allowed_methods(route: &str) -> Option<String> {
     let methods = document()["paths"].get(route)?.as_object()?.keys();
     Some(methods.map(|method| method.to_uppercase()).collect::<Vec<_>>().join(", "))
 }
 
-/// Adds the answers that come from the extractors and the pool, and gives each error its body.
+/// Adds the responses that come from the extractors and the pool, and gives each error its body.
 fn add_errors(path: &str, operation: &mut Value) {
     let needs_token = operation.get("security").is_none();
     let has_body = operation.get("requestBody").is_some();
@@ -112,7 +123,7 @@ fn add_errors(path: &str, operation: &mut Value) {
     }
 }
 
-/// utoipa calls a `u32` an `int32` with a minimum, which is too narrow for answers.
+/// Gives each `u32` its true range. utoipa describes one as an `int32` with a minimum, which is too narrow.
 fn bound_integers(value: &mut Value) {
     match value {
         Value::Object(schema) => {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{Admin, ApiError, Body, Caller, Query, State, audit, shared};
+use super::{Admin, ApiError, Body, Caller, Query, State, app_data::app_data, audit};
 use crate::{
     model::{EnvironmentId, IdleBehavior, MappedPort, Purpose, RunnerId},
     pool::{Access, AccessKind, Claim, PoolError, RunnerGuard, RunnerView},
@@ -66,7 +66,7 @@ impl Target {
             caller.require_admin("inspect")?;
             audit::begin(request, &caller.name);
         }
-        let state = shared::<State>(request).clone();
+        let state = app_data::<State>(request).clone();
         Ok(Self { caller, path: RunnerPath::of(request), state, inspect, request: request.clone() })
     }
 

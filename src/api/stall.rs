@@ -1,7 +1,8 @@
-//! Ends the connections whose deadline was lost while their worker stood still.
+//! Closes connections whose timeout was lost while their worker thread was stalled.
 //!
-//! actix-web counts deadlines from a cached clock. After a stall a new one can lie in the past, and it
-//! then sets no timer: a connection with half a head would stay open for as long as its peer is silent.
+//! actix-web computes deadlines from a cached clock. After a stall a new deadline can lie in the past,
+//! and it then sets no timer: a connection that has sent half a request head would stay open for as
+//! long as its peer is silent.
 
 use std::{
     any::Any,
@@ -22,60 +23,66 @@ use actix_web::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::listener::KEEP_ALIVE;
-
 const TICK: Duration = Duration::from_millis(250);
 
 struct Connection {
-    /// Known from its first request on. Woken, it looks at its deadline again.
-    task: OnceCell<Waker>,
-    /// The only hold on it until then. There is none under TLS.
+    /// Wakes the connection's task, which then checks its deadline again. Known from the first request on.
+    waker: OnceCell<Waker>,
+    /// A duplicate of the socket, to close it with until the first request. Not available under TLS.
     socket: RefCell<Option<TcpStream>>,
-    /// Leaves out the time in which the worker stood still.
+    /// The time since it was accepted, without the time in which the worker was stalled.
     age: Cell<Duration>,
 }
 
 thread_local! {
-    /// `on_connect` is shared by all workers, so each one's own state can only be its thread's.
+    /// This worker's connections. They are thread-local because all workers share one `on_connect`.
     static CONNECTIONS: RefCell<Vec<Weak<Connection>>> = const { RefCell::new(Vec::new()) };
 }
 
+/// Registers a connection that was just accepted.
 pub fn on_connect(stream: &dyn Any, data: &mut Extensions) {
     let socket = stream.downcast_ref::<tokio::net::TcpStream>().and_then(|tcp| tcp.as_fd().try_clone_to_owned().ok());
     let socket = RefCell::new(socket.map(TcpStream::from));
-    let connection = Rc::new(Connection { task: OnceCell::new(), socket, age: Cell::default() });
+    let connection = Rc::new(Connection { waker: OnceCell::new(), socket, age: Cell::default() });
     CONNECTIONS.with_borrow_mut(|all| all.push(Rc::downgrade(&connection)));
     data.insert(connection);
 }
 
-pub async fn enrol(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceResponse, Error> {
+/// Middleware that records how to wake a connection's task, and closes the duplicate of its socket.
+pub async fn record_waker(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceResponse, Error> {
     if let Some(connection) = request.conn_data::<Rc<Connection>>() {
         connection.socket.take();
-        poll_fn(|cx| Poll::Ready(_ = connection.task.get_or_init(|| cx.waker().clone()))).await;
+        if connection.waker.get().is_none() {
+            let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+            let _ = connection.waker.set(waker);
+        }
     }
     next.call(request).await
 }
 
-/// Runs on each worker.
-pub async fn watch(request_time: Duration) {
-    let mut stalled = false;
+/// Checks this worker's connections at every tick. The arguments are the timeouts that a stall can lose.
+pub async fn watch(request_time: Duration, keep_alive: Duration) {
+    let mut was_stalled = false;
     loop {
         let before = Instant::now();
         sleep(TICK).await;
         CONNECTIONS.with_borrow_mut(|all| {
-            all.retain(|connection| connection.upgrade().inspect(|it| it.look(stalled, request_time)).is_some());
+            all.retain(|connection| connection.strong_count() > 0);
+            for connection in all.iter().filter_map(Weak::upgrade) {
+                connection.check(was_stalled, request_time);
+            }
         });
-        // Acted on a tick later, when all that the stall held up has had its turn.
-        stalled = before.elapsed() >= request_time.min(KEEP_ALIVE) / 2;
+        // A stall is acted on a tick later, when every task that it held up has run.
+        was_stalled = before.elapsed() >= request_time.min(keep_alive) / 2;
     }
 }
 
 impl Connection {
-    fn look(&self, stalled: bool, request_time: Duration) {
+    fn check(&self, was_stalled: bool, request_time: Duration) {
         self.age.set(self.age.get() + TICK);
-        // Waking restarts the keep-alive time, so it is not done without a cause.
-        if let Some(task) = self.task.get().filter(|_| stalled) {
-            task.wake_by_ref();
+        // Waking restarts the keep-alive timer, so it is done only after a stall.
+        if was_stalled && let Some(waker) = self.waker.get() {
+            waker.wake_by_ref();
         }
         if self.age.get() > request_time + 4 * TICK
             && let Some(socket) = self.socket.take()

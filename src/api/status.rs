@@ -8,11 +8,11 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{ApiError, Caller, ErrorCode, State, openapi};
+use super::{ApiError, Caller, ErrorCode, State};
 use crate::{model::EnvironmentId, telemetry};
 
 pub fn configure(config: &mut ServiceConfig) {
-    config.service(health).service(ready).service(version).service(statistics).service(get_openapi);
+    config.service(health).service(ready).service(version).service(statistics);
 }
 
 /// Check that the server lives
@@ -89,15 +89,6 @@ async fn statistics(_: Caller, state: web::Data<State>) -> Result<HttpResponse, 
         )
     });
     Ok(HttpResponse::Ok().json(pools.collect::<BTreeMap<_, _>>()))
-}
-
-/// Get this document
-#[utoipa::path(tag = "Status", security(()), responses(
-    (status = 200, description = "OpenAPI 3.1", body = Object, content_type = "application/yaml"),
-))]
-#[get("/openapi.yaml")]
-async fn get_openapi() -> HttpResponse {
-    HttpResponse::Ok().content_type("application/yaml").body(openapi::yaml())
 }
 
 /// Get the metrics

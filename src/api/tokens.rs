@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{
-    Admin, ApiError, Body, Caller, State, audit,
+use super::{Admin, ApiError, Body, Caller, State, audit};
+use crate::{
     auth::{Caps, Role, Token, Tokens},
+    config::Secret,
+    model::EnvironmentId,
 };
-use crate::{config::Secret, model::EnvironmentId};
 
 pub fn configure(config: &mut ServiceConfig) {
     config.service(list_tokens).service(create_token).service(revoke_token).service(whoami).service(sign_in);
@@ -92,9 +93,11 @@ async fn create_token(
     tokens: web::Data<Tokens>,
 ) -> Result<HttpResponse, ApiError> {
     let token = Token::from(body.json::<TokenRequest>().await?);
-    audit::describe(&request, format!("{:.63} as {}", token.name, format!("{:?}", token.role).to_lowercase()));
-    let about = token.clone();
-    Ok(issued(about, &web::block(move || tokens.create(token)).await??))
+    let role = if token.is_admin() { "admin" } else { "client" };
+    audit::describe(&request, format!("{:.63} as {role}", token.name));
+    let stored = token.clone();
+    let secret = web::block(move || tokens.create(stored)).await??;
+    Ok(issued(token, &secret))
 }
 
 /// Revoke a named token
@@ -133,8 +136,8 @@ struct SignIn {
     code: String,
 }
 
-/// Anyone may call this route, so its body is bounded far below others.
-const SIGN_IN_SIZE: u64 = 1024;
+/// The most bytes in a sign-in. Anyone may call that route, so its limit is far below the others.
+const MAX_SIGN_IN_BYTES: u64 = 1024;
 
 /// Exchange a sign-in code for a token
 ///
@@ -145,17 +148,16 @@ const SIGN_IN_SIZE: u64 = 1024;
 ))]
 #[post("/sign-in")]
 async fn sign_in(request: HttpRequest, body: Body, state: web::Data<State>) -> Result<HttpResponse, ApiError> {
-    let body = body.read(state.settings.limits.body_size.with(SIGN_IN_SIZE)).await.map_err(|error| {
-        match error.status_code() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                ApiError::new(status, format!("the body has more than the {SIGN_IN_SIZE} bytes that this route takes"))
-            }
-            _ => error,
+    let body = match body.read(state.settings.limits.body_size.with(MAX_SIGN_IN_BYTES)).await {
+        // The usual message names a setting, which would not raise this limit.
+        Err(error) if error.status_code() == StatusCode::PAYLOAD_TOO_LARGE => {
+            let message = format!("the body has more than the {MAX_SIGN_IN_BYTES} bytes that this route takes");
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
         }
-    })?;
+        body => body?,
+    };
     let SignIn { code } = body.parse().await?;
-    let refusal = || ApiError::new(StatusCode::UNAUTHORIZED, "code: is wrong, used or expired");
-    let (token, secret) = state.tokens.sign_in(&code).ok_or_else(refusal)?;
+    let (token, secret) = state.tokens.sign_in(&code)?;
     audit::begin(&request, &token.name);
     Ok(issued(token, &secret))
 }

@@ -15,7 +15,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
-    api::{Listeners, State, auth::Tokens},
+    api::{Listeners, State},
+    auth::Tokens,
     backend,
     config::{DataDir, ServerSettings, Settings, write_atomically},
     events::Events,

@@ -4,3 +4,4 @@ pub mod environment_files;
 mod read;
 pub mod runner_file;
 pub mod runs;
+pub mod tokens;

@@ -5,7 +5,8 @@ use std::{fmt::Write as _, io::Write as _};
 use anyhow::Context;
 
 use crate::{
-    api::{auth::Tokens, console},
+    api::console,
+    auth::Tokens,
     config::Settings,
     model::{EnvironmentId, EnvironmentSpec, Megabytes, Megahertz},
     pool::{Pool, PoolError},

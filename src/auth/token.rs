@@ -1,10 +1,14 @@
-//! A token's name, role and caps.
+//! A token's name, role and caps, and the checks of what they allow.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::{EnvironmentId, InvalidField};
+use super::AuthError;
+use crate::{
+    events::Audience,
+    model::{EnvironmentId, InvalidField},
+};
 
 /// `admin` may do everything. `client` may read environments, and use the runners and runs that it made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -59,15 +63,53 @@ pub struct Token {
 }
 
 impl Token {
+    pub fn is_admin(&self) -> bool {
+        self.role == Role::Admin
+    }
+
+    /// Fails unless this is an admin's token. `action` completes "… needs an admin's".
+    pub fn require_admin(&self, action: &str) -> Result<(), AuthError> {
+        if self.is_admin() {
+            return Ok(());
+        }
+        Err(AuthError::NeedsAdmin { token: self.name.clone(), action: action.into() })
+    }
+
+    /// Fails if the cap `environments` leaves this environment out.
+    pub fn require_environment(&self, environment: EnvironmentId) -> Result<(), AuthError> {
+        match &self.caps.environments {
+            Some(allowed) if !allowed.contains(&environment) => {
+                Err(AuthError::EnvironmentForbidden { token: self.name.clone(), environment })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if a request is `privileged` and the cap `privilegedExecution` forbids that.
+    pub fn require_privilege(&self, privileged: bool) -> Result<(), AuthError> {
+        if privileged && self.caps.privileged_execution == Some(false) {
+            return Err(AuthError::PrivilegeForbidden { token: self.name.clone() });
+        }
+        Ok(())
+    }
+
+    /// Whether this token may receive an event for `audience`.
+    pub fn is_in(&self, audience: &Audience) -> bool {
+        match audience {
+            Audience::Everyone => true,
+            Audience::Owner(owner) => *owner == self.name || self.is_admin(),
+            Audience::Admins => self.is_admin(),
+        }
+    }
+
+    /// Returns an admin's token that the server itself provides, and does not store.
     pub(super) fn built_in(name: &str) -> Self {
         Self { name: name.into(), role: Role::Admin, caps: Caps::default(), created_at: None }
     }
 
     pub(super) fn validate(&self) -> Result<(), InvalidField> {
         let Self { name, role, caps, .. } = self;
-        let plain = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
-        if name.len() > 63 || !name.starts_with(|first: char| first.is_ascii_alphanumeric()) || !name.chars().all(plain)
-        {
+        if !is_valid_name(name) {
             let problem = "must be 1 to 63 letters, digits, dots, dashes or underscores, the first a letter or digit";
             return Err(InvalidField::new("name", problem));
         }
@@ -83,4 +125,10 @@ impl Token {
         }
         Ok(())
     }
+}
+
+fn is_valid_name(name: &str) -> bool {
+    name.len() <= 63
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
 }

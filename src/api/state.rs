@@ -1,0 +1,37 @@
+//! What the handlers share.
+
+use std::sync::Arc;
+
+use actix_web::web;
+use tokio_util::sync::CancellationToken;
+
+use super::{body::Bodies, execution::Executions};
+use crate::{auth::Tokens, config::Settings, events::Events, pool::Pool, runs::Runs};
+
+/// The parts of the server that handlers call.
+pub struct State {
+    pub(super) settings: Settings,
+    pub(super) pool: Pool,
+    pub(super) runs: web::Data<Runs>,
+    pub(super) events: Events,
+    pub(super) tokens: web::Data<Tokens>,
+    pub(super) bodies: web::Data<Bodies>,
+    pub(super) executions: Arc<Executions>,
+    /// Cancelled when the listeners close, to end the responses that would otherwise go on for ever.
+    pub(super) closing: CancellationToken,
+}
+
+impl State {
+    pub fn new(settings: Settings, pool: Pool, runs: Runs, events: Events, tokens: Arc<Tokens>) -> Self {
+        Self {
+            pool,
+            runs: web::Data::new(runs),
+            tokens: tokens.into(),
+            bodies: web::Data::new(Bodies::new(&settings.limits)),
+            executions: Executions::start(&settings, events.clone()),
+            closing: CancellationToken::new(),
+            events,
+            settings,
+        }
+    }
+}

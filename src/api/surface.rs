@@ -1,0 +1,13 @@
+//! Which routes a listener serves, and where they start.
+
+/// The path below which the API's routes lie.
+pub const PREFIX: &str = "/api/v1";
+
+/// The set of routes on one listener.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Surface {
+    /// Every route. `sockets_port` is the port of the listener for sockets, if there is one.
+    Api { sockets_port: Option<u16> },
+    /// Only sockets and the embeddable terminal, for facing the internet.
+    Sockets,
+}
