@@ -31,6 +31,8 @@ pub mod config;
 #[doc(hidden)]
 pub mod events;
 #[cfg(feature = "server")]
+mod executions;
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod image;
 #[cfg(feature = "server")]

@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 use crate::{
     auth::AuthError,
     config::Limit,
+    executions::ExecutionError,
     link::FileError,
     model::InvalidField,
     pool::PoolError,
@@ -148,6 +149,18 @@ impl From<AuthError> for ApiError {
             }
             AuthError::Standby => Self::unavailable(message),
             AuthError::Store(_) => Self::internal(message),
+        }
+    }
+}
+
+impl From<ExecutionError> for ApiError {
+    fn from(error: ExecutionError) -> Self {
+        let message = error.to_string();
+        match error {
+            ExecutionError::Stopping => Self::unavailable(message),
+            ExecutionError::UnknownTicket | ExecutionError::UnknownExecution => Self::not_found(message),
+            ExecutionError::OffsetNotKept { .. } | ExecutionError::OffsetNotSent { .. } => Self::bad_request(message),
+            ExecutionError::Pool(error) => error.into(),
         }
     }
 }

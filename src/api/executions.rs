@@ -13,19 +13,19 @@ use uuid::Uuid;
 
 use super::{
     ApiError, Body,
-    execution::Subject,
     runners::{Inspection, RunnerPath, Target},
     socket,
 };
 use crate::{
+    executions::ExecutionError,
     link::{Command, TerminalSize},
     model::InvalidField,
     pool::AccessKind,
 };
 
-/// Linux takes no longer argument or variable.
-const LONGEST_ARGUMENT: usize = (128 << 10) - 1;
-const YEAR: f64 = 366.0 * 24.0 * 3600.0;
+/// The longest argument or variable that Linux accepts.
+const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+const MAX_TIME_LIMIT_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
 
 pub fn configure(config: &mut ServiceConfig) {
     config.service(execute).service(stop_execution);
@@ -66,7 +66,7 @@ fn variables() -> Object {
 impl ExecutionRequest {
     fn into_command(self) -> Result<Command, ApiError> {
         check_text("command", &self.command, 0)?;
-        InvalidField::check_range("timeLimit", self.time_limit, 0.0..=YEAR)?;
+        InvalidField::check_range("timeLimit", self.time_limit, 0.0..=MAX_TIME_LIMIT_SECONDS)?;
         InvalidField::check_range("cols", self.cols, 1..=u16::MAX)?;
         InvalidField::check_range("rows", self.rows, 1..=u16::MAX)?;
         let env: Vec<_> = self.environment.into_iter().flatten().collect();
@@ -78,7 +78,7 @@ impl ExecutionRequest {
         }
         let size = TerminalSize { cols: self.cols.unwrap_or(80), rows: self.rows.unwrap_or(24) };
         Ok(Command {
-            // A form in a browser sends Windows line ends, and the shell would take the CR for a word.
+            // A browser's form sends Windows line ends, and the shell would read the CR as part of a word.
             line: self.command.replace("\r\n", "\n"),
             env,
             privileged: self.privileged_execution.unwrap_or(false),
@@ -89,12 +89,16 @@ impl ExecutionRequest {
     }
 }
 
+/// Checks that `text` can be an argument or a variable. `prefix` counts the bytes that precede it there.
 fn check_text(field: impl std::fmt::Display, text: &str, prefix: usize) -> Result<(), ApiError> {
     if text.contains('\0') {
         return Err(ApiError::invalid(field, "must not contain a NUL"));
     }
-    if prefix + text.len() > LONGEST_ARGUMENT {
-        return Err(ApiError::invalid(field, format!("is longer than the {LONGEST_ARGUMENT} bytes that Linux takes")));
+    if prefix + text.len() > MAX_ARGUMENT_BYTES {
+        return Err(ApiError::invalid(
+            field,
+            format!("is longer than the {MAX_ARGUMENT_BYTES} bytes that Linux takes"),
+        ));
     }
     Ok(())
 }
@@ -118,25 +122,14 @@ struct PreparedExecution {
 #[post("/runners/{id}/execute")]
 async fn execute(target: Target, request: HttpRequest, body: Body) -> Result<HttpResponse, ApiError> {
     let body = body.read(target.state.settings.limits.body_size).await?;
-    let mut command = target.unless_gone(body.parse().await.and_then(ExecutionRequest::into_command)).await?;
+    let command = target.unless_gone(body.parse().await.and_then(ExecutionRequest::into_command)).await?;
     target.caller.require_privilege(command.privileged)?;
     target.state.executions.require_open()?;
-    let visit = target.enter(AccessKind::Execution).await?;
-    visit.add_variables(&mut command.env);
-    // The agent makes the terminal and the processes while the client opens the socket.
-    if let Some(link) = visit.present_link() {
-        link.prefork(&command);
-    }
-    let (runner, execution_id) = (target.path.id()?, Uuid::new_v4());
-    let subject = Subject {
-        execution_id,
-        runner_id: runner.clone(),
-        execution_environment_id: visit.environment(),
-        owner: target.caller.name.clone(),
-    };
-    let ticket = target.state.executions.prepare(subject, command, visit);
-    let websocket_url = socket::url(&request, runner, ticket);
-    Ok(HttpResponse::Ok().json(PreparedExecution { websocket_url, execution_id }))
+    let runner = target.enter(AccessKind::Execution).await?;
+    let runner_id = target.path.id()?;
+    let prepared = target.state.executions.prepare(runner_id, runner, &target.caller.name, command);
+    let websocket_url = socket::url(&request, runner_id, prepared.ticket);
+    Ok(HttpResponse::Ok().json(PreparedExecution { websocket_url, execution_id: prepared.id }))
 }
 
 /// Stop an execution
@@ -151,10 +144,8 @@ async fn execute(target: Target, request: HttpRequest, body: Body) -> Result<Htt
 )]
 #[delete("/runners/{id}/executions/{executionId}")]
 async fn stop_execution(target: Target, request: HttpRequest) -> Result<HttpResponse, ApiError> {
-    let _visit = target.enter(AccessKind::Files).await?;
-    let runner = target.path.id()?;
-    match request.match_info().query("executionId").parse() {
-        Ok(id) if target.state.executions.stop(runner, id) => Ok(HttpResponse::NoContent().finish()),
-        _ => Err(ApiError::not_found("the runner has no such execution, or it has ended")),
-    }
+    let _runner = target.enter(AccessKind::Files).await?;
+    let id = request.match_info().query("executionId").parse().map_err(|_| ExecutionError::UnknownExecution)?;
+    target.state.executions.stop(target.path.id()?, id)?;
+    Ok(HttpResponse::NoContent().finish())
 }

@@ -10,7 +10,6 @@ pub mod console;
 mod environments;
 mod error;
 mod events;
-mod execution;
 mod executions;
 mod fallback;
 mod files;

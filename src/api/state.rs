@@ -5,8 +5,8 @@ use std::sync::Arc;
 use actix_web::web;
 use tokio_util::sync::CancellationToken;
 
-use super::{body::Bodies, execution::Executions};
-use crate::{auth::Tokens, config::Settings, events::Events, pool::Pool, runs::Runs};
+use super::body::Bodies;
+use crate::{auth::Tokens, config::Settings, events::Events, executions::Executions, pool::Pool, runs::Runs};
 
 /// The parts of the server that handlers call.
 pub struct State {
@@ -28,7 +28,7 @@ impl State {
             runs: web::Data::new(runs),
             tokens: tokens.into(),
             bodies: web::Data::new(Bodies::new(&settings.limits)),
-            executions: Executions::start(&settings, events.clone()),
+            executions: Executions::new(&settings, events.clone()),
             closing: CancellationToken::new(),
             events,
             settings,

@@ -9,11 +9,12 @@ use crate::{
         app_data::app_data,
         surface::{PREFIX, Surface},
     },
+    executions::Ticket,
     model::RunnerId,
 };
 
 /// Returns the URL at which the sender of `request`, or its learner, can use `ticket`.
-pub fn url(request: &HttpRequest, runner: &RunnerId, ticket: uuid::Uuid) -> String {
+pub fn url(request: &HttpRequest, runner: &RunnerId, ticket: Ticket) -> String {
     let server = &app_data::<State>(request).settings.server;
     let base = if let Some(url) = &server.sockets_public_url {
         socket_base(url, None)

@@ -21,18 +21,17 @@ use bytes::{Bytes, BytesMut};
 use futures_util::SinkExt;
 use tokio::{sync::Notify, task::coop::unconstrained, time::timeout};
 
-use super::v1;
 use crate::{api::ApiError, config::Limit};
 
-/// Output waits in actix-ws's queue up to this many bytes or messages. That queue has 32 places,
-/// and with some kept for pings and last messages, sending never waits.
-const QUEUED_BYTES: usize = 64 << 10;
-const QUEUED_OUTPUT: usize = 20;
-const QUEUED_PINGS: usize = 24;
+/// The output that may wait in actix-ws's queue, in bytes and in messages. That queue has 32 places.
+/// Some are kept for pings and the last messages, so sending never waits.
+const MAX_QUEUED_BYTES: usize = 64 << 10;
+const MAX_QUEUED_OUTPUT: usize = 20;
+const MAX_QUEUED_PINGS: usize = 24;
 /// How long a client that was refused gets to read why.
-const PARTING_TIME: Duration = Duration::from_secs(5);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What a connection shares with the body of its response.
+/// The state of the send queue, which a connection shares with the body of its response.
 #[derive(Default)]
 struct Outbox {
     bytes: Cell<usize>,
@@ -48,10 +47,11 @@ struct Outbox {
 
 impl Outbox {
     fn has_room(&self) -> bool {
-        self.bytes.get() < QUEUED_BYTES && self.messages.get() < QUEUED_OUTPUT
+        self.bytes.get() < MAX_QUEUED_BYTES && self.messages.get() < MAX_QUEUED_OUTPUT
     }
 }
 
+/// What happened on a connection.
 pub enum Incoming {
     Text(Bytes),
     Binary(Bytes),
@@ -65,12 +65,13 @@ pub enum Incoming {
     Progress,
 }
 
+/// The server's end of a WebSocket.
 pub struct Connection {
     sender: actix_ws::Session,
     messages: MessageStream,
     outbox: Rc<Outbox>,
     limit: Limit,
-    speaks_v1: bool,
+    has_subprotocol: bool,
     /// Whether a fragmented message is text, and its bytes so far. actix-ws would keep each
     /// fragment apart, at a cost that the message's size does not bound.
     fragments: (bool, BytesMut),
@@ -78,12 +79,14 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// Checks the handshake, and agrees to `subprotocol` if the client offers it. `limit` bounds a message.
     pub fn accept(
         request: &HttpRequest,
         payload: web::Payload,
+        subprotocol: &str,
         limit: Limit,
     ) -> Result<(HttpResponse, Self), ApiError> {
-        let (response, sender, messages) = actix_ws::handle_with_protocols(request, payload, &[v1::NAME])
+        let (response, sender, messages) = actix_ws::handle_with_protocols(request, payload, &[subprotocol])
             .map_err(|error| ApiError::bad_request(format!("this route is a WebSocket: {error}")))?;
         let outbox = Rc::<Outbox>::default();
         let connection = Self {
@@ -91,15 +94,15 @@ impl Connection {
             messages: messages.max_frame_size(limit.as_usize()),
             outbox: outbox.clone(),
             limit,
-            speaks_v1: response.headers().contains_key(header::SEC_WEBSOCKET_PROTOCOL),
+            has_subprotocol: response.headers().contains_key(header::SEC_WEBSOCKET_PROTOCOL),
             fragments: Default::default(),
             closing: false,
         };
         Ok((response.map_body(|_, frames| BoxBody::new(Frames { frames, ended: false, outbox })), connection))
     }
 
-    pub fn speaks_v1(&self) -> bool {
-        self.speaks_v1
+    pub fn has_subprotocol(&self) -> bool {
+        self.has_subprotocol
     }
 
     pub fn has_room(&self) -> bool {
@@ -120,10 +123,10 @@ impl Connection {
     }
 
     pub async fn ping(&mut self) {
-        self.send_if_quiet(Message::Ping(Bytes::new())).await;
+        self.send_unless_congested(Message::Ping(Bytes::new())).await;
     }
 
-    /// The connection stays until this is dropped, so that the client's answer can be heard.
+    /// Sends a close frame. The connection stays open until it is dropped, so that the client can answer.
     pub async fn close(&mut self, reason: CloseReason) {
         self.send(0, Message::Close(Some(reason))).await;
         self.closing = true;
@@ -131,19 +134,19 @@ impl Connection {
 
     /// Closes, and reads on for a moment: a socket that ends with unread bytes is reset, and the
     /// client may then never see the reason.
-    pub async fn part(mut self, reason: CloseReason) {
+    pub async fn close_and_linger(mut self, reason: CloseReason) {
         self.close(reason).await;
         let answered = async { while !matches!(self.next(true).await, Incoming::Closed | Incoming::Dropped) {} };
-        let _ = timeout(PARTING_TIME, answered).await;
+        let _ = timeout(LINGER_TIMEOUT, answered).await;
     }
 
-    async fn send_if_quiet(&mut self, message: Message) {
-        if self.outbox.messages.get() < QUEUED_PINGS {
+    async fn send_unless_congested(&mut self, message: Message) {
+        if self.outbox.messages.get() < MAX_QUEUED_PINGS {
             self.send(0, message).await;
         }
     }
 
-    /// A failure shows in `next`.
+    /// Queues a message. A failure shows in `next`.
     async fn send(&mut self, size: usize, message: Message) {
         if !self.closing {
             self.outbox.bytes.update(|bytes| bytes + size);
@@ -152,7 +155,7 @@ impl Connection {
         }
     }
 
-    /// Without `read`, the client's messages are left in the kernel. Cancel-safe.
+    /// Waits for the next event. Unless `read` is set, the client's messages stay in the kernel. Cancel-safe.
     pub async fn next(&mut self, read: bool) -> Incoming {
         loop {
             let message = tokio::select! {
@@ -166,7 +169,7 @@ impl Connection {
                 Some(Ok(Message::Binary(bytes))) => Incoming::Binary(bytes),
                 Some(Ok(Message::Continuation(fragment))) => self.assemble(fragment),
                 Some(Ok(Message::Ping(bytes))) => {
-                    self.send_if_quiet(Message::Pong(bytes)).await;
+                    self.send_unless_congested(Message::Pong(bytes)).await;
                     Incoming::Progress
                 }
                 Some(Ok(Message::Pong(_) | Message::Nop)) => Incoming::Progress,
@@ -232,7 +235,7 @@ impl MessageBody for Frames {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Self::Error>>> {
         if !self.ended {
-            // Unconstrained, one poll takes all that is queued.
+            // Without tokio's cooperative budget, one poll takes everything that is queued.
             let frames = unconstrained(poll_fn(|cx| Pin::new(&mut self.frames).poll_next(cx)));
             let frames = ready!(pin!(frames).poll(cx));
             if !self.outbox.has_room() {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 
 use crate::{
-    api::execution::{End, Stream},
+    executions::{End, Stream},
     link::ExitReason,
     model::Ending,
     pool::EndReason,
@@ -28,18 +28,20 @@ impl Message<'_> {
     }
 }
 
+/// Returns the first message.
 pub fn start() -> String {
     Message::Start.json()
 }
 
+/// Returns the last message.
 pub fn last(end: &End) -> String {
     let message = match end {
         End::Exit(exit) if matches!(exit.reason, ExitReason::TimeLimit | ExitReason::CpuTimeLimit) => Message::Timeout,
         End::Exit(exit) => Message::Exit(exit.code),
-        End::Cut(EndReason::TimedOut) => Message::Timeout,
-        End::Cut(EndReason::Ended(Ending::OutOfMemory)) => Message::Error("the allocation was OOM Killed"),
-        End::Cut(EndReason::Deleted) => Message::Error("the allocation stopped as expected"),
-        End::Cut(EndReason::Ended(_) | EndReason::LinkBroke) | End::Failed(_) => {
+        End::RunnerLost(EndReason::TimedOut) => Message::Timeout,
+        End::RunnerLost(EndReason::Ended(Ending::OutOfMemory)) => Message::Error("the allocation was OOM Killed"),
+        End::RunnerLost(EndReason::Deleted) => Message::Error("the allocation stopped as expected"),
+        End::RunnerLost(EndReason::Ended(_) | EndReason::LinkBroke) | End::Failed(_) => {
             Message::Error("Error executing the request")
         }
     };
@@ -48,14 +50,15 @@ pub fn last(end: &End) -> String {
 
 /// Turns output into messages without splitting a character.
 #[derive(Default)]
-pub struct Transcriber {
+pub struct OutputEncoder {
     /// For each stream, the start of a character whose rest has not appeared.
     unfinished: [Vec<u8>; 2],
 }
 
-impl Transcriber {
+impl OutputEncoder {
+    /// Returns the message for output that comes in two parts, unless it completes no character.
     pub fn output(&mut self, stream: Stream, [front, back]: [&[u8]; 2]) -> Option<String> {
-        let unfinished = &mut self.unfinished[stream as usize - 1];
+        let unfinished = &mut self.unfinished[stream as usize];
         let bytes = match (&unfinished[..], front, back) {
             ([], only, []) | ([], [], only) => Cow::Borrowed(only),
             (start, ..) => Cow::Owned([start, front, back].concat()),
@@ -65,7 +68,7 @@ impl Transcriber {
         message(stream, whole)
     }
 
-    /// At the end, a character that was never finished becomes U+FFFD.
+    /// Returns the messages for characters that were never finished. Each becomes U+FFFD.
     pub fn finish(&mut self) -> impl Iterator<Item = String> + use<> {
         let unfinished = [Stream::Stdout, Stream::Stderr].into_iter().zip(std::mem::take(&mut self.unfinished));
         unfinished.filter_map(|(stream, bytes)| message(stream, &bytes))
@@ -81,7 +84,7 @@ fn message(stream: Stream, bytes: &[u8]) -> Option<String> {
     })
 }
 
-/// The length without a last character that more bytes could finish.
+/// Returns the length of `bytes` without a last character that is still incomplete.
 fn whole_characters(bytes: &[u8]) -> usize {
     let unfinished = |start: &usize| {
         str::from_utf8(&bytes[*start..]).is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
@@ -100,13 +103,13 @@ mod tests {
         for seed in 0..500 {
             let mut random = fastrand::Rng::with_seed(seed);
             let bytes: Vec<u8> = (0..12).flat_map(|_| pieces[random.usize(..pieces.len())]).copied().collect();
-            let (mut transcriber, mut messages) = (Transcriber::default(), Vec::new());
+            let (mut encoder, mut messages) = (OutputEncoder::default(), Vec::new());
             for chunk in bytes.chunks(random.usize(1..6)) {
                 let (front, back) = chunk.split_at(random.usize(..=chunk.len()));
-                messages.extend(transcriber.output(Stream::Stdout, [front, back]));
-                assert_eq!(transcriber.output(Stream::Stderr, [b"x", b""]).unwrap(), r#"{"type":"stderr","data":"x"}"#);
+                messages.extend(encoder.output(Stream::Stdout, [front, back]));
+                assert_eq!(encoder.output(Stream::Stderr, [b"x", b""]).unwrap(), r#"{"type":"stderr","data":"x"}"#);
             }
-            messages.extend(transcriber.finish());
+            messages.extend(encoder.finish());
             let data = |json: &String| serde_json::from_str::<serde_json::Value>(json).unwrap()["data"].take();
             let text: String = messages.iter().map(|json| data(json).as_str().unwrap().to_owned()).collect();
             assert_eq!(text, String::from_utf8_lossy(&bytes), "seed {seed}");

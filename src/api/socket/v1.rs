@@ -4,14 +4,15 @@ use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::execution::{Report, Stream};
+use crate::executions::{Report, Stream};
 
 pub const NAME: &str = "tidepool.v1";
 /// The first byte of a binary message with input.
 pub const STDIN: u8 = 0;
-/// Output bytes that are sent past the last acknowledged one, and kept.
-pub const WINDOW: usize = 1 << 20;
+const STDOUT: u8 = 1;
+const STDERR: u8 = 2;
 
+/// A client's text message.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum FromClient {
@@ -23,7 +24,7 @@ pub enum FromClient {
 
 impl FromClient {
     pub fn parse(text: &[u8]) -> Result<Self, String> {
-        // serde holds a tagged message in memory many times over, and a true one is short.
+        // Long messages are refused unparsed, because serde would hold one in memory many times over.
         if text.len() > 1024 {
             return Err("a text message has at most 1024 bytes: input goes in binary ones".into());
         }
@@ -31,6 +32,7 @@ impl FromClient {
     }
 }
 
+/// A text message of the server's.
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub enum FromServer<'a> {
@@ -45,8 +47,13 @@ impl FromServer<'_> {
     }
 }
 
+/// Returns the binary message for output that comes in two parts.
 pub fn output(stream: Stream, [front, back]: [&[u8]; 2]) -> Vec<u8> {
-    [&[stream as u8], front, back].concat()
+    let number = match stream {
+        Stream::Stdout => STDOUT,
+        Stream::Stderr => STDERR,
+    };
+    [&[number], front, back].concat()
 }
 
 #[cfg(test)]

@@ -7,11 +7,13 @@ use futures_util::future::BoxFuture;
 
 use crate::link::Control;
 
-/// So much input waits here, so that a close or a signal behind it is still heard.
+/// The bytes that may wait here. While they fit, the viewer is read, so a close or a signal behind them is heard.
 const CAPACITY: usize = 4 << 20;
+/// The most bytes that are handed to the link at once.
 const STEP: usize = 64 << 10;
 
-pub struct Input {
+/// Input that has arrived from a viewer, and that the program has not taken.
+pub struct InputBuffer {
     control: Control,
     queue: BytesMut,
     /// A step that the link has not taken yet, and its size.
@@ -21,7 +23,7 @@ pub struct Input {
     ended: bool,
 }
 
-impl Input {
+impl InputBuffer {
     pub fn new(control: Control) -> Self {
         Self { control, queue: BytesMut::new(), sending: None, received: 0, taken: 0, ended: false }
     }

@@ -1,0 +1,150 @@
+//! Translates between a session's events and the messages of a socket's protocol.
+
+use actix_ws::{CloseCode, CloseReason};
+use bytes::Bytes;
+
+use super::{
+    connection::{Connection, Incoming},
+    poseidon::{self, OutputEncoder},
+    v1::{self, FromClient, FromServer},
+};
+use crate::{
+    executions::{Dismissal, FromViewer, Report, ToViewer, Viewer},
+    link::{TerminalSize, signal_number},
+};
+
+/// The close code for a connection that a newer one replaces.
+const REPLACED: CloseCode = CloseCode::Other(4000);
+
+/// A WebSocket as the viewer of an execution.
+pub struct SocketViewer {
+    connection: Connection,
+    protocol: Protocol,
+}
+
+enum Protocol {
+    Poseidon(OutputEncoder),
+    V1 { resume_url: String, stdin_acks: bool },
+}
+
+impl SocketViewer {
+    pub fn poseidon(connection: Connection) -> Self {
+        Self { connection, protocol: Protocol::Poseidon(OutputEncoder::default()) }
+    }
+
+    pub fn v1(connection: Connection, resume_url: String, stdin_acks: bool) -> Self {
+        Self { connection, protocol: Protocol::V1 { resume_url, stdin_acks } }
+    }
+}
+
+impl Viewer for SocketViewer {
+    type Violation = CloseReason;
+
+    fn can_resume(&self) -> bool {
+        matches!(self.protocol, Protocol::V1 { .. })
+    }
+
+    fn wants_input_acks(&self) -> bool {
+        matches!(self.protocol, Protocol::V1 { stdin_acks: true, .. })
+    }
+
+    fn has_room(&self) -> bool {
+        self.connection.has_room()
+    }
+
+    fn is_closing(&self) -> bool {
+        self.connection.is_closing()
+    }
+
+    async fn send(&mut self, message: ToViewer<'_>) {
+        match &mut self.protocol {
+            Protocol::Poseidon(encoder) => send_poseidon(&mut self.connection, encoder, message).await,
+            Protocol::V1 { resume_url, .. } => send_v1(&mut self.connection, resume_url, message).await,
+        }
+    }
+
+    async fn receive(&mut self, read: bool) -> FromViewer<CloseReason> {
+        let speaks_v1 = self.can_resume();
+        match self.connection.next(read).await {
+            Incoming::Text(text) if speaks_v1 => parse_v1_text(&text),
+            Incoming::Binary(bytes) if speaks_v1 => parse_v1_binary(bytes),
+            Incoming::Text(input) | Incoming::Binary(input) => FromViewer::Input(input),
+            Incoming::Progress => FromViewer::Progress,
+            Incoming::Closed => FromViewer::Closed,
+            Incoming::Dropped => FromViewer::Dropped,
+            Incoming::Refused(reason) => FromViewer::Violation(reason),
+        }
+    }
+
+    async fn dismiss(mut self, reason: Dismissal<CloseReason>) {
+        let reason = match reason {
+            Dismissal::Closed => return self.connection.close(CloseCode::Normal.into()).await,
+            Dismissal::Replaced => (REPLACED, "a newer connection took over").into(),
+            Dismissal::Refused(error) => (CloseCode::Policy, error.to_string()).into(),
+            Dismissal::Violation(reason) => reason,
+        };
+        self.connection.close_and_linger(reason).await;
+    }
+}
+
+async fn send_poseidon(connection: &mut Connection, encoder: &mut OutputEncoder, message: ToViewer<'_>) {
+    match message {
+        ToViewer::Start { .. } => connection.text(poseidon::start()).await,
+        ToViewer::Output(stream, bytes) => {
+            if let Some(text) = encoder.output(stream, bytes) {
+                connection.text(text).await;
+            }
+        }
+        ToViewer::InputAck(_) => {}
+        ToViewer::Ping => connection.ping().await,
+        ToViewer::End(end, _) => {
+            for text in encoder.finish() {
+                connection.text(text).await;
+            }
+            connection.text(poseidon::last(end)).await;
+            connection.close(CloseCode::Normal.into()).await;
+        }
+    }
+}
+
+async fn send_v1(connection: &mut Connection, resume_url: &str, message: ToViewer<'_>) {
+    match message {
+        ToViewer::Start { input_offset } => {
+            connection.text(FromServer::Start { resume_url, stdin_offset: input_offset }.json()).await;
+        }
+        ToViewer::Output(stream, bytes) => connection.binary(v1::output(stream, bytes)).await,
+        ToViewer::InputAck(stdin_offset) => connection.text(FromServer::Ack { stdin_offset }.json()).await,
+        ToViewer::Ping => connection.ping().await,
+        ToViewer::End(end, elapsed) => {
+            connection.text(FromServer::Exit(Report::of(end, elapsed)).json()).await;
+            connection.close(CloseCode::Normal.into()).await;
+        }
+    }
+}
+
+fn parse_v1_binary(bytes: Bytes) -> FromViewer<CloseReason> {
+    match bytes[..] {
+        [v1::STDIN] => FromViewer::RequestInputAck,
+        [v1::STDIN, ..] => FromViewer::Input(bytes.slice(1..)),
+        _ => violation("a binary message starts with the byte 0, for stdin"),
+    }
+}
+
+fn parse_v1_text(text: &[u8]) -> FromViewer<CloseReason> {
+    match FromClient::parse(text) {
+        Ok(FromClient::Resize { cols, rows }) => {
+            FromViewer::Resize(TerminalSize { cols: cols.get(), rows: rows.get() })
+        }
+        Ok(FromClient::Signal { signal }) => match signal_number(&signal) {
+            Some(number) => FromViewer::Signal(number),
+            None => violation("signal: must be a name such as SIGINT"),
+        },
+        Ok(FromClient::Eof) => FromViewer::EndInput,
+        Ok(FromClient::Ack { offset }) => FromViewer::OutputAck(offset),
+        Err(problem) => violation(problem),
+    }
+}
+
+fn violation(description: impl Into<String>) -> FromViewer<CloseReason> {
+    FromViewer::Violation((CloseCode::Policy, description).into())
+}

@@ -1,0 +1,106 @@
+//! How an execution ended.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::{
+    link::{Exit, ExitReason, signal_name},
+    model::{Ending, EnvironmentId, RunnerId},
+    pool::EndReason,
+};
+
+/// Identifies an execution and its owner in events.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ExecutionInfo {
+    pub execution_id: Uuid,
+    pub runner_id: RunnerId,
+    pub execution_environment_id: EnvironmentId,
+    pub owner: String,
+}
+
+/// How an execution ended.
+pub enum End {
+    /// The program ended, and the agent said how.
+    Exit(Exit),
+    /// The runner or its link ended before the program did.
+    RunnerLost(EndReason),
+    /// The program could not start, or the server stopped.
+    Failed(String),
+}
+
+/// Why an execution was ended early. It is the event's field `stoppedBy`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopCause {
+    /// A caller asked to stop it.
+    Request,
+    /// The client closed its connection, or broke its protocol.
+    Close,
+    /// The connection dropped, and was not resumed.
+    Disconnect,
+    /// Its ticket was never used.
+    Expiry,
+    /// The server stopped.
+    Shutdown,
+}
+
+/// An execution's end and usage, as the exit message and the event give them.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    reason: &'static str,
+    exit_code: Option<u8>,
+    signal: Option<&'static str>,
+    wall_time_ms: u128,
+    cpu_time_ms: u128,
+    memory_kb: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+}
+
+impl Report {
+    /// Describes an end. `elapsed` is used as the wall time where the agent reported none.
+    pub fn of(end: &End, elapsed: Duration) -> Self {
+        let (reason, message) = match end {
+            End::Exit(exit) => return Self::of_exit(exit),
+            End::RunnerLost(EndReason::Ended(ending @ Ending::OutOfMemory)) => ("memory_limit", ending.to_string()),
+            End::RunnerLost(EndReason::Ended(ending)) => ("runner_gone", ending.to_string()),
+            End::RunnerLost(EndReason::Deleted) => ("runner_gone", "the runner was deleted".into()),
+            End::RunnerLost(EndReason::TimedOut) => ("runner_gone", "the runner's lease timed out".into()),
+            End::RunnerLost(EndReason::LinkBroke) => ("error", "the link to the runner broke".into()),
+            End::Failed(cause) => ("error", cause.clone()),
+        };
+        Self { reason, message: Some(message), wall_time_ms: elapsed.as_millis(), ..Self::default() }
+    }
+
+    pub(super) fn not_started() -> Self {
+        Self { reason: "not_started", ..Self::default() }
+    }
+
+    pub(super) fn reason(&self) -> &'static str {
+        self.reason
+    }
+
+    fn of_exit(exit: &Exit) -> Self {
+        let reason = match exit.reason {
+            ExitReason::TimeLimit | ExitReason::CpuTimeLimit => "time_limit",
+            // The kernel counts OOM kills for the whole runner, so a command that succeeded is not blamed.
+            ExitReason::Exited | ExitReason::Signalled if exit.oom_killed && exit.code != 0 => "memory_limit",
+            ExitReason::Exited => "exited",
+            ExitReason::Signalled | ExitReason::Killed => "signalled",
+            ExitReason::NotStarted(_) => "error",
+        };
+        Self {
+            reason,
+            exit_code: Some(exit.code),
+            signal: exit.signal.and_then(signal_name),
+            wall_time_ms: exit.wall_time.as_millis(),
+            cpu_time_ms: exit.cpu_time.as_millis(),
+            memory_kb: exit.memory_kb,
+            message: None,
+        }
+    }
+}

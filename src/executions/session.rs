@@ -1,0 +1,303 @@
+//! Carries one execution's input and output, for one viewer after another.
+//!
+//! The task of the newest viewer owns the session, so no queue stands between a client and the link.
+//! That task waits only in its one `select!`, so neither direction can hold up the other, or a kill.
+
+use std::{future::pending, pin::pin, time::Duration};
+
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep_until},
+};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::{
+    Dismissal, ExecutionError, FromViewer, ToViewer, Viewer,
+    input::InputBuffer,
+    output::OutputBuffer,
+    program::{Program, ProgramEvent},
+    report::{End, StopCause},
+};
+use crate::config::Settings;
+
+/// The most output that is sent past the last acknowledged byte, and kept for a resume.
+const OUTPUT_WINDOW: usize = 1 << 20;
+/// The output that is read from the program before the viewer has room for it.
+const READ_AHEAD: usize = 32 << 10;
+/// The input that the program takes between two acknowledgements.
+const INPUT_ACK_STEP: u64 = 16 << 10;
+/// The time between pings while a viewer is not read. Only a write then shows that its client has left.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The settings that time a session.
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    ping_interval: Duration,
+    resume_time: Duration,
+    stall_time: Duration,
+}
+
+impl Timeouts {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            ping_interval: settings.server.ping_interval,
+            resume_time: settings.limits.resume_time,
+            stall_time: settings.limits.stall_time,
+        }
+    }
+}
+
+/// What other tasks ask of the one that serves a session.
+pub enum Request {
+    Stop(StopCause),
+    /// Hand the session over to a new viewer, whose output goes on at `offset`.
+    Resume {
+        offset: u64,
+        reply: oneshot::Sender<Result<Box<Session>, ExecutionError>>,
+    },
+}
+
+/// Reaches a session from any task.
+#[derive(Clone)]
+pub struct SessionHandle(pub(super) mpsc::UnboundedSender<Request>);
+
+impl SessionHandle {
+    pub(super) fn is_alive(&self) -> bool {
+        !self.0.is_closed()
+    }
+
+    /// Kills the program. Returns whether the session was still alive.
+    pub(super) fn stop(&self, cause: StopCause) -> bool {
+        self.0.send(Request::Stop(cause)).is_ok()
+    }
+
+    /// Takes the session from its viewer, to send output again from `offset`.
+    ///
+    /// This is not cancel-safe: a session that is dropped on its way kills its program.
+    pub async fn take_over(&self, offset: u64) -> Result<Box<Session>, ExecutionError> {
+        let (reply, response) = oneshot::channel();
+        // If the session has ended, `reply` is dropped with the request.
+        let _ = self.0.send(Request::Resume { offset, reply });
+        response.await.unwrap_or(Err(ExecutionError::UnknownTicket))
+    }
+}
+
+/// A program with the input and output that wait between it and its viewer.
+pub struct Session {
+    program: Program,
+    input: InputBuffer,
+    output: OutputBuffer,
+    /// How and when the program ended, once it has.
+    end: Option<(End, Duration)>,
+    requests: mpsc::UnboundedReceiver<Request>,
+    /// Makes a shutdown wait, until the viewer has been sent the end.
+    unfinished: Option<TaskTrackerToken>,
+    timeouts: Timeouts,
+}
+
+/// The current viewer, and what the session remembers for it alone.
+struct Attached<V> {
+    viewer: V,
+    /// The input offset that was last acknowledged.
+    input_acked: u64,
+    /// Whether the viewer waits for an acknowledgement. A browser asks for one since it cannot see pings.
+    input_ack_requested: bool,
+    last_ping: Instant,
+}
+
+/// What a viewer's event means for its connection.
+enum Attachment<Violation> {
+    Stays,
+    Lost,
+    Ends(Dismissal<Violation>),
+}
+
+impl Session {
+    pub(super) fn new(
+        program: Program,
+        requests: mpsc::UnboundedReceiver<Request>,
+        unfinished: TaskTrackerToken,
+        timeouts: Timeouts,
+    ) -> Box<Self> {
+        Box::new(Self {
+            input: InputBuffer::new(program.control()),
+            output: OutputBuffer::default(),
+            program,
+            end: None,
+            requests,
+            unfinished: Some(unfinished),
+            timeouts,
+        })
+    }
+
+    /// Serves `viewer` until the execution is over, or another viewer takes the session.
+    pub async fn serve<V: Viewer>(mut self: Box<Self>, mut viewer: V) {
+        let can_resume = viewer.can_resume();
+        viewer.send(ToViewer::Start { input_offset: self.input.received() }).await;
+        let mut attached =
+            Some(Attached { viewer, input_acked: 0, input_ack_requested: false, last_ping: Instant::now() });
+        // The viewer's last sign of life, or the program's end if the viewer was still there then.
+        let mut last_activity = Instant::now();
+        let mut timer = pin!(sleep_until(last_activity));
+        loop {
+            if let Some(attached) = &mut attached {
+                self.send(attached).await;
+            }
+            if self.program.has_ended() && attached.as_ref().is_none_or(|attached| attached.viewer.is_closing()) {
+                self.unfinished = None;
+            }
+            let deadline = self.next_deadline(attached.as_ref(), last_activity);
+            if timer.deadline() != deadline {
+                timer.as_mut().reset(deadline);
+            }
+            let wants_input = !self.input.is_full();
+            let wants_output = self.wants_output(can_resume);
+            let from_viewer = async {
+                match &mut attached {
+                    Some(attached) => attached.viewer.receive(wants_input).await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                event = self.program.next(wants_output) => match event {
+                    ProgramEvent::Output(stream, bytes) => self.output.push(stream, &bytes),
+                    ProgramEvent::End(end, elapsed) => {
+                        self.end = Some((end, elapsed));
+                        if attached.is_some() {
+                            last_activity = Instant::now();
+                        }
+                    }
+                },
+                event = from_viewer => {
+                    last_activity = Instant::now();
+                    let Some(current) = &mut attached else { continue };
+                    match self.handle(event, current) {
+                        Attachment::Stays => {}
+                        Attachment::Lost => {
+                            attached = None;
+                            if !can_resume {
+                                return self.abandon(StopCause::Disconnect).await;
+                            }
+                        }
+                        Attachment::Ends(reason) => {
+                            tokio::join!(dismiss(attached, reason), self.abandon(StopCause::Close));
+                            return;
+                        }
+                    }
+                }
+                () = self.input.feed() => {}
+                Some(request) = self.requests.recv() => match request {
+                    Request::Stop(cause) => self.program.stop(cause),
+                    Request::Resume { offset, reply } => {
+                        if self.output.rewind(offset) {
+                            let _ = reply.send(Ok(self));
+                            return dismiss(attached, Dismissal::Replaced).await;
+                        }
+                        let (first, last) = (self.output.acknowledged(), self.output.sent());
+                        let _ = reply.send(Err(ExecutionError::OffsetNotKept { first, last }));
+                    }
+                },
+                () = &mut timer => {
+                    let is_stalled = self.program.has_ended() && last_activity.elapsed() >= self.timeouts.stall_time;
+                    match &mut attached {
+                        Some(attached) if !is_stalled => {
+                            attached.viewer.send(ToViewer::Ping).await;
+                            attached.last_ping = Instant::now();
+                            self.output.shrink();
+                        }
+                        _ => return self.abandon(StopCause::Disconnect).await,
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns when to ping the viewer, or when to stop waiting for one to resume.
+    fn next_deadline<V>(&self, attached: Option<&Attached<V>>, last_activity: Instant) -> Instant {
+        match attached {
+            Some(attached) if self.input.is_full() => attached.last_ping + PROBE_INTERVAL,
+            Some(attached) => attached.last_ping + self.timeouts.ping_interval,
+            None => last_activity + self.timeouts.resume_time,
+        }
+    }
+
+    /// Whether to read more of the program's output.
+    fn wants_output(&self, can_resume: bool) -> bool {
+        if can_resume {
+            // This reads once past a full window, so that an end just behind it is seen.
+            self.output.len() <= OUTPUT_WINDOW
+        } else {
+            self.output.len() < READ_AHEAD
+        }
+    }
+
+    /// Sends what the viewer has room for.
+    async fn send<V: Viewer>(&mut self, attached: &mut Attached<V>) {
+        let Attached { viewer, input_acked, input_ack_requested, .. } = attached;
+        let is_ack_due = *input_ack_requested || self.input.taken() >= *input_acked + INPUT_ACK_STEP;
+        if is_ack_due && viewer.wants_input_acks() && viewer.has_room() {
+            *input_acked = self.input.taken();
+            *input_ack_requested = false;
+            viewer.send(ToViewer::InputAck(*input_acked)).await;
+        }
+        while viewer.has_room() && self.output.unsent() > 0 {
+            // While the viewer is not read, its acknowledgements cannot arrive. The window then moves
+            // without them, or a filter such as `cat` would deadlock.
+            if self.output.in_flight() == OUTPUT_WINDOW && self.input.is_full() {
+                self.output.acknowledge(self.output.sent() - OUTPUT_WINDOW as u64 / 2);
+            }
+            let Some((stream, bytes)) = self.output.send(OUTPUT_WINDOW - self.output.in_flight()) else { return };
+            viewer.send(ToViewer::Output(stream, bytes)).await;
+            if !viewer.can_resume() {
+                self.output.acknowledge(self.output.sent());
+            }
+        }
+        if let Some((end, elapsed)) = &self.end
+            && self.output.unsent() == 0
+            && !viewer.is_closing()
+        {
+            viewer.send(ToViewer::End(end, *elapsed)).await;
+        }
+    }
+
+    /// Acts on one event of the viewer's.
+    fn handle<V: Viewer>(
+        &mut self,
+        event: FromViewer<V::Violation>,
+        attached: &mut Attached<V>,
+    ) -> Attachment<V::Violation> {
+        match event {
+            FromViewer::Input(bytes) => self.input.push(&bytes),
+            FromViewer::EndInput => self.input.end(),
+            FromViewer::RequestInputAck => attached.input_ack_requested = true,
+            FromViewer::OutputAck(offset) if offset > self.output.sent() => {
+                let error = ExecutionError::OffsetNotSent { sent: self.output.sent() };
+                return Attachment::Ends(Dismissal::Refused(error));
+            }
+            FromViewer::OutputAck(offset) => self.output.acknowledge(offset),
+            FromViewer::Resize(size) => self.program.control().resize(size),
+            FromViewer::Signal(number) => self.program.control().signal(number),
+            FromViewer::Progress => {}
+            FromViewer::Closed => return Attachment::Ends(Dismissal::Closed),
+            FromViewer::Dropped => return Attachment::Lost,
+            FromViewer::Violation(violation) => return Attachment::Ends(Dismissal::Violation(violation)),
+        }
+        Attachment::Stays
+    }
+
+    /// Ends a session that nobody views any more. It kills the program and awaits its end, for the event.
+    async fn abandon(self: Box<Self>, cause: StopCause) {
+        let Self { mut program, requests, unfinished: _unfinished, .. } = *self;
+        drop(requests);
+        if !program.has_ended() {
+            program.stop(cause);
+            while let ProgramEvent::Output(..) = program.next(true).await {}
+        }
+    }
+}
+
+async fn dismiss<V: Viewer>(attached: Option<Attached<V>>, reason: Dismissal<V::Violation>) {
+    if let Some(attached) = attached {
+        attached.viewer.dismiss(reason).await;
+    }
+}

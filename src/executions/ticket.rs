@@ -1,0 +1,29 @@
+//! The credential in a socket's URL.
+
+use std::{fmt, str::FromStr};
+
+use uuid::Uuid;
+
+/// A random secret that starts one execution, or resumes it. It must never be logged.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ticket(Uuid);
+
+impl Ticket {
+    pub(super) fn random() -> Self {
+        Self(Uuid::new_v4())
+    }
+}
+
+impl fmt::Display for Ticket {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl FromStr for Ticket {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, uuid::Error> {
+        text.parse().map(Self)
+    }
+}
