@@ -6,7 +6,7 @@ use std::{
 };
 
 use actix_web::{
-    FromRequest, HttpRequest,
+    FromRequest, HttpMessage, HttpRequest,
     dev::Payload,
     http::{StatusCode, header},
 };
@@ -27,10 +27,10 @@ impl Deref for Caller {
 }
 
 impl Caller {
-    /// Authenticates a request, and counts it toward the token's rate.
+    /// Authenticates a request, counts it toward the token's rate, and leaves the caller in it for the log.
     fn admit(request: &HttpRequest) -> Result<Self, ApiError> {
         let caller = Self::authenticate(request)?;
-        tracing::Span::current().record("token", &caller.name);
+        request.extensions_mut().insert(caller.clone());
         caller.count_request()?;
         Ok(caller)
     }

@@ -1,22 +1,24 @@
-//! A span and a measure for each request. Neither holds the query string, where tickets travel.
+//! A span, a metric and a log line for each request. None holds the query string, which may hold a ticket.
 
 use std::{sync::LazyLock, time::Instant};
 
 use actix_web::{
-    Error,
+    Error, HttpMessage,
     body::BoxBody,
     dev::{ServiceRequest, ServiceResponse},
     middleware::Next,
 };
-use opentelemetry::{KeyValue, metrics::Histogram};
+use opentelemetry::{KeyValue, metrics::Histogram, trace::TraceContextExt};
 use tracing::{Instrument, field::Empty};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use super::audit;
+use super::{Caller, audit};
 use crate::telemetry;
 
 static DURATION: LazyLock<Histogram<f64>> =
     LazyLock::new(|| telemetry::seconds("tidepool_http_request_duration", "Time until an answer's head"));
 
+/// Middleware that observes every request.
 pub async fn observe(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceResponse, Error> {
     let started = Instant::now();
     // The method and the route are labels, so neither may be the client's own text.
@@ -31,20 +33,30 @@ pub async fn observe(request: ServiceRequest, next: Next<BoxBody>) -> Result<Ser
         token = Empty,
     );
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
-    telemetry::continue_trace(&span, header("traceparent"), header("tracestate"));
+    if let Some(traceparent) = header("traceparent") {
+        telemetry::continue_trace(&span, Some(traceparent), header("tracestate"));
+    } else if let Some(sentry_trace) = header("sentry-trace") {
+        telemetry::continue_sentry_trace(&span, sentry_trace);
+    }
 
     let response = async { next.call(request).await }.instrument(span.clone()).await?;
 
-    // Before the request is routed, asking for this would match each route a second time.
+    // The route is read only now. Before routing, reading it would match every route a second time.
     let route = response.request().match_pattern().unwrap_or_else(|| "other".into());
-    span.record("otel.name", format_args!("{method} {route}"));
+    if !span.is_disabled() {
+        // Recording `otel.name` would not rename a span that has started.
+        span.context().span().update_name(format!("{method} {route}"));
+    }
     let status = response.status();
     audit::finish(response.request(), status);
     span.record("http.response.status_code", i64::from(status.as_u16()));
     if status.is_server_error() {
         span.record("otel.status_code", "error");
     }
-    tracing::debug!(parent: &span, elapsed = ?started.elapsed(), "answered");
+    let caller = response.request().extensions().get::<Caller>().cloned();
+    let token = caller.as_ref().map(|caller| caller.name.as_str());
+    span.record("token", token);
+    tracing::debug!(parent: &span, method, route, status = status.as_u16(), token, elapsed = ?started.elapsed(), "answered");
     let labels = [
         KeyValue::new("method", method),
         KeyValue::new("route", route),

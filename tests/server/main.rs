@@ -10,6 +10,7 @@ mod fixtures;
 mod lifecycle;
 mod limits;
 mod listeners;
+mod log;
 mod open;
 mod pools;
 mod sockets;
