@@ -124,10 +124,9 @@ async fn execute(target: Target, request: HttpRequest, body: Body) -> Result<Htt
     let body = body.read(target.state.settings.limits.body_size).await?;
     let command = target.unless_gone(body.parse().await.and_then(ExecutionRequest::into_command)).await?;
     target.caller.require_privilege(command.privileged)?;
-    target.state.executions.require_open()?;
     let runner = target.enter(AccessKind::Execution).await?;
     let runner_id = target.path.id()?;
-    let prepared = target.state.executions.prepare(runner_id, runner, &target.caller.name, command);
+    let prepared = target.state.executions.prepare(runner_id, runner, &target.caller.name, command)?;
     let websocket_url = socket::url(&request, runner_id, prepared.ticket);
     Ok(HttpResponse::Ok().json(PreparedExecution { websocket_url, execution_id: prepared.id }))
 }

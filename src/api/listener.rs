@@ -10,7 +10,7 @@ use std::{
 use actix_web::{App, HttpServer, dev::ServerHandle, middleware::from_fn, web};
 use anyhow::{Context, ensure};
 use rustix::net::sockopt;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::{
@@ -23,10 +23,10 @@ use crate::config::Settings;
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
 /// A whole exam connects in the same second. The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 8192;
-/// How long requests that are under way may go on once the listeners have stopped.
-const LAST_REQUEST_SECONDS: u64 = 2;
+/// How long requests that are under way may go on after the last execution.
+const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Bound, and not served yet.
+/// The listening sockets, bound and not served yet.
 pub struct Listeners {
     api: TcpListener,
     sockets: Option<TcpListener>,
@@ -34,7 +34,7 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    /// `inherited` are sockets that take the place of `listen` and then of `sockets.listen`.
+    /// Binds the listeners. `inherited` are sockets that take the place of `listen` and then of `sockets.listen`.
     pub fn bind(settings: &Settings, inherited: Vec<TcpListener>) -> anyhow::Result<Self> {
         let server = &settings.server;
         let bind = |address: SocketAddr, setting: &str| {
@@ -71,11 +71,11 @@ impl Listeners {
         self.sockets.as_ref().map(TcpListener::local_addr).transpose()
     }
 
-    /// `on_worker` is called on each thread that serves requests, within its runtime.
+    /// Starts serving. `on_worker` is called on each thread that serves requests, within its runtime.
     pub fn serve(self, state: State, on_worker: Arc<dyn Fn() + Send + Sync>) -> io::Result<Serving> {
         let sockets_port = self.sockets_address()?.map(|address| address.port());
         let mut serving = Serving { state: web::Data::new(state), handles: Vec::new(), servers: JoinSet::new() };
-        // A server of its own, so that a crowd of browsers cannot use up the API's connections.
+        // The sockets get a server of their own, so that a crowd of browsers cannot use up the API's connections.
         let sockets = self.sockets.map(|listener| (listener, Surface::Sockets));
         for (listener, surface) in [(self.api, Surface::Api { sockets_port })].into_iter().chain(sockets) {
             serving.start(listener, surface, self.tls.clone(), on_worker.clone())?;
@@ -84,7 +84,7 @@ impl Listeners {
     }
 }
 
-/// Accepted sockets inherit these. The kernel then ends a connection whose peer has vanished or
+/// Sets the options that accepted sockets inherit. With them the kernel ends a connection whose peer has vanished or
 /// takes nothing, whatever the request on it is waiting for.
 fn tune(listener: &TcpListener, stall_time: Duration) -> io::Result<()> {
     rustix::net::listen(listener, BACKLOG)?;
@@ -94,6 +94,7 @@ fn tune(listener: &TcpListener, stall_time: Duration) -> io::Result<()> {
     listener.set_nonblocking(true)
 }
 
+/// The running HTTP servers.
 pub struct Serving {
     state: web::Data<State>,
     handles: Vec<ServerHandle>,
@@ -144,9 +145,10 @@ impl Serving {
             .keep_alive(KEEP_ALIVE)
             .client_request_timeout(limits.request_time)
             .tls_handshake_timeout(limits.request_time)
-            // See `linger`.
+            // `linger.rs` does the lingering, and says why.
             .client_disconnect_timeout(Duration::ZERO)
-            .shutdown_timeout(LAST_REQUEST_SECONDS)
+            // `drain` and `stop` decide how long open connections may go on.
+            .shutdown_timeout(u64::from(u32::MAX))
             .disable_signals();
         let server = match tls {
             Some(config) => server.listen_rustls_0_23(listener, config)?.run(),
@@ -166,14 +168,43 @@ impl Serving {
         }
     }
 
-    /// Takes no new executions, and kills those that `patience` does not outlast. The listeners go
-    /// on meanwhile, so that clients can resume sockets and fetch results.
-    pub async fn finish_executions(&self, patience: impl Future<Output = ()>) {
-        self.state.executions.finish(patience).await;
+    /// Begins the shutdown: waits until `other_work` and all executions have ended or `deadline` resolves,
+    /// closes the listeners, and kills the executions that are left.
+    ///
+    /// With socket activation the listeners close first, because systemd then keeps new connections for the
+    /// next server. Otherwise new connections would be refused, so they are served for as long as possible.
+    pub async fn drain(&mut self, other_work: impl Future<Output = ()>, deadline: impl Future<Output = ()>) {
+        let state = self.state.clone();
+        state.stopping.cancel();
+        let finished = async {
+            if state.settings.server.socket_activation {
+                // The next server does not know this one's tickets.
+                state.executions.fresh_tickets_used().await;
+                self.close_listeners();
+            }
+            other_work.await;
+            state.executions.idle().await;
+        };
+        tokio::select! {
+            () = finished => {}
+            () = deadline => {}
+        }
+        self.close_listeners();
+        state.executions.shut_down().await;
     }
 
-    pub async fn stop(self) {
+    /// Stops accepting connections, and closes each open one once it has no request or socket under way.
+    fn close_listeners(&mut self) {
+        for handle in self.handles.drain(..) {
+            // The call itself gives the order. `stop` awaits the server's end.
+            drop(handle.stop(true));
+        }
+    }
+
+    /// Ends the shutdown: ends the event streams, and gives the remaining requests a moment to finish.
+    pub async fn stop(mut self) {
         self.state.closing.cancel();
-        futures_util::future::join_all(self.handles.iter().map(|handle| handle.stop(true))).await;
+        let stopped = async { while self.servers.join_next().await.is_some() {} };
+        let _ = timeout(LAST_REQUEST_TIMEOUT, stopped).await;
     }
 }

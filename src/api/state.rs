@@ -17,7 +17,9 @@ pub struct State {
     pub(super) tokens: web::Data<Tokens>,
     pub(super) bodies: web::Data<Bodies>,
     pub(super) executions: Arc<Executions>,
-    /// Cancelled when the listeners close, to end the responses that would otherwise go on for ever.
+    /// Cancelled when the shutdown begins.
+    pub(super) stopping: CancellationToken,
+    /// Cancelled when the last execution is over, to end the responses that would otherwise go on for ever.
     pub(super) closing: CancellationToken,
 }
 
@@ -29,6 +31,7 @@ impl State {
             tokens: tokens.into(),
             bodies: web::Data::new(Bodies::new(&settings.limits)),
             executions: Executions::new(&settings, events.clone()),
+            stopping: CancellationToken::new(),
             closing: CancellationToken::new(),
             events,
             settings,

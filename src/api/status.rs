@@ -47,7 +47,9 @@ async fn health(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
 ))]
 #[get("/ready")]
 async fn ready(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
-    state.executions.require_open()?;
+    if state.stopping.is_cancelled() {
+        return Err(ApiError::unavailable("the server is stopping"));
+    }
     state.pool.ready().map_err(ApiError::unavailable)?;
     Ok(HttpResponse::NoContent().finish())
 }

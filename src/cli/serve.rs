@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::Context;
+use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -93,9 +94,10 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let grace = settings.server.shutdown_grace;
     tracing::info!(?grace, "stopping: executions may finish, unless a second signal comes");
     systemd::stopping();
+    let grace_over = async { drop(tokio::time::timeout(grace, signals.next()).await) };
+    let runs_stopped = runs.shutdown().shared();
+    tokio::join!(runs_stopped.clone(), serving.drain(runs_stopped, grace_over));
     pool.stop_claims();
-    let patience = async { drop(tokio::time::timeout(grace, signals.next()).await) };
-    tokio::join!(serving.finish_executions(patience), runs.shutdown());
     serving.stop().await;
     pool.shutdown().await;
     if std::fs::read_to_string(&url_file).is_ok_and(|text| text.trim() == url) {

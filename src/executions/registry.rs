@@ -10,7 +10,7 @@ use opentelemetry::trace::TraceContextExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use tokio_util::task::TaskTracker;
 use tracing::Span;
@@ -28,6 +28,12 @@ use crate::{config::Settings, events::Events, link::Command, model::RunnerId, po
 
 /// How long the executions that a shutdown kills get to tell their viewers.
 const LAST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a shutdown waits for a ticket's use after it was issued. A platform connects at once.
+const FRESH_TICKET_TIME: Duration = Duration::from_secs(1);
+/// How long a shutdown lets the newest program run, so that it does not kill a short command.
+const SHORT_COMMAND_TIME: Duration = Duration::from_secs(1);
+/// The time between two checks of what a shutdown waits for.
+const SHUTDOWN_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The time between two removals of expired tickets and ended sessions.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -47,6 +53,7 @@ struct Table {
     pending: HashMap<Ticket, Pending>,
     /// By the ticket that resumes them.
     running: HashMap<Ticket, Running>,
+    last_start: Option<Instant>,
 }
 
 /// An execution whose ticket has not been used yet.
@@ -89,13 +96,17 @@ impl Executions {
         executions
     }
 
-    /// Fails once new executions are refused.
-    pub fn require_open(&self) -> Result<(), ExecutionError> {
-        if self.unfinished.is_closed() { Err(ExecutionError::Stopping) } else { Ok(()) }
-    }
-
     /// Issues a ticket for running `command` in a runner. `owner` is the name of the caller's token.
-    pub fn prepare(&self, runner_id: &RunnerId, runner: RunnerGuard, owner: &str, mut command: Command) -> Prepared {
+    pub fn prepare(
+        &self,
+        runner_id: &RunnerId,
+        runner: RunnerGuard,
+        owner: &str,
+        mut command: Command,
+    ) -> Result<Prepared, ExecutionError> {
+        if self.unfinished.is_closed() {
+            return Err(ExecutionError::Stopping);
+        }
         runner.add_variables(&mut command.env);
         // The agent makes the terminal and the processes while the client connects.
         if let Some(link) = runner.present_link() {
@@ -111,7 +122,7 @@ impl Executions {
         let trace = Span::current().context().span().span_context().clone();
         let pending = Pending { launch: Launch { info, command, runner, trace }, issued_at: Instant::now() };
         self.table.lock().pending.insert(prepared.ticket, pending);
-        prepared
+        Ok(prepared)
     }
 
     /// Whether `ticket` can start an execution in this runner.
@@ -137,6 +148,7 @@ impl Executions {
             let running =
                 Running { id: launch.info.execution_id, runner: runner.clone(), session: SessionHandle(sender) };
             table.running.insert(resume_ticket, running);
+            table.last_start = Some(Instant::now());
             launch
         };
         let program = Program::start(launch, self.recorder.clone()).await?;
@@ -175,12 +187,32 @@ impl Executions {
         withdrawn.len()
     }
 
-    /// Refuses new executions, waits until the running ones have ended or `deadline` resolves, and kills the rest.
-    pub async fn finish(&self, deadline: impl Future<Output = ()>) {
+    fn has_fresh_ticket(&self) -> bool {
+        self.table.lock().pending.values().any(|pending| pending.issued_at.elapsed() < FRESH_TICKET_TIME)
+    }
+
+    /// Waits for a moment at which no client is about to use a ticket, but for at most [`FRESH_TICKET_TIME`].
+    pub async fn fresh_tickets_used(&self) {
+        let deadline = Instant::now() + FRESH_TICKET_TIME;
+        while self.has_fresh_ticket() && Instant::now() < deadline {
+            sleep(SHUTDOWN_POLL_INTERVAL).await;
+        }
+    }
+
+    /// Waits for a moment at which nothing runs and no client is about to use a ticket.
+    pub async fn idle(&self) {
+        // `start` counts a session before it removes the ticket, so this order misses no execution.
+        while self.has_fresh_ticket() || !self.unfinished.is_empty() {
+            sleep(SHUTDOWN_POLL_INTERVAL).await;
+        }
+    }
+
+    /// Refuses new executions, lets those that have just begun finish if they are short, and kills the rest.
+    pub async fn shut_down(&self) {
         self.unfinished.close();
-        tokio::select! {
-            () = self.unfinished.wait() => {}
-            () = deadline => {}
+        let last_start = self.table.lock().last_start;
+        if let Some(last_start) = last_start {
+            let _ = timeout_at(last_start + SHORT_COMMAND_TIME, self.unfinished.wait()).await;
         }
         self.withdraw(StopCause::Shutdown, |_| true);
         for running in self.table.lock().running.values() {

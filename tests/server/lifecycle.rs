@@ -71,15 +71,33 @@ async fn an_execution_that_outlasts_the_grace_is_told_so() {
 }
 
 #[tokio::test]
-async fn a_stopping_server_takes_no_work_but_resumes_sockets_until_a_second_signal() {
+async fn a_stopping_server_closes_its_listener_when_the_last_execution_ends() {
+    let (mut server, runner) = leased(Server::with().env("TIDEPOOL_SHUTDOWN_GRACE", "1h")).await;
+    let mut first = runner.open(json!({"command": "read"})).await;
+    server.signal(Signal::TERM);
+    eventually("it is stopping", async || server.get("/ready").await.status == 503).await;
+
+    let mut second = runner.open(json!({"command": "read"})).await;
+    first.send("\n").await;
+    first.finish().await.success("the execution from before the signal");
+    assert_eq!(runner.sh("echo served").await, "served\n");
+    second.send("\n").await;
+    second.finish().await.success("the execution from after the signal");
+    assert!(server.exited().await.success());
+}
+
+#[tokio::test]
+async fn a_stopping_server_serves_learners_and_resumes_sockets_until_a_second_signal() {
     let (mut server, runner) = leased(Server::with().env("TIDEPOOL_SHUTDOWN_GRACE", "1h")).await;
     let terminal = runner.terminal(json!({"command": "cat"})).await;
 
     server.signal(Signal::TERM);
-    eventually("it takes no execution", async || runner.try_execute(json!({"command": "true"})).await.status == 503)
-        .await;
+    eventually("it is stopping", async || server.get("/ready").await.status == 503).await;
     server.get("/ready").await.expect_error(503, "stopping");
-    server.post("/runners", json!({"executionEnvironmentId": 0})).await.expect(503);
+    server.get("/health").await.expect(204);
+    let newcomer = server.fresh().claim(0).await;
+    newcomer.upload("main.sh", "echo served").await;
+    assert_eq!(newcomer.sh("sh main.sh").await, "served\n");
     runner.list(&[]).await.expect(200);
     let mut terminal = terminal.resume().await;
     terminal.input("still here\n").await;

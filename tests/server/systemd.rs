@@ -1,11 +1,27 @@
 //! The server as systemd starts it. These tests play systemd's part of each protocol.
 
-use std::{fs, net::TcpListener, os::fd::OwnedFd, process::Stdio};
+use std::{
+    fs,
+    net::TcpListener,
+    os::fd::{AsRawFd, OwnedFd},
+    process::Stdio,
+};
 
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::{net::UnixDatagram, process::Command};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, Signal, kill_process},
+};
+use serde_json::json;
+use tokio::{
+    io::AsyncReadExt,
+    net::UnixDatagram,
+    process::{Child, Command},
+};
 
-use crate::support::{Api, Server, binary, in_time};
+use crate::{
+    fixtures::Raw,
+    support::{Api, Server, Socket, binary, eventually, in_time},
+};
 
 async fn hear(manager: &UnixDatagram, wanted: &str) {
     let mut message = [0; 256];
@@ -52,10 +68,76 @@ async fn it_takes_its_sockets_raises_its_file_limit_tells_its_state_and_feeds_th
     let mut files = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap().split_whitespace();
     assert_eq!(files.next(), files.next());
 
-    kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::TERM).unwrap();
+    terminate(&server);
     hear(&manager, "STOPPING=1").await;
     drop(manager);
     assert!(in_time("the exit", server.wait()).await.unwrap().success());
+}
+
+/// Starts a server on a copy of `listener`. The caller keeps the socket open, as systemd does.
+fn activate(site: &Server, listener: &TcpListener) -> Child {
+    Command::new("bash")
+        .args(["-c", r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" serve 3<&0 </dev/null"#])
+        .arg(binary())
+        .current_dir(site.directory())
+        .env("TIDEPOOL_DATA_DIR", site.data_dir())
+        .envs([("TIDEPOOL_SOCKET_ACTIVATION", "true"), ("TIDEPOOL_TOKEN", "secret"), ("TIDEPOOL_SHUTDOWN_GRACE", "1h")])
+        .stdin(OwnedFd::from(listener.try_clone().unwrap()))
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap()
+}
+
+fn terminate(server: &Child) {
+    kill_process(Pid::from_raw(server.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+}
+
+/// Whether `server` has a descriptor of `listener`.
+fn holds(server: &Child, listener: &TcpListener) -> bool {
+    let socket = fs::read_link(format!("/proc/self/fd/{}", listener.as_raw_fd())).unwrap();
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", server.id().unwrap())).unwrap();
+    descriptors.flatten().any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|target| target == socket))
+}
+
+/// Whether a connection waits in the kernel to be accepted.
+fn has_waiting_connection(listener: &TcpListener) -> bool {
+    poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default())).unwrap() == 1
+}
+
+#[tokio::test]
+async fn with_socket_activation_new_connections_wait_for_the_next_server_while_executions_finish() {
+    let site = Server::with().prepare();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let api = Api::new(&format!("http://{}", listener.local_addr().unwrap()), Some("secret"));
+    let mut old = activate(&site, &listener);
+    api.put_environment(0, json!({})).await;
+    let runner = api.claim(0).await;
+    let mut waiting = runner.open(json!({"command": "echo up; read word; echo $word >kept"})).await;
+    waiting.until("up").await;
+    let mut kept_alive = Raw::begin(&api, "GET", "/health", "Connection: keep-alive").await;
+    kept_alive.until("\r\n\r\n").await;
+
+    // Only this server knows the ticket, so it accepts the socket that follows the signal.
+    let ticket = runner.execute(json!({"command": "echo just in time"})).await;
+    terminate(&old);
+    assert_eq!(Socket::open(&ticket.url).await.finish().await.success("echo"), "just in time\n");
+
+    // An idle connection is closed, or its next request would reach the old server.
+    assert_eq!(in_time("the idle connection's end", kept_alive.0.read(&mut [0])).await.unwrap(), 0);
+    eventually("the old server has closed its listener", async || !holds(&old, &listener)).await;
+    let other_learner = api.fresh().runner(&runner.id);
+    let click = tokio::spawn(async move { other_learner.sh("cat kept").await });
+    eventually("the connection waits", async || has_waiting_connection(&listener)).await;
+
+    waiting.send("finished\n").await;
+    waiting.finish().await.success("the execution that waited");
+    assert!(in_time("the exit", old.wait()).await.unwrap().success());
+    assert!(!click.is_finished());
+    let mut new = activate(&site, &listener);
+    assert_eq!(click.await.unwrap(), "finished\n");
+    terminate(&new);
+    assert!(in_time("the exit", new.wait()).await.unwrap().success());
 }
 
 #[tokio::test]
