@@ -23,6 +23,9 @@ use crate::config::Settings;
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
 /// A whole exam connects in the same second. The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 8192;
+/// The bytes that the kernel may hold for a client without having sent them. By default that grows to
+/// megabytes, and an execution's last message would wait behind them. Bytes in flight are not limited.
+const MAX_UNSENT_BYTES: u32 = 32 << 10;
 /// How long requests that are under way may go on after the last execution.
 const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -91,6 +94,7 @@ fn tune(listener: &TcpListener, stall_time: Duration) -> io::Result<()> {
     sockopt::set_tcp_user_timeout(listener, u32::try_from(stall_time.as_millis()).unwrap_or(u32::MAX))?;
     sockopt::set_socket_keepalive(listener, true)?;
     sockopt::set_tcp_keepidle(listener, Duration::from_secs(60))?;
+    socket2::SockRef::from(listener).set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;
     listener.set_nonblocking(true)
 }
 

@@ -22,8 +22,9 @@ use crate::config::Settings;
 
 /// The most output that is sent past the last acknowledged byte, and kept for a resume.
 const OUTPUT_WINDOW: usize = 1 << 20;
-/// The output that is read from the program before the viewer has room for it.
-const READ_AHEAD: usize = 32 << 10;
+/// The output that is read from the program before the viewer has room for it. It is small, because
+/// a slow client must take all of it before it hears of the program's end.
+const READ_AHEAD: usize = 16 << 10;
 /// The input that the program takes between two acknowledgements.
 const INPUT_ACK_STEP: u64 = 16 << 10;
 /// The time between pings while a viewer is not read. Only a write then shows that its client has left.
@@ -151,7 +152,7 @@ impl Session {
                 timer.as_mut().reset(deadline);
             }
             let wants_input = !self.input.is_full();
-            let wants_output = self.wants_output(can_resume);
+            let wants_output = self.wants_output(attached.is_some());
             let from_viewer = async {
                 match &mut attached {
                     Some(attached) => attached.viewer.receive(wants_input).await,
@@ -222,31 +223,29 @@ impl Session {
     }
 
     /// Whether to read more of the program's output.
-    fn wants_output(&self, can_resume: bool) -> bool {
-        if can_resume {
-            // This reads once past a full window, so that an end just behind it is seen.
-            self.output.len() <= OUTPUT_WINDOW
-        } else {
-            self.output.len() < READ_AHEAD
-        }
+    fn wants_output(&self, has_viewer: bool) -> bool {
+        // A full window is read past once, so that an end just behind it is seen.
+        let fits_window = self.output.len() <= OUTPUT_WINDOW;
+        fits_window && (!has_viewer || self.output.unsent() < READ_AHEAD)
     }
 
     /// Sends what the viewer has room for.
     async fn send<V: Viewer>(&mut self, attached: &mut Attached<V>) {
         let Attached { viewer, input_acked, input_ack_requested, .. } = attached;
         let is_ack_due = *input_ack_requested || self.input.taken() >= *input_acked + INPUT_ACK_STEP;
-        if is_ack_due && viewer.wants_input_acks() && viewer.has_room() {
+        if is_ack_due && viewer.wants_input_acks() && viewer.room() > 0 {
             *input_acked = self.input.taken();
             *input_ack_requested = false;
             viewer.send(ToViewer::InputAck(*input_acked)).await;
         }
-        while viewer.has_room() && self.output.unsent() > 0 {
+        while viewer.room() > 0 && self.output.unsent() > 0 {
             // While the viewer is not read, its acknowledgements cannot arrive. The window then moves
             // without them, or a filter such as `cat` would deadlock.
             if self.output.in_flight() == OUTPUT_WINDOW && self.input.is_full() {
                 self.output.acknowledge(self.output.sent() - OUTPUT_WINDOW as u64 / 2);
             }
-            let Some((stream, bytes)) = self.output.send(OUTPUT_WINDOW - self.output.in_flight()) else { return };
+            let room = viewer.room().min(OUTPUT_WINDOW - self.output.in_flight());
+            let Some((stream, bytes)) = self.output.send(room) else { return };
             viewer.send(ToViewer::Output(stream, bytes)).await;
             if !viewer.can_resume() {
                 self.output.acknowledge(self.output.sent());

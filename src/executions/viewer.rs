@@ -18,8 +18,8 @@ pub trait Viewer {
     /// Whether the client wants [`ToViewer::InputAck`].
     fn wants_input_acks(&self) -> bool;
 
-    /// Whether more output may be sent now.
-    fn has_room(&self) -> bool;
+    /// Returns how many bytes of output the next message may hold, or 0 if none may be sent now.
+    fn room(&self) -> usize;
 
     /// Whether [`ToViewer::End`] was sent.
     fn is_closing(&self) -> bool;

@@ -13,6 +13,7 @@ mod listeners;
 mod log;
 mod open;
 mod pools;
+mod slow_clients;
 mod sockets;
 mod systemd;
 mod tls;

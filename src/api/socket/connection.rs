@@ -6,7 +6,7 @@ use std::{
     pin::{Pin, pin},
     rc::Rc,
     task::{Context, Poll, Waker, ready},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use actix_web::{
@@ -21,11 +21,11 @@ use bytes::{Bytes, BytesMut};
 use futures_util::SinkExt;
 use tokio::{sync::Notify, task::coop::unconstrained, time::timeout};
 
+use super::batch::BatchSize;
 use crate::{api::ApiError, config::Limit};
 
-/// The output that may wait in actix-ws's queue, in bytes and in messages. That queue has 32 places.
-/// Some are kept for pings and the last messages, so sending never waits.
-const MAX_QUEUED_BYTES: usize = 64 << 10;
+/// The messages that may wait in actix-ws's queue. That queue has 32 places. Some are kept for pings and
+/// the last messages, so sending never waits.
 const MAX_QUEUED_OUTPUT: usize = 20;
 const MAX_QUEUED_PINGS: usize = 24;
 /// How long a client that was refused gets to read why.
@@ -34,6 +34,9 @@ const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
 /// The state of the send queue, which a connection shares with the body of its response.
 #[derive(Default)]
 struct Outbox {
+    batch_size: Cell<BatchSize>,
+    /// When the queue filled up, if it is full.
+    full_since: Cell<Option<Instant>>,
     bytes: Cell<usize>,
     messages: Cell<usize>,
     /// The HTTP connection has ended.
@@ -47,7 +50,18 @@ struct Outbox {
 
 impl Outbox {
     fn has_room(&self) -> bool {
-        self.bytes.get() < MAX_QUEUED_BYTES && self.messages.get() < MAX_QUEUED_OUTPUT
+        self.bytes.get() < self.batch_size.get().bytes() && self.messages.get() < MAX_QUEUED_OUTPUT
+    }
+
+    /// Records that actix-web has taken everything that was queued.
+    fn emptied(&self) {
+        let mut waited = Duration::ZERO;
+        if let Some(full_since) = self.full_since.take() {
+            waited = full_since.elapsed();
+            self.changed.notify_one();
+        }
+        self.batch_size.set(self.batch_size.get().after(self.bytes.take(), waited));
+        self.messages.set(0);
     }
 }
 
@@ -105,8 +119,9 @@ impl Connection {
         self.has_subprotocol
     }
 
-    pub fn has_room(&self) -> bool {
-        !self.closing && self.outbox.has_room()
+    /// Returns how many bytes of output the next message may hold, or 0 if none may be sent now.
+    pub fn room(&self) -> usize {
+        if self.closing || !self.outbox.has_room() { 0 } else { self.outbox.batch_size.get().bytes() }
     }
 
     /// Whether our close frame is on its way.
@@ -151,6 +166,9 @@ impl Connection {
         if !self.closing {
             self.outbox.bytes.update(|bytes| bytes + size);
             self.outbox.messages.update(|messages| messages + 1);
+            if !self.outbox.has_room() && self.outbox.full_since.get().is_none() {
+                self.outbox.full_since.set(Some(Instant::now()));
+            }
             let _ = unconstrained(self.sender.feed(message)).await;
         }
     }
@@ -238,11 +256,7 @@ impl MessageBody for Frames {
             // Without tokio's cooperative budget, one poll takes everything that is queued.
             let frames = unconstrained(poll_fn(|cx| Pin::new(&mut self.frames).poll_next(cx)));
             let frames = ready!(pin!(frames).poll(cx));
-            if !self.outbox.has_room() {
-                self.outbox.changed.notify_one();
-            }
-            self.outbox.bytes.set(0);
-            self.outbox.messages.set(0);
+            self.outbox.emptied();
             match frames {
                 None => self.ended = true,
                 frames => return Poll::Ready(frames),

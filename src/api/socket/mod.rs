@@ -1,6 +1,7 @@
 //! An execution's WebSocket, in Poseidon's messages or in `tidepool.v1`.
 
 mod address;
+mod batch;
 mod connection;
 mod poseidon;
 mod route;

@@ -48,8 +48,8 @@ impl Viewer for SocketViewer {
         matches!(self.protocol, Protocol::V1 { stdin_acks: true, .. })
     }
 
-    fn has_room(&self) -> bool {
-        self.connection.has_room()
+    fn room(&self) -> usize {
+        self.connection.room()
     }
 
     fn is_closing(&self) -> bool {
