@@ -2,7 +2,8 @@
 
 use actix_web::{HttpMessage, HttpRequest, http::StatusCode};
 
-/// Travels with the request and logs when dropped, since an update goes on after its caller hangs up.
+/// An admin's action, kept in its request. It is logged when dropped, so that the line is also written for
+/// an update that goes on after its caller hung up.
 struct Action {
     token: String,
     method: String,
@@ -18,18 +19,20 @@ impl Drop for Action {
     }
 }
 
+/// Marks a request as an action of the admin named `token`.
 pub fn begin(request: &HttpRequest, token: &str) {
     let (method, path) = (request.method().to_string(), request.path().into());
     request.extensions_mut().insert(Action { token: token.into(), method, path, detail: None, status: None });
 }
 
-/// Adds what the path does not tell.
+/// Adds a detail that the request's path does not show.
 pub fn describe(request: &HttpRequest, detail: String) {
     if let Some(action) = request.extensions_mut().get_mut::<Action>() {
         action.detail = Some(detail);
     }
 }
 
+/// Logs the request's action, if it has one, with the response's status.
 pub fn finish(request: &HttpRequest, status: StatusCode) {
     if let Some(mut action) = request.extensions_mut().remove::<Action>() {
         action.status = Some(status.as_u16());

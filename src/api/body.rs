@@ -26,23 +26,23 @@ use super::{ApiError, Caller, app_data::app_data};
 use crate::config::{Limit, LimitSettings, variable};
 
 /// A body up to this size never waits for memory, and is parsed on the thread that read it.
-const SMALL: usize = 256 << 10;
-/// Bytes that earn a sender one more second, so that a trickle cannot hold memory for ever.
-const SLOWEST_PACE: f64 = 16384.0;
-/// Parsers quote what they found, which may be the whole body.
-const LONGEST_PROBLEM: usize = 300;
+const MAX_SMALL_BYTES: usize = 256 << 10;
+/// The slowest pace at which a body may arrive, so that a trickle cannot hold memory for ever.
+const MIN_BYTES_PER_SECOND: f64 = 16384.0;
+/// The length at which a parser's message is cut. It quotes what it found, which may be the whole body.
+const MAX_PROBLEM_CHARS: usize = 300;
 
-/// What all bodies share.
-pub struct Bodies {
+/// The memory that all large bodies share.
+pub struct BodyBudget {
     limits: LimitSettings,
     kibibytes: Arc<Semaphore>,
-    /// The half of those that each token may ask for, while it has a large body.
+    /// Each token's share, half of the whole, for as long as it has a large body.
     shares: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
 type Reservation = [OwnedSemaphorePermit; 2];
 
-impl Bodies {
+impl BodyBudget {
     pub fn new(limits: &LimitSettings) -> Self {
         let kibibytes = Arc::new(Semaphore::new(kibibytes(limits.upload_memory.max) as usize));
         Self { limits: limits.clone(), kibibytes, shares: Mutex::default() }
@@ -57,15 +57,15 @@ impl Bodies {
         share
     }
 
-    /// Reserves all at once: bodies that each held a part could wait for each other for ever.
+    /// Reserves a whole body's memory at once. Bodies that each held a part could deadlock.
     async fn reserve(&self, token: &str, bytes: usize) -> Result<Reservation, ApiError> {
         let (limit, deadline) = (self.limits.upload_memory, Instant::now() + self.limits.request_time);
         let (wanted, half) = (kibibytes(limit.max.min(bytes as u64)), kibibytes(limit.max.div_ceil(2)));
-        let take = async |memory: Arc<Semaphore>, count, crowd: &str| {
+        let take = async |memory: Arc<Semaphore>, count, cause: &str| {
             let permit = timeout_at(deadline, memory.acquire_many_owned(count)).await.ok().and_then(Result::ok);
-            permit.ok_or_else(|| ApiError::too_many(format!("{crowd} the limit of {limit}"), Duration::from_secs(5)))
+            permit.ok_or_else(|| ApiError::too_many(format!("{cause} the limit of {limit}"), Duration::from_secs(5)))
         };
-        // Its own share first, so that a token's backlog does not stand in the line of all.
+        // The token's share is taken first, so that its waiting bodies do not hold up other tokens'.
         let own =
             take(self.share(token, half), wanted.min(half), "this token's other uploads fill its half of").await?;
         Ok([own, take(self.kibibytes.clone(), wanted, "other uploads fill").await?])
@@ -80,7 +80,7 @@ fn kibibytes(bytes: u64) -> u32 {
 pub struct Body {
     payload: Payload,
     length: Option<usize>,
-    bodies: web::Data<Bodies>,
+    budget: web::Data<BodyBudget>,
     request: HttpRequest,
 }
 
@@ -93,7 +93,7 @@ impl FromRequest for Body {
         ready(Ok(Self {
             payload: payload.take(),
             length,
-            bodies: app_data::<Bodies>(request).clone(),
+            budget: app_data::<BodyBudget>(request).clone(),
             request: request.clone(),
         }))
     }
@@ -102,41 +102,42 @@ impl FromRequest for Body {
 impl Body {
     /// Reads and parses a body within `limits.body_size`.
     pub async fn json<T: DeserializeOwned + Send + 'static>(self) -> Result<T, ApiError> {
-        let limit = self.bodies.limits.body_size;
+        let limit = self.budget.limits.body_size;
         self.read(limit).await?.parse().await
     }
 
+    /// Reads the whole body. A large one first waits for its memory.
     pub async fn read(mut self, limit: Limit) -> Result<Buffered, ApiError> {
         let too_large = || ApiError::too_large("the body has more bytes", limit);
         if self.length.is_some_and(|length| length > limit.as_usize()) {
             return Err(too_large());
         }
-        let patience = self.bodies.limits.request_time;
+        let request_time = self.budget.limits.request_time;
         let (mut bytes, mut reservation) = (Vec::new(), None);
-        let mut deadline = Instant::now() + patience;
-        while let Some(chunk) = timeout_at(deadline, self.payload.next()).await.map_err(|_| too_slow(patience))? {
+        let mut deadline = Instant::now() + request_time;
+        while let Some(chunk) = timeout_at(deadline, self.payload.next()).await.map_err(|_| too_slow(request_time))? {
             let chunk = chunk.map_err(|error| ApiError::bad_request(format!("the body is incomplete: {error}")))?;
             let size = bytes.len() + chunk.len();
             if size > limit.as_usize() {
                 return Err(too_large());
             }
-            if size > SMALL && reservation.is_none() {
+            if size > MAX_SMALL_BYTES && reservation.is_none() {
                 let caller = Caller::authenticate(&self.request)?;
-                reservation = Some(self.bodies.reserve(&caller.name, self.length.unwrap_or(limit.as_usize())).await?);
+                reservation = Some(self.budget.reserve(&caller.name, self.length.unwrap_or(limit.as_usize())).await?);
                 bytes.reserve_exact(self.length.unwrap_or_default().saturating_sub(bytes.len()));
-                deadline = Instant::now() + patience;
+                deadline = Instant::now() + request_time;
             }
             bytes.extend_from_slice(&chunk);
-            let earned = Duration::from_secs_f64(chunk.len() as f64 / SLOWEST_PACE);
-            deadline = (deadline + earned).min(Instant::now() + patience);
+            let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_BYTES_PER_SECOND);
+            deadline = (deadline + earned).min(Instant::now() + request_time);
         }
         Ok(Buffered { bytes: bytes.into(), _reservation: reservation })
     }
 }
 
-fn too_slow(patience: Duration) -> ApiError {
+fn too_slow(request_time: Duration) -> ApiError {
     let setting = variable("limits.request_time");
-    ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("the body stalled for {patience:?} ({setting})"))
+    ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("the body stalled for {request_time:?} ({setting})"))
 }
 
 /// A whole body. Keep it for as long as what was parsed from it: it holds a share of the memory limit.
@@ -146,9 +147,9 @@ pub struct Buffered {
 }
 
 impl Buffered {
-    /// The error names the field at fault.
+    /// Parses the body as JSON. An error names the field at fault.
     pub async fn parse<T: DeserializeOwned + Send + 'static>(&self) -> Result<T, ApiError> {
-        if self.bytes.len() <= SMALL {
+        if self.bytes.len() <= MAX_SMALL_BYTES {
             return parse(&self.bytes);
         }
         let bytes = self.bytes.clone();
@@ -170,8 +171,9 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     })
 }
 
+/// Turns serde's error at the field `path` into a message for the caller.
 fn explain(path: Option<String>, error: &serde_json::Error) -> ApiError {
-    let shorten = |text: &str| text.chars().take(LONGEST_PROBLEM).collect::<String>();
+    let shorten = |text: &str| text.chars().take(MAX_PROBLEM_CHARS).collect::<String>();
     let text = error.to_string();
     let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
     let missing = problem.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`'));

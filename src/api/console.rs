@@ -19,8 +19,8 @@ use super::ApiError;
 #[folder = "$OUT_DIR/console"]
 struct Files;
 
-/// Nothing inline, nothing from elsewhere, and no way from a string to markup.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+/// The content security policy: no inline code, no other origin, and no string that becomes markup.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 const NOT_BUILT: &str = "\
@@ -33,34 +33,35 @@ To get them, install Node.js 20 or newer with npm, and build again with access t
 The API is described at /api/v1/openapi.yaml, and the command line needs no console: tidepool --help
 ";
 
+/// Whether this build includes the console.
 pub fn is_built() -> bool {
     Files::get("index.html").is_some()
 }
 
-/// The console, with the terminal.
-pub fn configure(config: &mut ServiceConfig) {
+/// Adds the routes of the console and the terminal.
+pub(super) fn configure(config: &mut ServiceConfig) {
     serve(config, ["/", "/assets/{name}"]);
     configure_terminal(config);
 }
 
-/// The terminal alone, for the listener that faces the internet.
-pub fn configure_terminal(config: &mut ServiceConfig) {
+/// Adds only the terminal's routes, for the listener that faces the internet.
+pub(super) fn configure_terminal(config: &mut ServiceConfig) {
     serve(config, ["/terminal.js", "/licenses.txt"]);
 }
 
 fn serve(config: &mut ServiceConfig, paths: [&str; 2]) {
     let reading = guard::Any(guard::Get()).or(guard::Head());
-    config.service(web::resource(paths).guard(reading).to(async |request: HttpRequest| answer(&request, Files::get)));
+    config.service(web::resource(paths).guard(reading).to(async |request: HttpRequest| respond(&request, Files::get)));
 }
 
-fn answer(request: &HttpRequest, find: fn(&str) -> Option<EmbeddedFile>) -> HttpResponse {
+fn respond(request: &HttpRequest, find: fn(&str) -> Option<EmbeddedFile>) -> HttpResponse {
     let name = match request.path().trim_start_matches('/') {
         "" => "index.html",
         name => name,
     };
     let mut response = HttpResponse::Ok();
     response
-        .insert_header((header::CONTENT_SECURITY_POLICY, POLICY))
+        .insert_header((header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY))
         .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .insert_header((header::REFERRER_POLICY, "no-referrer"))
         // Names stay the same from one release to the next, so a browser asks each time.
@@ -75,14 +76,14 @@ fn answer(request: &HttpRequest, find: fn(&str) -> Option<EmbeddedFile>) -> Http
         };
     };
     if name == "terminal.js" {
-        // For pages of other origins that load it as a module, with `integrity`, or in isolation.
+        // Pages of other origins need these to load it as a module, with `integrity`, or cross-origin isolated.
         response
             .insert_header((header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"))
             .insert_header((header::CROSS_ORIGIN_RESOURCE_POLICY, "cross-origin"));
     }
-    if let Some(packed) = find(&format!("{name}.gz")).filter(|_| takes_gzip(request)) {
+    if let Some(compressed) = find(&format!("{name}.gz")).filter(|_| accepts_gzip(request)) {
         response.insert_header((header::CONTENT_ENCODING, "gzip"));
-        file = packed;
+        file = compressed;
     }
     let tag = EntityTag::new_strong(hex::encode(&file.metadata.sha256_hash()[..16]));
     let is_cached =
@@ -95,7 +96,7 @@ fn answer(request: &HttpRequest, find: fn(&str) -> Option<EmbeddedFile>) -> Http
     }
 }
 
-fn takes_gzip(request: &HttpRequest) -> bool {
+fn accepts_gzip(request: &HttpRequest) -> bool {
     let offered = [Encoding::gzip(), Encoding::identity()];
     request.get_header::<AcceptEncoding>().and_then(|accepted| accepted.negotiate(offered.iter()))
         == Some(Encoding::gzip())
@@ -122,7 +123,7 @@ mod tests {
     #[test]
     fn a_server_built_without_npm_says_how_to_get_the_console() {
         for (path, status) in [("/", StatusCode::OK), ("/terminal.js", StatusCode::NOT_FOUND)] {
-            let response = answer(&TestRequest::with_uri(path).to_http_request(), |_| None);
+            let response = respond(&TestRequest::with_uri(path).to_http_request(), |_| None);
             assert_eq!(response.status(), status);
             let body = response.into_body().try_into_bytes().unwrap();
             assert!(String::from_utf8_lossy(&body).contains("BUILD_TIDEPOOL_CONSOLE=require cargo build"), "{path}");

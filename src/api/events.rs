@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use super::{ApiError, Caller, State};
-use crate::events::{Heard, Listener};
+use crate::events::{Received, Subscription};
 
 /// Follow what happens
 ///
@@ -28,9 +28,9 @@ pub async fn stream_events(
         let id = id.to_str().ok().and_then(|id| id.parse().ok());
         id.ok_or_else(|| ApiError::invalid("Last-Event-ID", "must be the id of an event"))
     });
-    let follower = Follower { listener: state.events.listen(last_seen.transpose()?), caller, state };
-    let events = stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
-    // The comment takes the answer's head through proxies that wait for a first byte.
+    let source = EventStream { subscription: state.events.subscribe(last_seen.transpose()?), caller, state };
+    let events = stream::unfold(source, async |mut source| Some((source.next().await?, source)));
+    // An opening comment gets the response's head through proxies that wait for a first byte.
     let text = stream::iter([": listening\n\n".to_owned()]).chain(events);
     Ok(HttpResponse::Ok()
         .content_type("text/event-stream")
@@ -39,23 +39,24 @@ pub async fn stream_events(
         .streaming(text.map(|text| Ok::<_, Infallible>(Bytes::from(text)))))
 }
 
-struct Follower {
-    listener: Listener,
+struct EventStream {
+    subscription: Subscription,
     caller: Caller,
     state: web::Data<State>,
 }
 
-impl Follower {
+impl EventStream {
+    /// Returns the next event or ping as text, or `None` when the stream must end.
     async fn next(&mut self) -> Option<String> {
-        let Self { listener, caller, state } = self;
-        let audible = async {
+        let Self { subscription, caller, state } = self;
+        let next_visible = async {
             loop {
-                match listener.next().await? {
-                    Heard::Event(event) if caller.is_in(&event.audience) => {
+                match subscription.next().await? {
+                    Received::Event(event) if caller.is_in(&event.audience) => {
                         return Some(format!("id: {}\nevent: {}\ndata: {}\n\n", event.id, event.kind, event.json));
                     }
-                    Heard::Event(_) => {}
-                    Heard::Missed(ids) => {
+                    Received::Event(_) => {}
+                    Received::Missed(ids) => {
                         let data = json!({"type": "missed", "firstId": ids.start(), "lastId": ids.end()});
                         return Some(format!("id: {}\nevent: missed\ndata: {data}\n\n", ids.end()));
                     }
@@ -65,7 +66,7 @@ impl Follower {
         tokio::select! {
             biased;
             () = caller.revoked() => None,
-            text = audible => text,
+            text = next_visible => text,
             () = state.closing.cancelled() => None,
             () = tokio::time::sleep(state.settings.server.ping_interval) => Some(": ping\n\n".into()),
         }

@@ -1,6 +1,6 @@
 //! Routes of a runner's files.
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, str::FromStr};
 
 use actix_web::{
     HttpResponse,
@@ -13,6 +13,7 @@ use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64
 use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_with::DeserializeFromStr;
 use tracing::Instrument;
 use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
@@ -90,26 +91,17 @@ struct FileCopy {
 #[schema(pattern = "^[^\\x00]+$")]
 struct FilePath(String);
 
-/// Base64 with or without padding and line breaks. `serde_with`'s type refuses line breaks.
+/// Base64 with or without padding and line breaks. `serde_with`'s own type refuses line breaks.
+#[derive(DeserializeFromStr)]
 struct Base64(Bytes);
 
-impl<'de> Deserialize<'de> for Base64 {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-        impl de::Visitor<'_> for Visitor {
-            type Value = Base64;
+impl FromStr for Base64 {
+    type Err = String;
 
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("base64 text")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Base64, E> {
-                // Many encoders wrap their lines, and Poseidon accepts that.
-                let decoded = BASE64.decode(text).or_else(|_| BASE64.decode(text.replace(['\r', '\n'], "")));
-                decoded.map(|bytes| Base64(bytes.into())).map_err(|error| E::custom(format!("is not base64: {error}")))
-            }
-        }
-        deserializer.deserialize_str(Visitor)
+    fn from_str(text: &str) -> Result<Self, String> {
+        // Many encoders wrap their lines, and Poseidon accepts that.
+        let decoded = BASE64.decode(text).or_else(|_| BASE64.decode(text.replace(['\r', '\n'], "")));
+        decoded.map(|bytes| Self(bytes.into())).map_err(|error| format!("is not base64: {error}"))
     }
 }
 

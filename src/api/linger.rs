@@ -21,8 +21,9 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use tokio::time::timeout;
 
-const LINGER_TIME: Duration = Duration::from_secs(10);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Middleware that keeps reading the body of a request that was refused.
 pub async fn linger(mut request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceResponse, Error> {
     if request.method().is_safe() {
         return next.call(request).await;
@@ -37,14 +38,15 @@ pub async fn linger(mut request: ServiceRequest, next: Next<BoxBody>) -> Result<
     if response.status().is_success() || payload.borrow().is_done() {
         return Ok(response);
     }
-    let rest = timeout(LINGER_TIME, reader().count()).map(drop).boxed_local();
-    Ok(response.map_body(|_, answer| BoxBody::new(Lingering { size: answer.size(), answer: Some(answer), rest })))
+    let rest = timeout(LINGER_TIMEOUT, reader().count()).map(drop).boxed_local();
+    Ok(response
+        .map_body(|_, response| BoxBody::new(Lingering { size: response.size(), response: Some(response), rest })))
 }
 
-/// Gives the whole answer at once, and ends only when the request has.
+/// A response body that is sent at once, and ends only when the request's body has.
 struct Lingering {
     size: BodySize,
-    answer: Option<BoxBody>,
+    response: Option<BoxBody>,
     rest: LocalBoxFuture<'static, ()>,
 }
 
@@ -56,9 +58,9 @@ impl MessageBody for Lingering {
     }
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Self::Error>>> {
-        if let Some(answer) = &mut self.answer {
-            match ready!(Pin::new(answer).poll_next(cx)) {
-                None => self.answer = None,
+        if let Some(response) = &mut self.response {
+            match ready!(Pin::new(response).poll_next(cx)) {
+                None => self.response = None,
                 bytes => return Poll::Ready(bytes),
             }
         }

@@ -119,7 +119,7 @@ impl Serving {
             tokio::spawn(stall::watch(state.settings.limits.request_time, KEEP_ALIVE));
             App::new()
                 .app_data(state.tokens.clone())
-                .app_data(state.bodies.clone())
+                .app_data(state.body_budget.clone())
                 .app_data(state.runs.clone())
                 .app_data(state.clone())
                 .app_data(web::Data::new(OriginPolicy::new(&state.settings.server)))

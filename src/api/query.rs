@@ -11,7 +11,7 @@ use actix_web::{FromRequest, HttpRequest, dev::Payload};
 
 use super::ApiError;
 
-/// An empty value counts as absent, and of repeated ones the first counts, as in Poseidon.
+/// A request's query parameters. As in Poseidon, an empty value counts as absent, and the first of several wins.
 pub struct Query(Vec<(String, String)>);
 
 impl Query {

@@ -22,6 +22,7 @@ pub fn configure(config: &mut ServiceConfig) {
         .service(set_idle_behavior);
 }
 
+/// The runner's id in a request's path.
 #[derive(IntoParams)]
 #[into_params(parameter_in = Path)]
 pub struct RunnerPath {
@@ -35,12 +36,13 @@ impl RunnerPath {
         Self { id: request.match_info().query("id").parse().ok() }
     }
 
-    /// An id that no runner could have is gone like any other, so that the client takes a new one.
+    /// Returns the id. A malformed one counts as a runner that is gone, so that the client claims a new one.
     pub fn id(&self) -> Result<&RunnerId, PoolError> {
         self.id.as_ref().ok_or(PoolError::RunnerGone)
     }
 }
 
+/// The query parameter `inspect`.
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Inspection {
@@ -70,8 +72,8 @@ impl Target {
         Ok(Self { caller, path: RunnerPath::of(request), state, inspect, request: request.clone() })
     }
 
-    /// Acts with the caller's own right, and only then with an admin's, which is logged. So a
-    /// platform that has an admin's token costs neither a further look-up nor a line for each click.
+    /// Tries `action` as the lease's owner first, and only then as an admin, which is logged. So a platform
+    /// that uses an admin's token causes no extra look-up or log line for its own leases.
     async fn act<T>(&self, action: impl AsyncFn(&RunnerId, Access) -> Result<T, PoolError>) -> Result<T, PoolError> {
         let id = self.path.id()?;
         let access = if self.inspect { Access::Inspect } else { Access::Owner(self.caller.name.clone()) };
@@ -86,8 +88,9 @@ impl Target {
         action(id, Access::Admin).await
     }
 
-    pub async fn enter(&self, errand: AccessKind) -> Result<RunnerGuard, PoolError> {
-        self.act(async |id, access| self.state.pool.enter(id, access, errand).await).await
+    /// Checks the right to the runner, and keeps it in use for as long as the guard lives.
+    pub async fn enter(&self, kind: AccessKind) -> Result<RunnerGuard, PoolError> {
+        self.act(async |id, access| self.state.pool.enter(id, access, kind).await).await
     }
 
     /// Passes on `parsed`, unless it is an error and the runner is gone: 410 comes before 400.
@@ -133,12 +136,12 @@ struct ClaimedRunner {
 ))]
 #[post("/runners")]
 async fn claim_runner(caller: Caller, body: Body, state: web::Data<State>) -> Result<HttpResponse, ApiError> {
-    let wanted: ClaimRequest = body.json().await?;
-    caller.require_environment(wanted.execution_environment_id)?;
+    let request: ClaimRequest = body.json().await?;
+    caller.require_environment(request.execution_environment_id)?;
     let claim = Claim {
-        environment: wanted.execution_environment_id,
+        environment: request.execution_environment_id,
         owner: caller.name.clone(),
-        timeout: wanted.inactivity_timeout.unwrap_or(0),
+        timeout: request.inactivity_timeout.unwrap_or(0),
         purpose: Purpose::Interactive,
         max_owned: caller.caps.max_runners,
     };

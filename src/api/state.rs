@@ -5,7 +5,7 @@ use std::sync::Arc;
 use actix_web::web;
 use tokio_util::sync::CancellationToken;
 
-use super::body::Bodies;
+use super::body::BodyBudget;
 use crate::{auth::Tokens, config::Settings, events::Events, executions::Executions, pool::Pool, runs::Runs};
 
 /// The parts of the server that handlers call.
@@ -15,7 +15,7 @@ pub struct State {
     pub(super) runs: web::Data<Runs>,
     pub(super) events: Events,
     pub(super) tokens: web::Data<Tokens>,
-    pub(super) bodies: web::Data<Bodies>,
+    pub(super) body_budget: web::Data<BodyBudget>,
     pub(super) executions: Arc<Executions>,
     /// Cancelled when the shutdown begins.
     pub(super) stopping: CancellationToken,
@@ -29,7 +29,7 @@ impl State {
             pool,
             runs: web::Data::new(runs),
             tokens: tokens.into(),
-            bodies: web::Data::new(Bodies::new(&settings.limits)),
+            body_budget: web::Data::new(BodyBudget::new(&settings.limits)),
             executions: Executions::new(&settings, events.clone()),
             stopping: CancellationToken::new(),
             closing: CancellationToken::new(),

@@ -25,7 +25,7 @@ pub fn configure(config: &mut ServiceConfig) {
 #[get("/health")]
 async fn health(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
     let threshold = state.settings.server.pool_alert_threshold;
-    // While the pool recovers it does not answer, and that is no reason to fail here.
+    // The pool does not answer while it recovers, and the server is healthy all the same.
     if threshold > 0.0
         && let Ok(Ok(pools)) = timeout(Duration::from_secs(1), state.pool.statistics()).await
     {

@@ -19,10 +19,11 @@ use rustls::{
 
 use crate::config::ServerSettings;
 
-/// Comparing contents also notices a swapped link, which is how Kubernetes and certbot renew.
+/// How often the files' contents are compared. That also notices a swapped link, which is how Kubernetes
+/// and certbot renew.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// `None` where the settings ask for no TLS.
+/// Loads the certificate and starts watching its files. Returns `None` if the settings ask for no TLS.
 pub fn configure(settings: &ServerSettings) -> anyhow::Result<Option<ServerConfig>> {
     let files = match (&settings.tls_cert, &settings.tls_key) {
         (None, None) => return Ok(None),
@@ -30,7 +31,7 @@ pub fn configure(settings: &ServerSettings) -> anyhow::Result<Option<ServerConfi
         _ => bail!("TLS needs both TIDEPOOL_TLS_CERT_FILE and TIDEPOOL_TLS_KEY_FILE"),
     };
     let pem = files.read()?;
-    let current = Arc::new(Current(RwLock::new(files.parse(&pem)?)));
+    let current = Arc::new(CurrentCertificate(RwLock::new(files.parse(&pem)?)));
     let watched = Arc::downgrade(&current);
     std::thread::Builder::new().name("tls-reload".into()).spawn(move || files.watch(pem, &watched))?;
     let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
@@ -38,9 +39,9 @@ pub fn configure(settings: &ServerSettings) -> anyhow::Result<Option<ServerConfi
 }
 
 #[derive(Debug)]
-struct Current(RwLock<Arc<CertifiedKey>>);
+struct CurrentCertificate(RwLock<Arc<CertifiedKey>>);
 
-impl ResolvesServerCert for Current {
+impl ResolvesServerCert for CurrentCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.0.read().clone())
     }
@@ -51,7 +52,7 @@ struct Files {
     key: PathBuf,
 }
 
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 struct Pem {
     chain: Vec<u8>,
     key: Vec<u8>,
@@ -78,15 +79,18 @@ impl Files {
         Ok(certified.with_context(|| format!("{key_file} (TIDEPOOL_TLS_KEY_FILE) does not fit {chain_file}"))?.into())
     }
 
-    fn watch(&self, mut seen: Pem, current: &Weak<Current>) {
+    /// Replaces the certificate whenever the files change, for as long as a listener uses it.
+    fn watch(&self, mut seen: Pem, current: &Weak<CurrentCertificate>) {
         loop {
             std::thread::sleep(CHECK_INTERVAL);
             let Some(current) = current.upgrade() else { return };
-            let (pem, unreadable) = self.read().map_or_else(|error| (Pem::default(), Some(error)), |pem| (pem, None));
+            let read = self.read();
+            // Unreadable files count as empty ones, so that they are reported once.
+            let pem = read.as_ref().cloned().unwrap_or_default();
             if pem == seen {
                 continue;
             }
-            match unreadable.map_or_else(|| self.parse(&pem), Err) {
+            match read.and_then(|pem| self.parse(&pem)) {
                 Ok(certified) => {
                     *current.0.write() = certified;
                     tracing::info!("the TLS certificate was read again");

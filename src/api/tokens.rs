@@ -54,16 +54,16 @@ struct TokenRequest {
 }
 
 impl From<TokenRequest> for Token {
-    fn from(wanted: TokenRequest) -> Self {
+    fn from(request: TokenRequest) -> Self {
         let caps = Caps {
-            max_runners: wanted.max_runners,
-            max_queued_runs: wanted.max_queued_runs,
-            requests_per_second: wanted.requests_per_second,
-            environments: wanted.environments,
-            max_priority: wanted.max_priority,
-            privileged_execution: wanted.privileged_execution,
+            max_runners: request.max_runners,
+            max_queued_runs: request.max_queued_runs,
+            requests_per_second: request.requests_per_second,
+            environments: request.environments,
+            max_priority: request.max_priority,
+            privileged_execution: request.privileged_execution,
         };
-        Self { name: wanted.name, role: wanted.role.unwrap_or_default(), caps, created_at: Some(Timestamp::now()) }
+        Self { name: request.name, role: request.role.unwrap_or_default(), caps, created_at: Some(Timestamp::now()) }
     }
 }
 

@@ -12,18 +12,20 @@ use url::Url;
 
 use crate::config::{DataDir, SettingError, Value};
 
+/// No connection to the server could be made.
 #[derive(Debug, thiserror::Error)]
 #[error("no server answers at {0}; start one with `tidepool serve`, or set TIDEPOOL_URL")]
 pub struct NoServer(String);
 
-/// The server's own refusal.
+/// A response with an error status, and the server's message.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Refusal {
+pub struct StatusError {
     pub status: StatusCode,
     message: String,
 }
 
+/// A client of one server's REST API, with its token.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
@@ -31,6 +33,7 @@ pub struct Client {
     token: Option<String>,
 }
 
+/// Reads an environment variable without its surrounding quotes. An empty one counts as absent.
 fn variable(name: &str) -> Option<String> {
     let value = std::env::var(name).ok()?;
     let text = value.trim();
@@ -40,12 +43,13 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl Client {
+    /// Finds the server and the token from the environment variables, or else from the data directory.
     pub fn connect() -> anyhow::Result<Self> {
         let data = DataDir::locate(variable("TIDEPOOL_DATA_DIR").map(PathBuf::from).as_deref()).ok();
         Self::new(variable("TIDEPOOL_URL"), variable("TIDEPOOL_TOKEN"), data.as_deref())
     }
 
-    /// What is not given is taken from the server that uses the data directory `data`.
+    /// Makes a client. A URL or token that is not given is taken from the server that uses the data directory `data`.
     pub fn new(url: Option<String>, token: Option<String>, data: Option<&Path>) -> anyhow::Result<Self> {
         let stored = |name: &str| Some(std::fs::read_to_string(data?.join(name)).ok()?.trim().to_owned());
         let own = stored("url").unwrap_or_else(|| "http://127.0.0.1:7200".into());
@@ -53,7 +57,7 @@ impl Client {
         let url =
             <Url as Value>::parse(&text, "url").map_err(|problem| SettingError(format!("TIDEPOOL_URL {problem}")))?;
         let loopback = url.host_str().is_some_and(|host| ["localhost", "127.0.0.1", "[::1]"].contains(&host));
-        // The stored token goes to its own server alone.
+        // The stored token is sent only to the server that wrote it.
         let is_own = Url::parse(&own).is_ok_and(|own| {
             let same_host = own.host() == url.host() || (loopback && url.host_str() == Some("localhost"));
             same_host && own.scheme() == url.scheme() && own.port_or_known_default() == url.port_or_known_default()
@@ -69,7 +73,7 @@ impl Client {
         Ok(Self { http: http.build()?, base, token })
     }
 
-    /// `path` starts with a slash, below `/api/v1`.
+    /// Begins a request. `path` starts with a slash, below `/api/v1`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}/api/v1{path}", self.base));
         match &self.token {
@@ -78,7 +82,7 @@ impl Client {
         }
     }
 
-    /// Any status but a success is a `Refusal`.
+    /// Sends a request. Any status but a success is a `StatusError`.
     pub async fn send(request: RequestBuilder) -> anyhow::Result<Response> {
         let response = request.send().await.map_err(|error| match error.url().filter(|_| error.is_connect()) {
             Some(url) => {
@@ -97,9 +101,10 @@ impl Client {
         if status == StatusCode::UNAUTHORIZED {
             message += "; set TIDEPOOL_TOKEN, or TIDEPOOL_DATA_DIR to the server's data directory";
         }
-        Err(Refusal { status, message }.into())
+        Err(StatusError { status, message }.into())
     }
 
+    /// Sends a request, and parses the JSON response.
     pub async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> anyhow::Result<T> {
         Self::send(request).await?.json().await.context("the server's answer is not Tidepool's")
     }
@@ -109,8 +114,9 @@ impl Client {
     }
 }
 
-impl Refusal {
+impl StatusError {
+    /// Whether `error` is a response with this status.
     pub fn is(error: &anyhow::Error, status: StatusCode) -> bool {
-        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.status == status)
+        error.downcast_ref::<Self>().is_some_and(|error| error.status == status)
     }
 }

@@ -1,4 +1,4 @@
-//! `tidepool doctor`
+//! `tidepool doctor`: checks the host or cluster, and tries a real sandbox.
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
@@ -40,13 +40,13 @@ pub async fn run(Doctor { options, image }: Doctor, json: bool) -> anyhow::Resul
     if findings.iter().all(|finding| finding.severity != Severity::Problem) {
         spinner.set_message("trying a sandbox");
         let tried = if data.try_lock()? {
-            try_alone(&settings, &data, image).await
+            try_without_server(&settings, &data, image).await
         } else {
             try_through_server(&settings, &data).await
         };
         findings.push(match tried {
-            Ok(Tried::Works(how)) => Finding::new(Severity::Ok, "sandbox", how),
-            Ok(Tried::Not(why)) => Finding::new(Severity::Warning, "sandbox", format!("none was tried: {why}")),
+            Ok(Trial::Works(how)) => Finding::new(Severity::Ok, "sandbox", how),
+            Ok(Trial::Skipped(why)) => Finding::new(Severity::Warning, "sandbox", format!("none was tried: {why}")),
             Err(error) => Finding::new(Severity::Problem, "sandbox", format!("{error:#}")),
         });
     }
@@ -63,9 +63,12 @@ pub async fn run(Doctor { options, image }: Doctor, json: bool) -> anyhow::Resul
     })
 }
 
-enum Tried {
+/// The outcome of trying a sandbox, unless that failed.
+enum Trial {
+    /// A command ran, as the text says.
     Works(String),
-    Not(&'static str),
+    /// Nothing could be tried, for this reason.
+    Skipped(&'static str),
 }
 
 fn check_output(output: &[u8]) -> anyhow::Result<()> {
@@ -73,14 +76,14 @@ fn check_output(output: &[u8]) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The running server owns the backend, so it is asked for the sandbox.
-async fn try_through_server(settings: &Settings, data: &DataDir) -> anyhow::Result<Tried> {
+/// Runs a command through the running server, which owns the backend.
+async fn try_through_server(settings: &Settings, data: &DataDir) -> anyhow::Result<Trial> {
     let client =
         Client::new(None, settings.server.token.as_ref().map(|token| token.expose().into()), Some(data.path()))?;
     let Some(environment) =
         environments::list(&client, false).await?.first().map(|environment| environment["id"].clone())
     else {
-        return Ok(Tried::Not("the running server has no environment yet"));
+        return Ok(Trial::Skipped("the running server has no environment yet"));
     };
     let id = run::claim(&client, serde_json::from_value(environment.clone())?).await?;
     let printed = async {
@@ -102,15 +105,15 @@ async fn try_through_server(settings: &Settings, data: &DataDir) -> anyhow::Resu
     let released = Client::send(client.request(Method::DELETE, &format!("/runners/{id}"))).await;
     outcome
         .and(released)
-        .map(|_| Tried::Works(format!("the running server ran a command in environment {environment}")))
+        .map(|_| Trial::Works(format!("the running server ran a command in environment {environment}")))
 }
 
 /// Makes one trial runner and touches nothing else, so it is safe beside Poseidon or stored leases.
-async fn try_alone(settings: &Settings, data: &DataDir, image: Option<String>) -> anyhow::Result<Tried> {
+async fn try_without_server(settings: &Settings, data: &DataDir, image: Option<String>) -> anyhow::Result<Trial> {
     let parts = backend::open(settings, data).await?;
     let backend = &parts.backend;
     let Ok(lead) = timeout(LEAD_TIMEOUT, parts.lead()).await else {
-        return Ok(Tried::Not("another server is active; run `tidepool doctor` beside it"));
+        return Ok(Trial::Skipped("another server is active; run `tidepool doctor` beside it"));
     };
     let (lead, id) = (lead?, RunnerId::trial(uuid::Uuid::new_v4()));
     let has_host = matches!(settings.server.backend, BackendKind::Local | BackendKind::Slurm);
@@ -123,22 +126,23 @@ async fn try_alone(settings: &Settings, data: &DataDir, image: Option<String>) -
             ..Default::default()
         };
         let Some(spec) = image.or(has_host.then(|| "host".into())).map(spec).or(stored) else {
-            return Ok(Tried::Not("there is no environment yet; name an image with --image"));
+            return Ok(Trial::Skipped("there is no environment yet; name an image with --image"));
         };
         let image = spec.image.clone();
         try_runner(backend.as_ref(), &id, spec)
             .await
-            .map(|()| Tried::Works(format!("a runner of {image} ran a command")))
+            .map(|()| Trial::Works(format!("a runner of {image} ran a command")))
     };
     let outcome = tokio::select! {
         outcome = timeout(TRIAL_TIMEOUT, trial) => outcome.context("the runner did not answer in time").flatten(),
-        () = lead => Ok(Tried::Not("another server became active")),
+        () = lead => Ok(Trial::Skipped("another server became active")),
     };
     let destroyed = backend.destroy(&id, &Record::default().finalized()).await;
     parts.close().await;
     outcome.and_then(|tried| destroyed.map(|()| tried).with_context(|| format!("cannot remove the runner {id}")))
 }
 
+/// Creates a runner, waits for its agent, and runs a command in it. The caller destroys the runner.
 async fn try_runner(backend: &dyn Backend, id: &RunnerId, spec: EnvironmentSpec) -> anyhow::Result<()> {
     let mut environment = Environment { spec, ..Environment::default() };
     environment.pin.digest = backend.resolve(&environment.spec, Arc::new(|_, _, _| {})).await?;

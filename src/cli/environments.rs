@@ -11,7 +11,7 @@ use tokio::io::AsyncBufReadExt;
 
 use super::{
     apply::{self, Fields, Plan},
-    client::{Client, Refusal},
+    client::{Client, StatusError},
     output,
 };
 use crate::model::EnvironmentId;
@@ -193,7 +193,7 @@ async fn plan(client: &Client, wanted: Fields) -> anyhow::Result<Plan> {
     let id: EnvironmentId =
         output::cell(given).parse().map_err(anyhow::Error::msg).with_context(|| format!("id {given}"))?;
     let response = match Client::send(client.request(Method::GET, &format!("{PATH}/{id}"))).await {
-        Err(error) if Refusal::is(&error, StatusCode::NOT_FOUND) => return Plan::new(wanted, None),
+        Err(error) if StatusError::is(&error, StatusCode::NOT_FOUND) => return Plan::new(wanted, None),
         other => other?,
     };
     let tag = response.headers().get(header::ETAG).and_then(|tag| tag.to_str().ok());
@@ -254,7 +254,7 @@ async fn put(client: &Client, plan: &Plan, keep_leases: bool) -> anyhow::Result<
         never = progress => never,
     };
     let response = match response {
-        Err(error) if Refusal::is(&error, StatusCode::PRECONDITION_FAILED) => {
+        Err(error) if StatusError::is(&error, StatusCode::PRECONDITION_FAILED) => {
             bail!("environment {id} was changed by someone else meanwhile; run the command again")
         }
         other => other.with_context(|| format!("environment {id}"))?,

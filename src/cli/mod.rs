@@ -68,12 +68,13 @@ enum Command {
 const BAD_USAGE: u8 = 2;
 const NO_SERVER: u8 = 3;
 
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let mut failure = None;
+    let mut failure_code = None;
     let outcome = crate::config::load_dotenv().map_err(Into::into).and_then(|()| {
         let cli = Cli::parse();
-        // The program's own codes must stay apart from ours.
-        failure = matches!(cli.command, Command::Run(_) | Command::Shell(_)).then_some(run::FAILED);
+        // These commands exit with their program's code, so all our own failures share one other code.
+        failure_code = matches!(cli.command, Command::Run(_) | Command::Shell(_)).then_some(run::FAILED);
         dispatch(cli)
     });
     outcome.unwrap_or_else(|error| {
@@ -85,7 +86,7 @@ pub fn main() -> ExitCode {
         } else {
             1
         };
-        failure.unwrap_or(usual).into()
+        failure_code.unwrap_or(usual).into()
     })
 }
 

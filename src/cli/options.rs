@@ -24,7 +24,7 @@ pub struct ServerOptions {
 }
 
 impl ServerOptions {
-    /// The settings, and warnings about them.
+    /// Loads the settings from the flags, the variables and the file. Also returns warnings about them.
     pub fn settings(self) -> Result<(Settings, Vec<String>), SettingError> {
         let variables =
             std::env::vars_os().map(|(name, text)| (name.to_string_lossy().into(), text.to_string_lossy().into()));

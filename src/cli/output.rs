@@ -6,11 +6,12 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::Value;
 
-/// Text from a server or a sandbox, with nothing in it that a terminal would obey.
+/// Replaces control characters, so that a server's or a sandbox's text cannot steer the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() && c != '\n' { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
+/// Prints a line on standard output.
 pub fn line(text: impl Display) {
     // A reader such as `head` may have gone, which is no failure of the command.
     drop(writeln!(std::io::stdout(), "{text}"));
@@ -20,7 +21,7 @@ pub fn json(value: &impl Serialize) {
     line(serde_json::to_string_pretty(value).unwrap_or_default());
 }
 
-/// An empty `header` leaves the heading out.
+/// Prints a table. An empty `header` leaves the heading out.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING);
@@ -34,7 +35,7 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     line(table.trim_fmt());
 }
 
-/// A JSON value as a table's cell.
+/// Formats a JSON value as a table's cell.
 pub fn cell(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
@@ -43,7 +44,7 @@ pub fn cell(value: &Value) -> String {
     }
 }
 
-/// A row for each of `items`. A column is a heading and a JSON pointer.
+/// Prints a table with a row for each of `items`. A column is a heading and a JSON pointer.
 pub fn list(items: &Value, columns: &[(&str, &str)]) {
     let row =
         |item: &Value| columns.iter().map(|(_, pointer)| cell(item.pointer(pointer).unwrap_or_default())).collect();
@@ -53,7 +54,7 @@ pub fn list(items: &Value, columns: &[(&str, &str)]) {
     );
 }
 
-/// One object, as JSON or with a row for each field.
+/// Prints one object, as JSON or with a row for each field.
 pub fn show(object: &Value, as_json: bool) {
     if as_json {
         json(object);
@@ -62,7 +63,7 @@ pub fn show(object: &Value, as_json: bool) {
     }
 }
 
-/// Shown only on a terminal, and cleared when dropped.
+/// Starts a spinner. It shows only on a terminal, and is cleared when dropped.
 pub fn spinner(message: impl Into<String>) -> ProgressBar {
     let spinner =
         ProgressBar::new_spinner().with_message(message.into()).with_finish(indicatif::ProgressFinish::AndClear);
@@ -70,7 +71,7 @@ pub fn spinner(message: impl Into<String>) -> ProgressBar {
     spinner
 }
 
-/// Says what was done to each of `items`, which its field `key` names.
+/// Prints `result` for each of `items`. The field `key` holds the name of an item.
 pub fn done(as_json: bool, items: impl IntoIterator<Item = Value>, key: &str, result: &str) {
     let mut items: Vec<Value> = items.into_iter().collect();
     for item in &mut items {
@@ -83,6 +84,7 @@ pub fn done(as_json: bool, items: impl IntoIterator<Item = Value>, key: &str, re
     }
 }
 
+/// Prints an error and its causes on standard error.
 pub fn error(error: &anyhow::Error) {
     eprintln!("tidepool: {}", printable(&format!("{error:#}")));
 }

@@ -15,11 +15,12 @@ use serde_json::{Value, json};
 use super::{client::Client, environments, output, session};
 use crate::model::{EnvironmentId, RunnerId};
 
-/// The exit codes that `timeout` and `docker run` use for the same.
+/// The exit code after a time limit, as with `timeout`.
 const TIMED_OUT: u8 = 124;
+/// The exit code for a failure of Tidepool's own, as with `docker run`.
 pub const FAILED: u8 = 125;
 
-/// The lease ends by itself this long after a client that was killed.
+/// The lease's inactivity timeout, which ends it if this process is killed.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(120);
 const SHELL: &str = "if [ -x /bin/bash ]; then exec /bin/bash -i; else exec /bin/sh -i; fi";
 
@@ -59,19 +60,19 @@ pub struct Shell {
 
 pub async fn run(Run { lease, time_limit, command }: Run) -> anyhow::Result<ExitCode> {
     let line = command.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
-    leased(&Client::connect()?, lease, None, &line, time_limit).await
+    run_in_runner(&Client::connect()?, lease, None, &line, time_limit).await
 }
 
 pub async fn shell(Shell { lease, runner }: Shell) -> anyhow::Result<ExitCode> {
-    leased(&Client::connect()?, lease, runner, SHELL, None).await
+    run_in_runner(&Client::connect()?, lease, runner, SHELL, None).await
 }
 
-/// One word for a shell. A CR LF is split, or the server would take it for a typed line end.
+/// Quotes one word for a shell. It splits a CR LF, which the server would otherwise turn into an LF.
 fn quoted(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''").replace("\r\n", "\r''\n"))
 }
 
-/// The only environment, or else 0.
+/// Returns the server's only environment, or else environment 0.
 pub async fn default_environment(client: &Client) -> anyhow::Result<EnvironmentId> {
     let ids: Vec<Value> =
         environments::list(client, false).await?.iter().map(|environment| environment["id"].clone()).collect();
@@ -83,15 +84,16 @@ pub async fn default_environment(client: &Client) -> anyhow::Result<EnvironmentI
     }
 }
 
+/// Leases a runner, with a spinner while that takes.
 pub async fn claim(client: &Client, environment: EnvironmentId) -> anyhow::Result<RunnerId> {
     let _spinner = output::spinner("waiting for a runner");
     let body = json!({"executionEnvironmentId": environment, "inactivityTimeout": LEASE_TIMEOUT.as_secs()});
-    Ok(serde_json::from_value(
-        Client::fetch::<Value>(client.request(Method::POST, "/runners").json(&body)).await?["runnerId"].take(),
-    )?)
+    let mut lease: Value = Client::fetch(client.request(Method::POST, "/runners").json(&body)).await?;
+    Ok(serde_json::from_value(lease["runnerId"].take())?)
 }
 
-async fn leased(
+/// Runs `line` in the runner `inspected`, or else in a new lease that ends with the command.
+async fn run_in_runner(
     client: &Client,
     lease: Lease,
     inspected: Option<RunnerId>,
@@ -102,7 +104,7 @@ async fn leased(
     for path in &lease.files {
         let inside = path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         let name = if inside { path.as_path() } else { path.file_name().map_or(Path::new("."), Path::new) };
-        gather(path, name, &mut copy).with_context(|| format!("cannot read {}", path.display()))?;
+        collect_files(path, name, &mut copy).with_context(|| format!("cannot read {}", path.display()))?;
     }
     let id = match (&inspected, lease.env) {
         (Some(id), _) => id.clone(),
@@ -141,7 +143,8 @@ async fn leased(
     exit_code(&ending?)
 }
 
-fn gather(path: &Path, name: &Path, copy: &mut Vec<Value>) -> anyhow::Result<()> {
+/// Adds the file or folder at `path` to an upload's entries, under `name`.
+fn collect_files(path: &Path, name: &Path, copy: &mut Vec<Value>) -> anyhow::Result<()> {
     let text = name.to_str().context("its name is not UTF-8")?;
     if path.is_dir() {
         if name.file_name().is_some() {
@@ -154,7 +157,7 @@ fn gather(path: &Path, name: &Path, copy: &mut Vec<Value>) -> anyhow::Result<()>
                 "{} is a link to a folder",
                 entry.path().display()
             );
-            gather(&entry.path(), &name.join(entry.file_name()), copy)?;
+            collect_files(&entry.path(), &name.join(entry.file_name()), copy)?;
         }
     } else {
         copy.push(json!({"path": text, "content": BASE64_STANDARD.encode(std::fs::read(path)?)}));
@@ -162,6 +165,7 @@ fn gather(path: &Path, name: &Path, copy: &mut Vec<Value>) -> anyhow::Result<()>
     Ok(())
 }
 
+/// Returns this process's exit code for an execution's exit message.
 fn exit_code(exit: &Value) -> anyhow::Result<ExitCode> {
     let code = exit["exitCode"].as_u64().and_then(|code| u8::try_from(code).ok());
     match (exit["reason"].as_str(), code) {

@@ -6,12 +6,12 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
 use super::{
-    client::{Client, Refusal},
+    client::{Client, StatusError},
     output,
 };
 use crate::model::{EnvironmentId, RunnerId};
 
-const AT_ONCE: usize = 8;
+const MAX_CONCURRENT_REQUESTS: usize = 8;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -104,7 +104,8 @@ async fn list(client: &Client, environment: Option<EnvironmentId>, node: Option<
     Ok(runners)
 }
 
-/// Tries every runner, whichever fail. Those that were only `listed` may have gone since.
+/// Sends `request` for every runner, even if some fail. If the ids were `listed` and not typed by the user,
+/// a runner that has gone meanwhile is no failure.
 async fn for_each(
     ids: Vec<RunnerId>,
     listed: bool,
@@ -113,13 +114,14 @@ async fn for_each(
     json: bool,
 ) -> anyhow::Result<()> {
     let spinner = output::spinner(format!("changing {} runners", ids.len()));
-    let outcomes: Vec<_> = stream::iter(&ids).map(|id| Client::send(request(id))).buffered(AT_ONCE).collect().await;
+    let outcomes: Vec<_> =
+        stream::iter(&ids).map(|id| Client::send(request(id))).buffered(MAX_CONCURRENT_REQUESTS).collect().await;
     drop(spinner);
     let (mut done, mut failures) = (Vec::new(), Vec::new());
     for (id, outcome) in ids.iter().zip(outcomes) {
         match outcome {
             Ok(_) => done.push(json!({"id": id})),
-            Err(error) if listed && Refusal::is(&error, StatusCode::GONE) => {}
+            Err(error) if listed && StatusError::is(&error, StatusCode::GONE) => {}
             Err(error) => failures.push(error.context(id.to_string())),
         }
     }

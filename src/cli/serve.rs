@@ -25,6 +25,7 @@ use crate::{
     runs::Runs,
 };
 
+/// Runs the server until a signal stops it.
 pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     raise_descriptor_limit();
@@ -68,7 +69,7 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
         write_atomically(&url_file, format!("{url}\n").as_bytes())
             .with_context(|| format!("cannot write {}", url_file.display()))
     };
-    let life = async {
+    let lifetime = async {
         // A standby leaves the file to the active server, until it takes over.
         let standby = !data.try_lock()?;
         if !standby {
@@ -86,7 +87,7 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
         pending().await
     };
     let outcome = tokio::select! {
-        outcome = life => outcome,
+        outcome = lifetime => outcome,
         failure = serving.failure() => Err(failure.context("cannot serve")),
         () = signals.next() => Ok(()),
     };
@@ -125,6 +126,7 @@ impl Signals {
     }
 }
 
+/// Returns freed heap memory to the kernel now and then.
 async fn return_freed_memory() {
     loop {
         tokio::time::sleep(Duration::from_secs(10)).await;
@@ -132,7 +134,7 @@ async fn return_freed_memory() {
     }
 }
 
-/// Each socket and each runner takes descriptors, and the usual soft limit is 1,024.
+/// Raises the soft limit on open files to the hard one. Each socket and each runner takes descriptors.
 fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
@@ -140,7 +142,7 @@ fn raise_descriptor_limit() {
     }
 }
 
-/// How a program on this machine reaches the server.
+/// Returns the URL at which a program on this machine reaches the server.
 fn local_url(settings: &ServerSettings, mut address: SocketAddr) -> String {
     match address.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),

@@ -17,23 +17,25 @@ use tokio_tungstenite::{
     tungstenite::{self, Message, client::IntoClientRequest},
 };
 
+/// A client's WebSocket.
 pub type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
-/// Input that may be on its way, and output that is written before it is acknowledged.
+/// The input that may be sent before the server has confirmed it.
 const INPUT_WINDOW: usize = 512 << 10;
+/// The output that is written between two acknowledgements.
 const ACK_EVERY: u64 = 128 << 10;
 /// How long the server keeps an execution whose connection dropped.
 const RESUME_TIME: Duration = Duration::from_secs(30);
-/// The server pings more often than this.
-const SILENCE: Duration = Duration::from_secs(60);
+/// How long a connection may be silent before it counts as lost. The server pings more often.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Columns and rows.
+/// Returns the terminal's columns and rows.
 pub fn terminal_size() -> (u16, u16) {
     let size = termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0);
     size.map_or((80, 24), |size| (size.ws_col, size.ws_row))
 }
 
-/// Passes keys through unchanged until it is dropped.
+/// The terminal's raw mode, which passes keys through unchanged. Dropping it restores the earlier mode.
 struct RawMode(Termios);
 
 impl RawMode {
@@ -55,6 +57,7 @@ impl Drop for RawMode {
     }
 }
 
+/// Opens an execution's socket with the subprotocol `tidepool.v1`.
 pub async fn open(url: &str) -> Result<Socket, tungstenite::Error> {
     let mut request = url.into_client_request()?;
     request.headers_mut().insert("Sec-WebSocket-Protocol", http::HeaderValue::from_static("tidepool.v1"));
@@ -82,14 +85,14 @@ struct Interrupt {
 }
 
 impl Interrupt {
-    /// Whether it is the first.
+    /// Waits for a Ctrl-C, and returns whether it is the first.
     async fn next(&mut self) -> bool {
         self.signal.recv().await;
         !std::mem::replace(&mut self.seen, true)
     }
 }
 
-/// Returns the exit message.
+/// Starts the execution at `url`, joins it to the standard streams, and returns its exit message.
 pub async fn attach(url: &str, tty: bool) -> anyhow::Result<Value> {
     let mut socket = open(&format!("{url}&stdinAcks=true")).await.context("cannot open the execution's socket")?;
     let mut session = Session {
@@ -106,15 +109,15 @@ pub async fn attach(url: &str, tty: bool) -> anyhow::Result<Value> {
     let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
     let ending = tokio::select! {
         ending = session.serve(&mut socket, tty) => ending,
-        _ = terminate.recv() => Ok(by_signal(libc::SIGTERM)),
-        _ = hangup.recv() => Ok(by_signal(libc::SIGHUP)),
+        _ = terminate.recv() => Ok(killed_by(libc::SIGTERM)),
+        _ = hangup.recv() => Ok(killed_by(libc::SIGHUP)),
     };
     // A close frame kills what still runs.
     drop(timeout(Duration::from_secs(1), socket.close(None)).await);
     ending
 }
 
-fn interruption() -> Message {
+fn sigint_message() -> Message {
     text(json!({"type": "signal", "signal": "SIGINT"}))
 }
 
@@ -126,10 +129,12 @@ fn input(bytes: impl IntoIterator<Item = u8>) -> Message {
     Message::binary([0].into_iter().chain(bytes).collect::<Vec<_>>())
 }
 
-fn by_signal(number: i32) -> Value {
+/// Returns the exit message for a command that this signal ended.
+fn killed_by(number: i32) -> Value {
     json!({"reason": "signalled", "exitCode": 128 + number})
 }
 
+/// Reconnects to continue at `offset`, for as long as the server keeps the execution.
 async fn resume(url: &str, offset: u64) -> Option<Socket> {
     let url = format!("{url}&offset={offset}&stdinAcks=true");
     let deadline = Instant::now() + RESUME_TIME;
@@ -144,34 +149,34 @@ async fn resume(url: &str, offset: u64) -> Option<Socket> {
 }
 
 impl Session {
-    /// Until the execution ends, over as many connections as that takes.
+    /// Serves the execution until it ends, over as many connections as that takes.
     async fn serve(&mut self, socket: &mut Socket, tty: bool) -> anyhow::Result<Value> {
         loop {
             // Between connections the terminal is as it was, so that Ctrl-C is a signal.
             let raw = tty.then(RawMode::enter).transpose()?;
-            let error = match self.pump(socket).await {
+            let error = match self.serve_connection(socket).await {
                 Err(error) if error.is::<tungstenite::Error>() => error,
                 ending => return ending,
             };
             drop(raw);
             let resumed = tokio::select! {
                 resumed = async { resume(self.resume_url.as_ref()?, self.offset).await } => resumed,
-                // There is no program to hand it to.
-                _ = self.interrupt.next() => return Ok(by_signal(libc::SIGINT)),
+                // Without a connection, Ctrl-C cannot reach the program, so it ends this process.
+                _ = self.interrupt.next() => return Ok(killed_by(libc::SIGINT)),
             };
             *socket = resumed.ok_or(error).context("the connection was lost")?;
         }
     }
 
-    /// Until the execution or the connection ends.
-    async fn pump(&mut self, socket: &mut Socket) -> anyhow::Result<Value> {
+    /// Moves input and output until the execution or the connection ends.
+    async fn serve_connection(&mut self, socket: &mut Socket) -> anyhow::Result<Value> {
         let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
         let mut buffer = vec![0; 64 << 10];
         let mut started = false;
         loop {
             let wants_input = started && !self.input_ended && self.unconfirmed.len() < INPUT_WINDOW;
             let message = tokio::select! {
-                message = timeout(SILENCE, socket.next()) => message.ok().flatten().ok_or(tungstenite::Error::ConnectionClosed)??,
+                message = timeout(SILENCE_TIMEOUT, socket.next()) => message.ok().flatten().ok_or(tungstenite::Error::ConnectionClosed)??,
                 read = self.stdin.read(&mut buffer), if wants_input => {
                     let bytes = &buffer[..read.context("cannot read standard input")?];
                     self.unconfirmed.extend(bytes);
@@ -186,9 +191,9 @@ impl Session {
                 }
                 first = self.interrupt.next() => {
                     if !first {
-                        return Ok(by_signal(libc::SIGINT));
+                        return Ok(killed_by(libc::SIGINT));
                     }
-                    socket.send(interruption()).await?;
+                    socket.send(sigint_message()).await?;
                     continue;
                 }
             };
@@ -198,19 +203,19 @@ impl Session {
                     let mut writing = pin!(async {
                         if *stream == 2 { write(&mut stderr, bytes).await } else { write(&mut stdout, bytes).await }
                     });
-                    // A reader that has stopped must not make this process deaf.
+                    // Ctrl-C is handled during the write, since the reader of our output may have stopped.
                     let written = loop {
                         tokio::select! {
                             written = &mut writing => break written,
                             first = self.interrupt.next() => match first {
                                 // Leaving now would lose count of the bytes written.
-                                true => drop(socket.send(interruption()).await),
-                                false => return Ok(by_signal(libc::SIGINT)),
+                                true => drop(socket.send(sigint_message()).await),
+                                false => return Ok(killed_by(libc::SIGINT)),
                             },
                         }
                     };
                     match written {
-                        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(by_signal(libc::SIGPIPE)),
+                        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(killed_by(libc::SIGPIPE)),
                         written => written.context("cannot write the output")?,
                     }
                     self.offset += bytes.len() as u64;

@@ -15,23 +15,23 @@ use tracing_subscriber::{
 
 use crate::config::{LogFormat, LogLevel, LogSettings};
 
-/// Sends what is still buffered when it is dropped.
+/// The running exporters. Dropping it sends what they still buffer.
 pub struct Telemetry {
     traces: Option<SdkTracerProvider>,
     metrics: SdkMeterProvider,
 }
 
-/// Call it outside the async runtime: the exporters block, on threads of their own.
+/// Sets up logs, traces and metrics. Call it outside the async runtime, because the exporters block.
 pub fn start(log: &LogSettings) -> anyhow::Result<Telemetry> {
     let resource = Resource::builder().with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
-    let named = variable("OTEL_SERVICE_NAME").is_some()
+    let has_name = variable("OTEL_SERVICE_NAME").is_some()
         || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|attributes| attributes.contains("service.name="));
-    let resource = if named { resource } else { resource.with_service_name("tidepool") }.build();
+    let resource = if has_name { resource } else { resource.with_service_name("tidepool") }.build();
 
-    let scraped = opentelemetry_prometheus::exporter().with_registry(prometheus::default_registry().clone());
-    let scraped = scraped.scope_info_enabled(false).without_target_info().build()?;
-    let mut metrics = SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(scraped);
-    if exported("METRICS")? {
+    let prometheus_reader = opentelemetry_prometheus::exporter().with_registry(prometheus::default_registry().clone());
+    let prometheus_reader = prometheus_reader.scope_info_enabled(false).without_target_info().build()?;
+    let mut metrics = SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(prometheus_reader);
+    if is_exported("METRICS")? {
         let exporter = opentelemetry_otlp::MetricExporter::builder().with_http().build();
         metrics =
             metrics.with_periodic_exporter(exporter.context("cannot export metrics as the OTEL_* variables say")?);
@@ -40,14 +40,18 @@ pub fn start(log: &LogSettings) -> anyhow::Result<Telemetry> {
     opentelemetry::global::set_meter_provider(metrics.clone());
 
     let mut traces = None;
-    if exported("TRACES")? {
+    if is_exported("TRACES")? {
         let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
         let exporter = exporter.context("cannot export traces as the OTEL_* variables say")?;
         traces = Some(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build());
     }
     let spans = traces.as_ref().map(|traces| {
         let layer = tracing_opentelemetry::layer().with_tracer(traces.tracer("tidepool"));
-        layer.with_location(false).with_threads(false).with_tracked_inactivity(false).with_filter(ours(Level::INFO))
+        layer
+            .with_location(false)
+            .with_threads(false)
+            .with_tracked_inactivity(false)
+            .with_filter(own_targets(Level::INFO))
     });
 
     let level = match log.level {
@@ -62,9 +66,9 @@ pub fn start(log: &LogSettings) -> anyhow::Result<Telemetry> {
         LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    // Below warnings, libraries log URLs and headers, which hold tickets and tokens.
-    let targets = ours(level).with_default(LevelFilter::WARN.min(level.into()));
-    // Anyone could fill the log by sending malformed requests.
+    // Libraries may log only warnings. Below that they log URLs and headers, which hold tickets and tokens.
+    let targets = own_targets(level).with_default(LevelFilter::WARN.min(level.into()));
+    // actix's dispatcher is silenced, or anyone could fill the log by sending malformed requests.
     let filter = targets
         .with_target("actix_http::h1::dispatcher", LevelFilter::OFF)
         .and(filter_fn(|metadata| metadata.is_event()));
@@ -72,16 +76,18 @@ pub fn start(log: &LogSettings) -> anyhow::Result<Telemetry> {
     Ok(Telemetry { traces, metrics })
 }
 
-fn ours(level: Level) -> Targets {
+/// Selects this crate's spans and events up to `level`.
+fn own_targets(level: Level) -> Targets {
     Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
 }
 
+/// Reads an environment variable, in lower case. An empty one counts as absent.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|text| text.trim().to_lowercase()).filter(|text| !text.is_empty())
 }
 
 /// Whether `signal` goes out over OTLP: it does once an endpoint is named.
-fn exported(signal: &str) -> anyhow::Result<bool> {
+fn is_exported(signal: &str) -> anyhow::Result<bool> {
     let setting = |name: &str| {
         let names = [format!("OTEL_EXPORTER_OTLP_{signal}_{name}"), format!("OTEL_EXPORTER_OTLP_{name}")];
         names.into_iter().find_map(|name| Some((variable(&name)?, name)))

@@ -1,4 +1,4 @@
-//! `serve --demo`: an environment to try, and how.
+//! `serve --demo`: creates an environment to try, and prints how to use it.
 
 use std::{fmt::Write as _, io::Write as _};
 
@@ -41,7 +41,7 @@ pub async fn prepare(pool: &Pool, settings: &Settings, tokens: &Tokens, url: &st
     Ok(())
 }
 
-/// One that is already there is someone's work, and stays as it is.
+/// Creates the demo's environment. An existing one with its id is left unchanged.
 async fn environment(pool: &Pool) -> Result<EnvironmentSpec, PoolError> {
     match pool.environment(ID, false).await {
         Err(PoolError::UnknownEnvironment) => {}

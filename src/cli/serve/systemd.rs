@@ -7,7 +7,7 @@ use listenfd::ListenFd;
 use sd_notify::NotifyState;
 use tokio::sync::{mpsc, oneshot};
 
-/// In the order of the socket unit's `ListenStream` lines.
+/// Takes the sockets that systemd passed, in the order of the socket unit's `ListenStream` lines.
 pub fn listeners() -> anyhow::Result<Vec<TcpListener>> {
     let mut passed = ListenFd::from_env();
     let count = passed.len();
@@ -38,27 +38,27 @@ fn notify(state: NotifyState) {
 /// runtime and every worker answer, so that a server that hangs in part is restarted too.
 pub fn watchdog() -> Arc<dyn Fn() + Send + Sync> {
     let Some(period) = sd_notify::watchdog_enabled() else { return Arc::new(|| {}) };
-    let (enrol, mut enrolled) = mpsc::unbounded_channel::<mpsc::Sender<oneshot::Sender<()>>>();
+    let (register, mut registered) = mpsc::unbounded_channel::<mpsc::Sender<oneshot::Sender<()>>>();
     tokio::spawn(async move {
         let mut workers = Vec::new();
         loop {
-            workers.extend(std::iter::from_fn(|| enrolled.try_recv().ok()));
+            workers.extend(std::iter::from_fn(|| registered.try_recv().ok()));
             workers.retain(|worker| !worker.is_closed());
             for worker in &workers {
-                let (question, answer) = oneshot::channel();
-                let _ = worker.send(question).await;
-                let _ = answer.await;
+                let (ping, pong) = oneshot::channel();
+                let _ = worker.send(ping).await;
+                let _ = pong.await;
             }
             notify(NotifyState::Watchdog);
             tokio::time::sleep(period / 3).await;
         }
     });
     Arc::new(move || {
-        let (worker, mut questions) = mpsc::channel(1);
-        let _ = enrol.send(worker);
+        let (worker, mut pings) = mpsc::channel(1);
+        let _ = register.send(worker);
         tokio::spawn(async move {
-            while let Some(question) = questions.recv().await {
-                let _ = question.send(());
+            while let Some(ping) = pings.recv().await {
+                let _ = ping.send(());
             }
         });
     })

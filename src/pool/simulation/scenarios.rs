@@ -10,7 +10,7 @@ use super::{
     server::{Server, claim, lease, pass, put, serving, spec, status, with_image, works},
 };
 use crate::{
-    events::Heard,
+    events::Received,
     model::{Ending, Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Purpose, RunnerState},
     pool::{Access, AccessKind, Claim, EndReason, Pool, PoolError, Put},
 };
@@ -32,11 +32,11 @@ async fn a_sandbox_removed_in_silence_is_never_leased_and_the_listing_reports_it
     let Server { pool, events, .. } = Server::start(&fake);
     put(&pool, spec(1, 2), false).await.unwrap();
     pass(5.0).await;
-    let mut listener = events.listen(None);
+    let mut listener = events.subscribe(None);
     let removed = fake.world().of(1);
     let _links = fake.world().remove(&removed[0]);
     pass(35.0).await;
-    let Some(Some(Heard::Event(event))) = listener.next().now_or_never() else { panic!("nothing was reported") };
+    let Some(Some(Received::Event(event))) = listener.next().now_or_never() else { panic!("nothing was reported") };
     assert!(
         event.json.contains(removed[0].as_str()) && event.json.contains("removed from the backend"),
         "{}",
