@@ -6,7 +6,14 @@ use actix_web::web;
 use tokio_util::sync::CancellationToken;
 
 use super::body::BodyBudget;
-use crate::{auth::Tokens, config::Settings, events::Events, executions::Executions, pool::Pool, runs::Runs};
+use crate::{
+    auth::Tokens,
+    config::{DataDir, Settings},
+    events::Events,
+    executions::Executions,
+    pool::Pool,
+    runs::Runs,
+};
 
 /// The parts of the server that handlers call.
 pub struct State {
@@ -24,13 +31,20 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(settings: Settings, pool: Pool, runs: Runs, events: Events, tokens: Arc<Tokens>) -> Self {
+    pub fn new(
+        settings: Settings,
+        data: &DataDir,
+        pool: Pool,
+        runs: Runs,
+        events: Events,
+        tokens: Arc<Tokens>,
+    ) -> Self {
         Self {
             pool,
             runs: web::Data::new(runs),
             tokens: tokens.into(),
             body_budget: web::Data::new(BodyBudget::new(&settings.limits)),
-            executions: Executions::new(&settings, events.clone()),
+            executions: Executions::new(&settings, data, events.clone()),
             stopping: CancellationToken::new(),
             closing: CancellationToken::new(),
             events,

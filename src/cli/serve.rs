@@ -44,7 +44,7 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let pool = Pool::start(backend, &settings, &data, events.clone(), Vec::new());
     let started = async {
         let runs = Runs::start(pool.clone(), &settings, &data, events.clone())?;
-        let state = State::new(settings.clone(), pool.clone(), runs.clone(), events, tokens.clone());
+        let state = State::new(settings.clone(), &data, pool.clone(), runs.clone(), events, tokens.clone());
         match listeners.serve(state, systemd::watchdog()) {
             Ok(serving) => Ok((runs, serving)),
             Err(error) => {

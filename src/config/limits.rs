@@ -16,6 +16,10 @@ settings! {
         body_size: Limit = "limits.body_size", default "1MiB";
         /// Bytes in one WebSocket message from a client.
         message_size: Limit = "limits.message_size", default "4MiB";
+        /// Bytes of input in memory that programs have not read yet, in all executions together. Past it, clients wait.
+        input_memory: Limit = "limits.input_memory", default "64MiB";
+        /// Bytes of further such input in the data directory, for clients that use `stdinAcks`. Past it, they wait too.
+        input_disk: Limit = "limits.input_disk", default "4GiB";
         /// Entries in a listing of files.
         listing_entries: Limit = "limits.listing_entries", default "100000";
         /// Executions in one runner, waiting or running.

@@ -1,82 +1,198 @@
 //! Input on its way to the program.
 
-use std::future::pending;
+use std::{collections::VecDeque, future::pending, io, sync::Arc};
 
-use bytes::BytesMut;
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+use super::input_store::{BLOCK_SIZE, Block, InputStore};
 use crate::link::Control;
 
-/// The bytes that may wait here. While they fit, the viewer is read, so a close or a signal behind them is heard.
-const CAPACITY: usize = 4 << 20;
-/// The most bytes that are handed to the link at once.
-const STEP: usize = 64 << 10;
+/// The most bytes that wait for one program. While input fits, the viewer is read, so a close or a signal
+/// behind it is heard.
+const CAPACITY: u64 = 4 << 20;
 
 /// Input that has arrived from a viewer, and that the program has not taken.
+///
+/// From oldest to newest it lies in `sending`, `stored`, `writing` and `newest`. Only `stored` grows past
+/// about two blocks, and it counts against the budget of the whole server.
 pub struct InputBuffer {
     control: Control,
-    queue: BytesMut,
-    /// A step that the link has not taken yet, and its size.
-    sending: Option<(BoxFuture<'static, ()>, usize)>,
+    store: Arc<InputStore>,
+    /// Hands bytes to the link, and returns their number.
+    sending: Option<BoxFuture<'static, io::Result<usize>>>,
+    stored: VecDeque<Block>,
+    /// Writes a block to disk. If that fails, it returns the bytes.
+    writing: Option<BoxFuture<'static, Result<Block, Bytes>>>,
+    newest: Vec<u8>,
+    may_use_disk: bool,
+    /// Bytes that have arrived from viewers.
     received: u64,
+    /// Bytes that no longer wait here.
     taken: u64,
-    ended: bool,
+    /// The offset at which the last whole message ended. Viewers are told no offset past it.
+    message_boundary: u64,
+    /// Bytes that the current viewer will send although they have arrived before.
+    repeated: u64,
+    has_ended: bool,
 }
 
 impl InputBuffer {
-    pub fn new(control: Control) -> Self {
-        Self { control, queue: BytesMut::new(), sending: None, received: 0, taken: 0, ended: false }
+    pub fn new(control: Control, store: Arc<InputStore>) -> Self {
+        Self {
+            control,
+            store,
+            sending: None,
+            stored: VecDeque::new(),
+            writing: None,
+            newest: Vec::new(),
+            may_use_disk: false,
+            received: 0,
+            taken: 0,
+            message_boundary: 0,
+            repeated: 0,
+            has_ended: false,
+        }
     }
 
-    /// Bytes that have arrived from the client.
-    pub fn received(&self) -> u64 {
-        self.received
+    /// Sets whether input goes to disk when the server's memory for it is used up.
+    pub fn allow_disk(&mut self, may_use_disk: bool) {
+        self.may_use_disk = may_use_disk;
     }
 
-    /// Bytes that no longer wait here.
-    pub fn taken(&self) -> u64 {
-        self.taken
+    /// Returns the offset from which a new viewer sends input. To a client, a message arrives whole or not
+    /// at all, so the part of an unfinished one that did arrive is skipped when it comes again.
+    pub fn rewind(&mut self) -> u64 {
+        self.repeated = self.received - self.message_boundary;
+        self.message_boundary
     }
 
+    /// Returns the offset up to which input has arrived in whole messages, and no longer waits here.
+    pub fn acknowledgeable(&self) -> u64 {
+        self.taken.min(self.message_boundary)
+    }
+
+    /// Whether more input fits right now.
+    pub fn has_room(&self) -> bool {
+        self.received - self.taken <= CAPACITY && self.newest.len() < BLOCK_SIZE
+    }
+
+    /// Whether more input may fit only once the program reads. A wait for the disk does not count.
     pub fn is_full(&self) -> bool {
-        self.queue.len() > CAPACITY
+        !self.has_room() && self.writing.is_none()
     }
 
-    /// What follows the end of input is counted and dropped.
-    pub fn push(&mut self, bytes: &[u8]) {
+    /// Adds input. What follows the end of input is counted and dropped.
+    pub fn push(&mut self, bytes: &[u8], ends_message: bool) {
+        let skipped = self.repeated.min(bytes.len() as u64);
+        self.repeated -= skipped;
+        let bytes = &bytes[skipped as usize..];
         self.received += bytes.len() as u64;
-        if self.ended {
+        if ends_message {
+            self.message_boundary = self.received - self.repeated;
+        }
+        if self.has_ended {
             self.taken += bytes.len() as u64;
         } else {
-            self.queue.extend_from_slice(bytes);
+            self.newest.extend_from_slice(bytes);
         }
     }
 
-    /// A client that resumes cannot know whether its first one arrived, so only the first counts.
+    /// Ends the input. Only the first call counts, since a client that resumes may send the end again.
     pub fn end(&mut self) {
-        if !std::mem::replace(&mut self.ended, true) {
-            self.end_once_drained();
+        if !self.has_ended {
+            self.has_ended = true;
+            self.end_if_drained();
         }
     }
 
-    fn end_once_drained(&self) {
-        if self.ended && self.queue.is_empty() && self.sending.is_none() {
+    fn end_if_drained(&self) {
+        if self.has_ended && self.taken == self.received {
             self.control.end_input();
         }
     }
 
-    /// Resolves when the program has been given one more step. Cancel-safe.
-    pub async fn feed(&mut self) {
-        if self.sending.is_none() && !self.queue.is_empty() {
-            let step =
-                if self.queue.len() > STEP { self.queue.split_to(STEP) } else { std::mem::take(&mut self.queue) };
-            let (control, size) = (self.control.clone(), step.len());
-            self.sending = Some((Box::pin(async move { control.input(step.freeze()).await }), size));
+    /// Starts handing the oldest input to the link, and stores the newest as far as there is room.
+    /// Call it before [`Self::has_room`], [`Self::is_full`] and [`Self::progress`].
+    pub fn dispatch(&mut self) {
+        self.start_sending();
+        while self.newest.len() >= BLOCK_SIZE && self.writing.is_none() {
+            if let Some(permit) = self.store.reserve_memory() {
+                let bytes = self.take_newest();
+                self.stored.push_back(Block::Memory { bytes, _permit: Some(permit) });
+            } else if self.may_use_disk
+                && let Some(slot) = self.store.reserve_disk()
+            {
+                let bytes = self.take_newest();
+                self.writing = Some(Box::pin(async move {
+                    slot.write(bytes.clone()).await.map_err(|error| {
+                        tracing::warn!(%error, "cannot write an execution's input to disk, so its client must wait");
+                        bytes
+                    })
+                }));
+            } else {
+                break;
+            }
         }
-        let Some((sending, size)) = &mut self.sending else { return pending().await };
-        sending.await;
-        self.taken += *size as u64;
-        self.sending = None;
-        self.end_once_drained();
     }
+
+    fn start_sending(&mut self) {
+        if self.sending.is_some() {
+            return;
+        }
+        let block = match self.stored.pop_front() {
+            Some(block) => block,
+            None if self.writing.is_some() || self.newest.is_empty() => return,
+            None => Block::Memory { bytes: self.take_newest(), _permit: None },
+        };
+        let control = self.control.clone();
+        self.sending = Some(Box::pin(async move {
+            let bytes = block.take().await?;
+            let count = bytes.len();
+            control.input(bytes).await;
+            Ok(count)
+        }));
+    }
+
+    /// Removes up to one block from the start of `newest`.
+    fn take_newest(&mut self) -> Bytes {
+        let rest = self.newest.split_off(self.newest.len().min(BLOCK_SIZE));
+        std::mem::replace(&mut self.newest, rest).into_boxed_slice().into()
+    }
+
+    /// Resolves when the link or the disk has taken a block. It is cancel-safe. After an error, input is lost.
+    pub async fn progress(&mut self) -> io::Result<()> {
+        tokio::select! {
+            sent = complete(&mut self.sending) => {
+                self.taken += sent? as u64;
+                self.end_if_drained();
+            }
+            written = complete(&mut self.writing) => {
+                let block = written.unwrap_or_else(|bytes| {
+                    self.may_use_disk = false;
+                    Block::Memory { bytes, _permit: None }
+                });
+                self.stored.push_back(block);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops all input, now and later.
+    pub fn discard(&mut self) {
+        self.sending = None;
+        self.stored.clear();
+        self.writing = None;
+        self.newest.clear();
+        self.taken = self.received;
+        self.has_ended = true;
+    }
+}
+
+/// Awaits an operation and removes it. Never resolves if there is none.
+async fn complete<T>(operation: &mut Option<BoxFuture<'static, T>>) -> T {
+    let Some(future) = operation else { return pending().await };
+    let result = future.await;
+    *operation = None;
+    result
 }

@@ -4,6 +4,7 @@
 
 mod error;
 mod input;
+mod input_store;
 mod output;
 mod program;
 mod recorder;

@@ -58,6 +58,8 @@ pub struct Program {
     /// Once the program is dead, the bytes read from it that the viewer had no room for.
     drained_bytes: Option<usize>,
     stopped_by: Option<StopCause>,
+    /// Why the server killed it, if that was for a failure of its own.
+    failure: Option<&'static str>,
     info: ExecutionInfo,
     recorder: Arc<Recorder>,
     /// `None` once the end is reported.
@@ -111,6 +113,7 @@ impl Program {
             killed_by: time_limit.map(|limit| started_at + limit + TIME_LIMIT_SLACK),
             drained_bytes: None,
             stopped_by: None,
+            failure: None,
             info,
             recorder,
             span: Some(span),
@@ -128,6 +131,13 @@ impl Program {
     /// Kills the process tree. [`Self::next`] still returns what it wrote, and its end.
     pub fn stop(&mut self, cause: StopCause) {
         self.stopped_by.get_or_insert(cause);
+        self.drained_bytes.get_or_insert(0);
+        self.control().kill();
+    }
+
+    /// Kills the process tree for a failure of the server's. The execution then ends with that cause.
+    pub fn fail(&mut self, cause: &'static str) {
+        self.failure = Some(cause);
         self.drained_bytes.get_or_insert(0);
         self.control().kill();
     }
@@ -177,6 +187,7 @@ impl Program {
             }
             return ProgramEvent::Output(stream, bytes);
         };
+        let end = self.failure.map_or(end, |cause| End::Failed(cause.into()));
         self.report(&end);
         ProgramEvent::End(end, self.started_at.elapsed())
     }

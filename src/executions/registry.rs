@@ -19,12 +19,20 @@ use uuid::Uuid;
 
 use super::{
     ExecutionError, Ticket,
+    input::InputBuffer,
+    input_store::InputStore,
     program::{Launch, Program},
     recorder::Recorder,
     report::{ExecutionInfo, StopCause},
     session::{Session, SessionHandle, Timeouts},
 };
-use crate::{config::Settings, events::Events, link::Command, model::RunnerId, pool::RunnerGuard};
+use crate::{
+    config::{DataDir, Settings},
+    events::Events,
+    link::Command,
+    model::RunnerId,
+    pool::RunnerGuard,
+};
 
 /// How long the executions that a shutdown kills get to tell their viewers.
 const LAST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -45,6 +53,7 @@ pub struct Executions {
     /// Counts the sessions that a shutdown waits for. It is closed once new executions are refused.
     unfinished: TaskTracker,
     recorder: Arc<Recorder>,
+    input_store: Arc<InputStore>,
 }
 
 #[derive(Default)]
@@ -84,13 +93,14 @@ pub struct Started {
 
 impl Executions {
     /// Creates the registry, and a task that sweeps it for as long as it lives.
-    pub fn new(settings: &Settings, events: Events) -> Arc<Self> {
+    pub fn new(settings: &Settings, data: &DataDir, events: Events) -> Arc<Self> {
         let executions = Arc::new(Self {
             table: Mutex::default(),
             ticket_time: settings.limits.ticket_time,
             timeouts: Timeouts::new(settings),
             unfinished: TaskTracker::new(),
             recorder: Arc::new(Recorder::new(events)),
+            input_store: Arc::new(InputStore::new(&settings.limits, data)),
         });
         tokio::spawn(sweep(Arc::downgrade(&executions)));
         executions
@@ -152,7 +162,8 @@ impl Executions {
             launch
         };
         let program = Program::start(launch, self.recorder.clone()).await?;
-        Ok(Started { session: Session::new(program, requests, unfinished, self.timeouts), resume_ticket })
+        let input = InputBuffer::new(program.control(), self.input_store.clone());
+        Ok(Started { session: Session::new(program, input, requests, unfinished, self.timeouts), resume_ticket })
     }
 
     /// Returns the session in this runner that `ticket` resumes.

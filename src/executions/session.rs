@@ -116,12 +116,13 @@ enum Attachment<Violation> {
 impl Session {
     pub(super) fn new(
         program: Program,
+        input: InputBuffer,
         requests: mpsc::UnboundedReceiver<Request>,
         unfinished: TaskTrackerToken,
         timeouts: Timeouts,
     ) -> Box<Self> {
         Box::new(Self {
-            input: InputBuffer::new(program.control()),
+            input,
             output: OutputBuffer::default(),
             program,
             end: None,
@@ -134,13 +135,16 @@ impl Session {
     /// Serves `viewer` until the execution is over, or another viewer takes the session.
     pub async fn serve<V: Viewer>(mut self: Box<Self>, mut viewer: V) {
         let can_resume = viewer.can_resume();
-        viewer.send(ToViewer::Start { input_offset: self.input.received() }).await;
+        // A client that follows the acknowledgements was promised room for a whole window of input.
+        self.input.allow_disk(viewer.wants_input_acks());
+        viewer.send(ToViewer::Start { input_offset: self.input.rewind() }).await;
         let mut attached =
             Some(Attached { viewer, input_acked: 0, input_ack_requested: false, last_ping: Instant::now() });
         // The viewer's last sign of life, or the program's end if the viewer was still there then.
         let mut last_activity = Instant::now();
         let mut timer = pin!(sleep_until(last_activity));
         loop {
+            self.input.dispatch();
             if let Some(attached) = &mut attached {
                 self.send(attached).await;
             }
@@ -151,7 +155,7 @@ impl Session {
             if timer.deadline() != deadline {
                 timer.as_mut().reset(deadline);
             }
-            let wants_input = !self.input.is_full();
+            let wants_input = self.input.has_room();
             let wants_output = self.wants_output(attached.is_some());
             let from_viewer = async {
                 match &mut attached {
@@ -186,7 +190,13 @@ impl Session {
                         }
                     }
                 }
-                () = self.input.feed() => {}
+                progress = self.input.progress() => {
+                    if let Err(error) = progress {
+                        tracing::error!(%error, "cannot read an execution's input back from disk, so it is killed");
+                        self.input.discard();
+                        self.program.fail("the server could not read its input back from disk");
+                    }
+                }
                 Some(request) = self.requests.recv() => match request {
                     Request::Stop(cause) => self.program.stop(cause),
                     Request::Resume { offset, reply } => {
@@ -232,9 +242,9 @@ impl Session {
     /// Sends what the viewer has room for.
     async fn send<V: Viewer>(&mut self, attached: &mut Attached<V>) {
         let Attached { viewer, input_acked, input_ack_requested, .. } = attached;
-        let is_ack_due = *input_ack_requested || self.input.taken() >= *input_acked + INPUT_ACK_STEP;
+        let is_ack_due = *input_ack_requested || self.input.acknowledgeable() >= *input_acked + INPUT_ACK_STEP;
         if is_ack_due && viewer.wants_input_acks() && viewer.room() > 0 {
-            *input_acked = self.input.taken();
+            *input_acked = self.input.acknowledgeable();
             *input_ack_requested = false;
             viewer.send(ToViewer::InputAck(*input_acked)).await;
         }
@@ -266,7 +276,7 @@ impl Session {
         attached: &mut Attached<V>,
     ) -> Attachment<V::Violation> {
         match event {
-            FromViewer::Input(bytes) => self.input.push(&bytes),
+            FromViewer::Input { bytes, ends_message } => self.input.push(&bytes, ends_message),
             FromViewer::EndInput => self.input.end(),
             FromViewer::RequestInputAck => attached.input_ack_requested = true,
             FromViewer::OutputAck(offset) if offset > self.output.sent() => {
@@ -286,8 +296,8 @@ impl Session {
 
     /// Ends a session that nobody views any more. It kills the program and awaits its end, for the event.
     async fn abandon(self: Box<Self>, cause: StopCause) {
-        let Self { mut program, requests, unfinished: _unfinished, .. } = *self;
-        drop(requests);
+        let Self { mut program, input, requests, unfinished: _unfinished, .. } = *self;
+        drop((input, requests));
         if !program.has_ended() {
             program.stop(cause);
             while let ProgramEvent::Output(..) = program.next(true).await {}

@@ -37,7 +37,7 @@ pub trait Viewer {
 
 /// What a session tells its viewer.
 pub enum ToViewer<'a> {
-    /// The first message. `input_offset` counts the input that arrived from earlier viewers.
+    /// The first message. `input_offset` counts the input in whole messages from earlier viewers.
     Start { input_offset: u64 },
     /// Output of one stream, in two consecutive parts.
     Output(Stream, [&'a [u8]; 2]),
@@ -51,7 +51,11 @@ pub enum ToViewer<'a> {
 
 /// What a viewer tells its session.
 pub enum FromViewer<Violation> {
-    Input(Bytes),
+    /// The next part of a message with input. A viewer that resumes sends an unfinished message again.
+    Input {
+        bytes: Bytes,
+        ends_message: bool,
+    },
     EndInput,
     /// The client asks for a [`ToViewer::InputAck`] now.
     RequestInputAck,

@@ -7,6 +7,7 @@ mod access;
 mod environments;
 mod events;
 mod fixtures;
+mod input;
 mod lifecycle;
 mod limits;
 mod listeners;

@@ -10,18 +10,22 @@ use std::{
 };
 
 use actix_web::{
-    HttpRequest, HttpResponse,
+    FromRequest, HttpRequest, HttpResponse,
     body::{BodySize, BoxBody, MessageBody},
+    dev::Payload,
     error::PayloadError,
     http::header,
     web,
 };
 use actix_ws::{CloseCode, CloseReason, Item, Message, MessageStream, ProtocolError};
-use bytes::{Bytes, BytesMut};
-use futures_util::SinkExt;
+use bytes::Bytes;
+use futures_util::{SinkExt, TryStreamExt};
 use tokio::{sync::Notify, task::coop::unconstrained, time::timeout};
 
-use super::batch::BatchSize;
+use super::{
+    batch::BatchSize,
+    splitter::{FrameSplitter, MAX_FRAGMENT_BYTES},
+};
 use crate::{api::ApiError, config::Limit};
 
 /// The messages that may wait in actix-ws's queue. That queue has 32 places. Some are kept for pings and
@@ -65,10 +69,41 @@ impl Outbox {
     }
 }
 
+/// A part of a client's message, or all of it. Messages are not assembled, so that none must fit in memory.
+pub struct Fragment {
+    pub is_text: bool,
+    /// The bytes of the message that came before.
+    pub offset: usize,
+    pub bytes: Bytes,
+    pub is_last: bool,
+}
+
+/// What is known of the message that is arriving.
+#[derive(Default)]
+struct PartialMessage {
+    is_text: bool,
+    length: usize,
+    /// In a text message, the start of a character whose rest has not arrived.
+    unfinished_character: Vec<u8>,
+}
+
+impl PartialMessage {
+    /// Whether the text is still UTF-8 with these further bytes.
+    fn continues_utf8(&mut self, bytes: &[u8], is_last: bool) -> bool {
+        let text = [&self.unfinished_character, bytes].concat();
+        let valid = match str::from_utf8(&text) {
+            Ok(_) => text.len(),
+            Err(error) if error.error_len().is_none() && !is_last => error.valid_up_to(),
+            Err(_) => return false,
+        };
+        self.unfinished_character = text[valid..].to_vec();
+        true
+    }
+}
+
 /// What happened on a connection.
 pub enum Incoming {
-    Text(Bytes),
-    Binary(Bytes),
+    Data(Fragment),
     /// The client sent a close frame.
     Closed,
     /// The connection ended without one.
@@ -86,30 +121,34 @@ pub struct Connection {
     outbox: Rc<Outbox>,
     limit: Limit,
     has_subprotocol: bool,
-    /// Whether a fragmented message is text, and its bytes so far. actix-ws would keep each
-    /// fragment apart, at a cost that the message's size does not bound.
-    fragments: (bool, BytesMut),
+    message: PartialMessage,
     closing: bool,
 }
 
 impl Connection {
     /// Checks the handshake, and agrees to `subprotocol` if the client offers it. `limit` bounds a message.
-    pub fn accept(
+    pub async fn accept(
         request: &HttpRequest,
         payload: web::Payload,
         subprotocol: &str,
         limit: Limit,
     ) -> Result<(HttpResponse, Self), ApiError> {
+        let mut splitter = FrameSplitter::new(limit.max);
+        let mut split: Payload =
+            Payload::Stream { payload: Box::pin(payload.map_ok(move |bytes| splitter.process(&bytes))) };
+        let payload = web::Payload::from_request(request, &mut split)
+            .await
+            .map_err(|error| ApiError::internal(error.to_string()))?;
         let (response, sender, messages) = actix_ws::handle_with_protocols(request, payload, &[subprotocol])
             .map_err(|error| ApiError::bad_request(format!("this route is a WebSocket: {error}")))?;
         let outbox = Rc::<Outbox>::default();
         let connection = Self {
             sender,
-            messages: messages.max_frame_size(limit.as_usize()),
+            messages: messages.max_frame_size(limit.as_usize().min(MAX_FRAGMENT_BYTES)),
             outbox: outbox.clone(),
             limit,
             has_subprotocol: response.headers().contains_key(header::SEC_WEBSOCKET_PROTOCOL),
-            fragments: Default::default(),
+            message: PartialMessage::default(),
             closing: false,
         };
         Ok((response.map_body(|_, frames| BoxBody::new(Frames { frames, ended: false, outbox })), connection))
@@ -183,9 +222,14 @@ impl Connection {
             };
             return match message {
                 None => Incoming::Dropped,
-                Some(Ok(Message::Text(text))) => Incoming::Text(text.into_bytes()),
-                Some(Ok(Message::Binary(bytes))) => Incoming::Binary(bytes),
-                Some(Ok(Message::Continuation(fragment))) => self.assemble(fragment),
+                Some(Ok(Message::Text(text))) => self.begin_message(true, text.into_bytes(), true),
+                Some(Ok(Message::Binary(bytes))) => self.begin_message(false, bytes, true),
+                Some(Ok(Message::Continuation(fragment))) => match fragment {
+                    Item::FirstText(bytes) => self.begin_message(true, bytes, false),
+                    Item::FirstBinary(bytes) => self.begin_message(false, bytes, false),
+                    Item::Continue(bytes) => self.continue_message(bytes, false),
+                    Item::Last(bytes) => self.continue_message(bytes, true),
+                },
                 Some(Ok(Message::Ping(bytes))) => {
                     self.send_unless_congested(Message::Pong(bytes)).await;
                     Incoming::Progress
@@ -204,21 +248,21 @@ impl Connection {
         }
     }
 
-    fn assemble(&mut self, fragment: Item) -> Incoming {
-        let (is_text, so_far) = &mut self.fragments;
-        let (Item::FirstText(bytes) | Item::FirstBinary(bytes) | Item::Continue(bytes) | Item::Last(bytes)) = &fragment;
-        if so_far.len() + bytes.len() > self.limit.as_usize() {
+    fn begin_message(&mut self, is_text: bool, bytes: Bytes, is_last: bool) -> Incoming {
+        self.message = PartialMessage { is_text, ..PartialMessage::default() };
+        self.continue_message(bytes, is_last)
+    }
+
+    fn continue_message(&mut self, bytes: Bytes, is_last: bool) -> Incoming {
+        let PartialMessage { is_text, length: offset, .. } = self.message;
+        self.message.length += bytes.len();
+        if self.message.length > self.limit.as_usize() {
             return self.too_large();
         }
-        so_far.extend_from_slice(bytes);
-        match fragment {
-            Item::FirstText(_) => *is_text = true,
-            Item::FirstBinary(_) => *is_text = false,
-            Item::Continue(_) => {}
-            Item::Last(_) if *is_text => return Incoming::Text(std::mem::take(so_far).freeze()),
-            Item::Last(_) => return Incoming::Binary(std::mem::take(so_far).freeze()),
+        if is_text && !self.message.continues_utf8(&bytes, is_last) {
+            return Incoming::Refused((CloseCode::Protocol, "a text message must be UTF-8").into());
         }
-        Incoming::Progress
+        Incoming::Data(Fragment { is_text, offset, bytes, is_last })
     }
 
     fn too_large(&self) -> Incoming {

@@ -5,6 +5,7 @@ mod batch;
 mod connection;
 mod poseidon;
 mod route;
+mod splitter;
 mod v1;
 mod viewer;
 

@@ -49,7 +49,8 @@ pub async fn connect(
     // Everything that can be refused is checked before the ticket is used up.
     let stdin_acks = query.flag("stdinAcks", false)?;
     let offset = query.parse("offset")?.unwrap_or(0);
-    let (response, connection) = Connection::accept(&request, payload, v1::NAME, state.settings.limits.message_size)?;
+    let (response, connection) =
+        Connection::accept(&request, payload, v1::NAME, state.settings.limits.message_size).await?;
     if resumed.is_some() && !connection.has_subprotocol() {
         return Err(ApiError::bad_request("only a client that offers the subprotocol tidepool.v1 can resume"));
     }

@@ -11,6 +11,8 @@ pub const NAME: &str = "tidepool.v1";
 pub const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
 const STDERR: u8 = 2;
+/// The most bytes in a client's text message.
+pub const MAX_TEXT_BYTES: usize = 1024;
 
 /// A client's text message.
 #[derive(Deserialize)]
@@ -25,8 +27,8 @@ pub enum FromClient {
 impl FromClient {
     pub fn parse(text: &[u8]) -> Result<Self, String> {
         // Long messages are refused unparsed, because serde would hold one in memory many times over.
-        if text.len() > 1024 {
-            return Err("a text message has at most 1024 bytes: input goes in binary ones".into());
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(format!("a text message has at most {MAX_TEXT_BYTES} bytes: input goes in binary ones"));
         }
         serde_json::from_slice(text).map_err(|error| format!("invalid message: {error}"))
     }

@@ -1,10 +1,9 @@
 //! Translates between a session's events and the messages of a socket's protocol.
 
 use actix_ws::{CloseCode, CloseReason};
-use bytes::Bytes;
 
 use super::{
-    connection::{Connection, Incoming},
+    connection::{Connection, Fragment, Incoming},
     poseidon::{self, OutputEncoder},
     v1::{self, FromClient, FromServer},
 };
@@ -24,7 +23,12 @@ pub struct SocketViewer {
 
 enum Protocol {
     Poseidon(OutputEncoder),
-    V1 { resume_url: String, stdin_acks: bool },
+    V1 {
+        resume_url: String,
+        stdin_acks: bool,
+        /// The start of a text message whose rest has not arrived.
+        partial_text: Vec<u8>,
+    },
 }
 
 impl SocketViewer {
@@ -33,7 +37,7 @@ impl SocketViewer {
     }
 
     pub fn v1(connection: Connection, resume_url: String, stdin_acks: bool) -> Self {
-        Self { connection, protocol: Protocol::V1 { resume_url, stdin_acks } }
+        Self { connection, protocol: Protocol::V1 { resume_url, stdin_acks, partial_text: Vec::new() } }
     }
 }
 
@@ -64,11 +68,19 @@ impl Viewer for SocketViewer {
     }
 
     async fn receive(&mut self, read: bool) -> FromViewer<CloseReason> {
-        let speaks_v1 = self.can_resume();
         match self.connection.next(read).await {
-            Incoming::Text(text) if speaks_v1 => parse_v1_text(&text),
-            Incoming::Binary(bytes) if speaks_v1 => parse_v1_binary(bytes),
-            Incoming::Text(input) | Incoming::Binary(input) => FromViewer::Input(input),
+            Incoming::Data(fragment) => match &mut self.protocol {
+                Protocol::Poseidon(_) => FromViewer::Input { bytes: fragment.bytes, ends_message: fragment.is_last },
+                Protocol::V1 { partial_text, .. } if fragment.is_text => {
+                    partial_text.extend_from_slice(&fragment.bytes);
+                    if fragment.is_last || partial_text.len() > v1::MAX_TEXT_BYTES {
+                        parse_v1_text(&std::mem::take(partial_text))
+                    } else {
+                        FromViewer::Progress
+                    }
+                }
+                Protocol::V1 { .. } => parse_v1_binary(fragment),
+            },
             Incoming::Progress => FromViewer::Progress,
             Incoming::Closed => FromViewer::Closed,
             Incoming::Dropped => FromViewer::Dropped,
@@ -122,11 +134,18 @@ async fn send_v1(connection: &mut Connection, resume_url: &str, message: ToViewe
     }
 }
 
-fn parse_v1_binary(bytes: Bytes) -> FromViewer<CloseReason> {
-    match bytes[..] {
-        [v1::STDIN] => FromViewer::RequestInputAck,
-        [v1::STDIN, ..] => FromViewer::Input(bytes.slice(1..)),
-        _ => violation("a binary message starts with the byte 0, for stdin"),
+fn parse_v1_binary(Fragment { offset, bytes, is_last, .. }: Fragment) -> FromViewer<CloseReason> {
+    let input = match (offset, bytes.first()) {
+        (0, None) if !is_last => return FromViewer::Progress,
+        (0, Some(&v1::STDIN)) => bytes.slice(1..),
+        (0, _) => return violation("a binary message starts with the byte 0, for stdin"),
+        _ => bytes,
+    };
+    let is_empty_message = is_last && offset <= 1 && input.is_empty();
+    if is_empty_message {
+        FromViewer::RequestInputAck
+    } else {
+        FromViewer::Input { bytes: input, ends_message: is_last }
     }
 }
 
