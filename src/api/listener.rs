@@ -25,7 +25,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(120);
 const BACKLOG: i32 = 8192;
 /// The bytes that the kernel may hold for a client without having sent them. By default that grows to
 /// megabytes, and an execution's last message would wait behind them. Bytes in flight are not limited.
-const MAX_UNSENT_BYTES: u32 = 32 << 10;
+const MAX_UNSENT_BYTES: u32 = 16 << 10;
 /// How long requests that are under way may go on after the last execution.
 const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 

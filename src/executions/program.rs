@@ -124,6 +124,11 @@ impl Program {
         self.execution.control()
     }
 
+    /// Bounds the output that may wait on the link, to about `bytes`.
+    pub fn limit_window(&mut self, bytes: usize) {
+        self.execution.limit_window(bytes);
+    }
+
     pub fn has_ended(&self) -> bool {
         self.span.is_none()
     }

@@ -24,7 +24,9 @@ use crate::config::Settings;
 const OUTPUT_WINDOW: usize = 1 << 20;
 /// The output that is read from the program before the viewer has room for it. It is small, because
 /// a slow client must take all of it before it hears of the program's end.
-const READ_AHEAD: usize = 16 << 10;
+const READ_AHEAD: usize = 8 << 10;
+/// The output that may wait on the link, in messages of the viewer's current size. A slow viewer's are small.
+const LINK_WINDOW_MESSAGES: usize = 8;
 /// The input that the program takes between two acknowledgements.
 const INPUT_ACK_STEP: u64 = 16 << 10;
 /// The time between pings while a viewer is not read. Only a write then shows that its client has left.
@@ -254,6 +256,7 @@ impl Session {
             if self.output.in_flight() == OUTPUT_WINDOW && self.input.is_full() {
                 self.output.acknowledge(self.output.sent() - OUTPUT_WINDOW as u64 / 2);
             }
+            self.program.limit_window(LINK_WINDOW_MESSAGES * viewer.room());
             let room = viewer.room().min(OUTPUT_WINDOW - self.output.in_flight());
             let Some((stream, bytes)) = self.output.send(room) else { return };
             viewer.send(ToViewer::Output(stream, bytes)).await;

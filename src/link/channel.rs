@@ -19,6 +19,7 @@ pub struct Channel {
     pub input_credit: Arc<Semaphore>,
     events: mpsc::UnboundedReceiver<Event>,
     window: usize,
+    max_window: usize,
     /// The output that was read, and not yet given back as credit.
     consumed: usize,
 }
@@ -27,7 +28,20 @@ impl Channel {
     /// Sends the request. `size` is the length of the request's texts.
     pub async fn open(link: &Link, request: Request, size: usize) -> Result<Self, LinkError> {
         let (id, events, input_credit) = link.shared().open(request, size).await?;
-        Ok(Self { link: link.clone(), id, input_credit, events, window: wire::OUTPUT_WINDOW, consumed: 0 })
+        Ok(Self {
+            link: link.clone(),
+            id,
+            input_credit,
+            events,
+            window: wire::OUTPUT_WINDOW,
+            max_window: MAX_WINDOW,
+            consumed: 0,
+        })
+    }
+
+    /// Sets the size that the window grows or shrinks to, between its first size and its largest.
+    pub fn limit_window(&mut self, bytes: usize) {
+        self.max_window = bytes.clamp(wire::OUTPUT_WINDOW, MAX_WINDOW);
     }
 
     /// Waits for the next event, and returns credit for output. Cancel-safe.
@@ -36,9 +50,12 @@ impl Channel {
         if let Event::Data(_, bytes) = &event {
             self.consumed += bytes.len() + wire::FRAME_COST;
             if self.consumed >= self.window / 4 {
-                let growth = self.consumed.min(MAX_WINDOW - self.window);
-                self.link.shared().send(self.id, &ToAgent::Credit((self.consumed + growth) as u32));
-                self.window += growth;
+                // Credit cannot be taken back, so the window shrinks only by what was read.
+                let outstanding = self.window - self.consumed;
+                self.window = (self.window + self.consumed).min(self.max_window).max(outstanding);
+                if self.window > outstanding {
+                    self.link.shared().send(self.id, &ToAgent::Credit((self.window - outstanding) as u32));
+                }
                 self.consumed = 0;
             }
         }

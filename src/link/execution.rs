@@ -96,6 +96,13 @@ impl Execution {
         self.control.clone()
     }
 
+    /// Bounds the output that the agent may send before it is read, to about `bytes`.
+    pub fn limit_window(&mut self, bytes: usize) {
+        if let Some(channel) = &mut self.channel {
+            channel.limit_window(bytes);
+        }
+    }
+
     /// Waits for output, which lets the program write more. `End` repeats if asked again. Cancel-safe.
     pub async fn next(&mut self) -> Output {
         while let Some(channel) = &mut self.channel {
