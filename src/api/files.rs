@@ -11,7 +11,7 @@ use actix_web::{
 };
 use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64};
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::TryStreamExt;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_with::DeserializeFromStr;
 use tracing::Instrument;
@@ -19,7 +19,7 @@ use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::{
-    ApiError, Body, Query,
+    ApiError, Body, Query, file_metrics,
     runners::{Inspection, RunnerPath, Target},
 };
 use crate::{
@@ -174,6 +174,7 @@ async fn update_files(target: Target, body: Body) -> Result<HttpResponse, ApiErr
     let (delete, copy) = target.unless_gone(parsed).await?;
     let kind = if delete.iter().any(|path| path == "./*") { AccessKind::Reset } else { AccessKind::Upload };
     let runner = target.enter(kind).await?;
+    file_metrics::record_upload(runner.environment(), body.bytes.len());
     let span = tracing::info_span!("upload", files = copy.len(), deletes = delete.len(), bytes = body.bytes.len());
     on_link(&target, &runner, async |link| link.update_files(delete.clone(), copy.clone()).await)
         .instrument(span)
@@ -276,10 +277,9 @@ async fn download_file(target: Target, query: Query) -> Result<HttpResponse, Api
     let runner = target.enter(AccessKind::Files).await?;
     let ReadRequest { path, privileged } = ReadRequest::parse(&target, &query, "")?;
     let download = on_link(&target, &runner, async |link| link.download(path, privileged).await).await?;
+    file_metrics::record_download(runner.environment(), download.size);
     // The stream owns the guard, so that a draining runner stays until the last byte is sent.
-    let bytes = download.body.inspect(move |_| {
-        let _guard = &runner;
-    });
+    let bytes = download.body.inspect_ok(move |bytes| file_metrics::record_sent(runner.environment(), bytes.len()));
     Ok(HttpResponse::Ok()
         .content_type("application/octet-stream")
         .insert_header(attachment(path))

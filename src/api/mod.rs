@@ -12,6 +12,7 @@ mod error;
 mod events;
 mod executions;
 mod fallback;
+mod file_metrics;
 mod files;
 mod linger;
 mod listener;

@@ -12,6 +12,7 @@ mod lifecycle;
 mod limits;
 mod listeners;
 mod log;
+mod migration;
 mod open;
 mod pools;
 mod slow_clients;
