@@ -16,6 +16,7 @@ use super::{
     connection::Connection,
     options::Options,
     poll::{PollSet, Ready},
+    process::adopt_orphans,
     runner::Runner,
     session::Session,
     state::State,
@@ -49,7 +50,7 @@ impl Agent {
         if process::getrlimit(Resource::Nice).maximum != Some(0) {
             process::setrlimit(Resource::Nice, Rlimit { current: Some(0), maximum: Some(0) })?;
         }
-        process::set_child_subreaper(Some(process::getpid()))?;
+        adopt_orphans()?;
         // As PID 1 the agent must ignore SIGTERM, which an execution with the same uid could send.
         let wanted: &[_] = if process::getpid().is_init() { &[libc::SIGCHLD] } else { &[libc::SIGCHLD, libc::SIGTERM] };
         let (signals, orphan_timeout) = (sys::take_over_signals(wanted)?, options.orphan_timeout);

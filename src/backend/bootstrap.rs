@@ -13,7 +13,7 @@ use super::{BackendError, ByteStream};
 /// The agent: a static program for this server's architecture.
 pub static AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
 
-/// The shell script that is PID 1 in a container whose image has an entrypoint.
+/// The shell script that is a container's PID 1, and runs the image's entrypoint.
 pub(super) const INIT_SCRIPT: &str = include_str!("init.sh");
 
 const SCRIPT: &str = include_str!("bootstrap.sh");

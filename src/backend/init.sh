@@ -1,12 +1,10 @@
 #!/bin/sh
-# PID 1 of a runner on an engine. It runs the image's entrypoint, and keeps the container alive
-# whatever the learner kills.
+# PID 1 of a runner on an engine. It runs the image's entrypoint, reaps orphans, and keeps the
+# container alive whatever the learner kills.
 #   init.sh MODE [ENTRYPOINT...] sleep DURATION
 # MODE is "optional" if the entrypoint may fail. Docker passes "--".
 mode=$1
 shift
-# Without an entrypoint, sleep is PID 1, which no process in the container can kill.
-[ $# -gt 2 ] || exec "$@"
 for duration; do :; done
 
 # Succeeds if the entrypoint has started its sleep. Sets `ancestors` to the processes that wait for it.
@@ -47,14 +45,16 @@ suspend_entrypoint() {
 trap 'exit 143' INT TERM
 sleep "$duration" &
 own_sleep=$!
-"$@" &
-entrypoint=$!
-suspend_entrypoint 2>/dev/null &
-wait $!
-if [ $? = 3 ] && [ "$mode" != optional ]; then
-    # Some entrypoints run only as PID 1. One that is broken fails again, and Nomad reports its code.
-    kill "$own_sleep"
-    exec "$@"
+if [ $# -gt 2 ]; then
+    "$@" &
+    entrypoint=$!
+    suspend_entrypoint 2>/dev/null &
+    wait $!
+    if [ $? = 3 ] && [ "$mode" != optional ]; then
+        # Some entrypoints run only as PID 1. One that is broken fails again, and Nomad reports its code.
+        kill "$own_sleep"
+        exec "$@"
+    fi
 fi
 while :; do
     wait "$own_sleep"

@@ -88,9 +88,10 @@ pub fn this_backend() -> Differences {
 }
 
 impl Differences {
-    /// The test engines run on this machine, and so with its kind of cgroups.
+    /// The test engines run on this machine, and so with its kind of cgroups. To it, gVisor's sandbox is one process.
     pub fn out_of_memory_ends_the_runner(&self) -> bool {
-        self.kills_whole_runner && std::path::Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
+        let under_gvisor = std::env::var_os("TIDEPOOL_TEST_GVISOR").is_some_and(|value| !value.is_empty());
+        under_gvisor || self.kills_whole_runner && std::path::Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
     }
 
     fn cells(&self) -> [(&'static str, String); 9] {

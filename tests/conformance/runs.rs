@@ -110,7 +110,7 @@ async fn a_compiler_that_never_ends_or_prints_other_bytes_gives_compile_error() 
 async fn each_case_starts_from_the_files_after_compiling_and_nothing_else() {
     let litter = "echo changed > given; rm built; chmod 0 dir; mkdir -p new/deep; \
         touch .hidden /tmp/left /var/tmp/left /dev/shm/left ~/left; setsid sleep 987 > /dev/null 2>&1 &";
-    let look = "cat given built dir/kept; ls -A; ls /tmp/left /var/tmp/left /dev/shm/left ~/left; \
+    let look = "cat given built dir/kept; ls -A; find /tmp/left /var/tmp/left /dev/shm/left ~/left; \
         cat /proc/[0-9]*/cmdline | tr -d '\\0' | { read -r all; [[ $all != *sleep98[7]* ]]; }";
     let clean = json!({"command": look, "expectedOutput": "given\nbuilt\nkept\nbuilt\ndir\ngiven\n"});
     let own_files = json!([{"path": "given", "text": "own\n"}, {"path": "dir/extra", "text": "extra\n"}]);
@@ -120,7 +120,7 @@ async fn each_case_starts_from_the_files_after_compiling_and_nothing_else() {
             "compile": "echo built > built",
             "cases": [{"command": litter}, clean,
                       {"files": own_files, "command": "cat given dir/extra", "expectedOutput": "own\nextra\n"},
-                      {"command": "ls dir", "expectedOutput": "kept"}, clean],
+                      {"command": "cd dir && ls", "expectedOutput": "kept"}, clean],
         }))
         .await;
     assert_verdicts(&run, &["ok"; 5]);

@@ -138,7 +138,7 @@ async fn a_link_that_the_learner_left_is_replaced_and_never_followed() {
 async fn clicks_as_codeocean_sends_them_each_start_clean() {
     let runner = runner().await;
     for name in ["Foo", "Bar"] {
-        let script = format!("ls out; echo {name} $1 | tee out/{name}.txt");
+        let script = format!("(cd out && ls); echo {name} $1 | tee out/{name}.txt");
         let copy = json!([{"path": "out/"}, {"path": "run.sh", "content": base64(script)}]);
         runner.patch(json!({"delete": ["./*"], "copy": copy})).await.expect(204);
         assert_eq!(runner.sh(r#"bash run.sh CLASS_NAME="Test""#).await, format!("{name} CLASS_NAME=Test\n"));

@@ -123,6 +123,14 @@ outside() {
 
 docker_ready() { [ "$(api GET nodes | jq '[.[] | select(.Status == "ready" and .Drivers.docker.Healthy)] | length')" = 2 ]; }
 
+# Debian's runsc refuses a flag that GNU's stat passes to statx. The tests use stat to see owners and modes.
+add_busybox_stat() {
+  docker create --name original --network none "$TIDEPOOL_TEST_IMAGE"
+  docker cp /bin/busybox original:/usr/local/bin/stat
+  docker commit original "$TIDEPOOL_TEST_IMAGE"
+  docker rm original
+}
+
 boot() {
   mkdir -p /var/lib/cni
   mount -t tmpfs tmpfs /var/lib/cni
@@ -163,6 +171,7 @@ boot() {
   start main supervise main client
   start spare supervise spare client
   docker load --input "$base/image.tar"
+  if [ -n "${TIDEPOOL_TEST_GVISOR:-}" ]; then add_busybox_stat; fi
   await docker_ready
 }
 

@@ -6,6 +6,7 @@
 mod children;
 mod memory;
 mod meter;
+mod orphans;
 mod streams;
 mod supervisor;
 mod tree;
@@ -13,6 +14,7 @@ mod tree;
 pub use children::{Children, Role};
 pub use memory::INPUT_FILE_NAME;
 pub use meter::{Meter, Sampling};
+pub use orphans::adopt_orphans;
 pub use streams::{Streams, pipe_from_child, resize};
 pub use supervisor::{Launch, Report, SupervisorHandle, start_supervisor};
 pub use tree::{count_running, read_proc};

@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     children::{Children, Role, SWEEP_INTERVAL, is_runner_full},
+    orphans,
     streams::pipe_from_child,
     tree,
 };
@@ -131,7 +132,7 @@ impl Supervisor {
         let command = launch.command;
         fcntl_setfd(&self.reports, FdFlags::CLOEXEC)?;
         fcntl_setfd(&gate, FdFlags::CLOEXEC)?;
-        process::set_child_subreaper(Some(process::getpid()))?;
+        orphans::adopt_orphans()?;
         process::set_parent_process_death_signal(Some(Signal::CHILD))?;
         process::setsid()?;
         let terminal = self.stdin.as_ref().filter(|_| command.terminal.is_some());
@@ -143,6 +144,7 @@ impl Supervisor {
             let current = Some(maximum.map_or(bytes, |maximum| maximum.min(bytes)));
             process::setrlimit(Resource::Stack, Rlimit { current, maximum })?;
         }
+        let supervisor = process::getpid().as_raw_pid();
         let started = Cell::new(None);
         let prepare = || {
             process::setpgid(None, None)?;
@@ -160,6 +162,7 @@ impl Supervisor {
             if !runner.single_uid {
                 let account = runner.account(command.privileged);
                 account.join_groups()?;
+                orphans::join_group_of(supervisor)?;
                 thread::set_thread_res_gid(account.gid, account.gid, account.gid)?;
                 thread::set_thread_res_uid(account.uid, account.uid, account.uid)?;
             }
@@ -207,7 +210,7 @@ impl Supervisor {
                     }
                     Ok(Some(_)) => {}
                     Ok(None) => break false,
-                    Err(_) => break true,
+                    Err(_) => break orphans::agent_without_subreapers().is_none() || tree::descendants(own).is_empty(),
                 }
             };
             if let Some((status, wall_time)) = ended.filter(|_| tree_is_empty || !announced) {

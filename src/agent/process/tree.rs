@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use super::orphans;
 use crate::agent::sys::{self, Pid};
 
 /// Bounds the chase of a process that keeps forking and exiting. The next sweep goes on with it.
@@ -52,7 +53,8 @@ impl Stat {
             reaped_ticks: field(16)? + field(17)?,
             own_faults: field(10)?,
             reaped_faults: field(11)?,
-            exiting: field(9)? & libc::PF_EXITING as u64 != 0 && field(20)? <= 1,
+            // gVisor sets no flags.
+            exiting: (field(9)? & libc::PF_EXITING as u64 != 0 || fields.first() == Some(&"Z")) && field(20)? <= 1,
             threads: field(20)? as usize,
             start_time: field(22)?,
         })
@@ -74,13 +76,13 @@ enum ProcessTable {
 impl ProcessTable {
     fn take() -> Self {
         static LISTED: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
-        if *LISTED { Self::Listed } else { Self::scan() }
+        if *LISTED && orphans::agent_without_subreapers().is_none() { Self::Listed } else { Self::scan() }
     }
 
     fn scan() -> Self {
         let mut children = BTreeMap::<_, Vec<_>>::new();
         for (pid, stat) in numbers_in("/proc").filter_map(|pid| Some((pid, Stat::of(pid)?))) {
-            children.entry(stat.parent).or_default().push(pid);
+            children.entry(adopter(pid, &stat).unwrap_or(stat.parent)).or_default().push(pid);
         }
         Self::Scanned(children)
     }
@@ -94,6 +96,13 @@ impl ProcessTable {
                 .collect(),
         }
     }
+}
+
+/// Where the kernel has no subreapers, finds the process that would have adopted this orphan.
+fn adopter(pid: Pid, stat: &Stat) -> Option<Pid> {
+    let agent = orphans::agent_without_subreapers().filter(|_| stat.parent == 1 && !stat.exiting)?;
+    let supervisor = orphans::supervisor_in(&read_proc(&format!("/proc/{pid}/status"))?)?;
+    Some(if Stat::of(supervisor).is_some() { supervisor } else { agent })
 }
 
 /// Visits each descendant that is not in `seen` or below one that is, parents first.
