@@ -37,6 +37,9 @@ mod executions;
 pub mod image;
 #[cfg(feature = "server")]
 #[doc(hidden)]
+pub mod languages;
+#[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod link;
 #[cfg(feature = "server")]
 #[doc(hidden)]

@@ -14,6 +14,7 @@ mod executions;
 mod fallback;
 mod file_metrics;
 mod files;
+mod languages;
 mod linger;
 mod listener;
 mod observe;

@@ -3,7 +3,7 @@
 use utoipa_actix_web::{scope, service_config::ServiceConfig};
 
 use super::{
-    console, environments, events, executions, files, runners, runs, socket, status,
+    console, environments, events, executions, files, languages, runners, runs, socket, status,
     surface::{PREFIX, Surface},
     tokens,
 };
@@ -30,6 +30,7 @@ fn api(config: &mut ServiceConfig) {
         .configure(files::configure)
         .configure(runners::configure)
         .configure(runs::configure)
+        .configure(languages::configure)
         .configure(environments::configure)
         .configure(status::configure)
         .configure(tokens::configure)

@@ -4,6 +4,7 @@ mod apply;
 mod client;
 mod doctor;
 mod environments;
+mod languages;
 mod options;
 mod output;
 mod run;
@@ -56,6 +57,8 @@ enum Command {
     /// Grade submissions, and list, cancel and retry graded runs
     #[command(subcommand)]
     Runs(runs::Command),
+    /// List the languages that this token can run
+    Languages,
     /// Create, list and revoke tokens
     #[command(subcommand)]
     Token(tokens::Command),
@@ -108,6 +111,7 @@ fn dispatch(Cli { json, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Env(command) => block_on(environments::run(command, json)).map(done),
         Command::Runners(command) => block_on(runners::run(command, json)).map(done),
         Command::Runs(command) => block_on(runs::run(command, json)),
+        Command::Languages => block_on(languages::run(json)).map(done),
         Command::Token(command) => block_on(tokens::run(command, json)).map(done),
         Command::Doctor(command) => block_on(doctor::run(command, json)),
         Command::Completions { shell } => {

@@ -21,6 +21,7 @@ use crate::{
     backend,
     config::{DataDir, ServerSettings, Settings, write_atomically},
     events::Events,
+    languages::Catalogue,
     pool::Pool,
     runs::Runs,
 };
@@ -28,6 +29,7 @@ use crate::{
 /// Runs the server until a signal stops it.
 pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
+    let catalogue = Catalogue::load(settings.runs.languages_file.as_deref())?;
     raise_descriptor_limit();
     tokio::spawn(return_freed_memory());
     let inherited = if settings.server.socket_activation { systemd::listeners()? } else { Vec::new() };
@@ -41,9 +43,9 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     };
 
     let events = Events::new(settings.limits.event_history.as_usize());
-    let pool = Pool::start(backend, &settings, &data, events.clone(), Vec::new());
+    let pool = Pool::start(backend, &settings, &data, events.clone(), catalogue.probes());
     let started = async {
-        let runs = Runs::start(pool.clone(), &settings, &data, events.clone())?;
+        let runs = Runs::start(pool.clone(), catalogue, &settings, &data, events.clone())?;
         let state = State::new(settings.clone(), &data, pool.clone(), runs.clone(), events, tokens.clone());
         match listeners.serve(state, systemd::watchdog()) {
             Ok(serving) => Ok((runs, serving)),

@@ -1,6 +1,6 @@
 //! Settings of graded runs.
 
-use std::{fmt, time::Duration};
+use std::{fmt, path::PathBuf, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use url::{Host, Url};
@@ -19,8 +19,10 @@ settings! {
         files: Limit = "runs.files", default "10000";
         /// Seconds that a run may give as a time limit.
         longest_time_limit: Limit = "runs.longest_time_limit", default "3600", range 1..=604_800;
-        /// Bytes that a case or a compiler may print on each stream.
+        /// Bytes that a case may print on stdout. Its stderr, and a compiler's output, are cut there.
         output_size: Limit = "runs.output_size", default "1MiB", range 1..=256 << 20;
+        /// A YAML file whose entries are added to the catalogue of languages, or replace built-in ones.
+        languages_file: Option<PathBuf> = "languages_file", default "";
         /// Bytes in a result, collected files included. Past it, texts are cut and verdicts kept.
         result_size: Limit = "runs.result_size", default "32MiB", range 4096..=256 << 20;
         /// Runs that are accepted and have not ended.

@@ -74,6 +74,7 @@ named! {
         MemoryLimit = "memory_limit",
         OutputLimit = "output_limit",
         CompileError = "compile_error",
+        Skipped = "skipped",
     }
 }
 

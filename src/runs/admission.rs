@@ -19,23 +19,12 @@ use super::{
     },
     service::{Runs, Scope, detached},
     stored,
+    submitter::Submitter,
 };
 use crate::{
-    model::{EnvironmentId, InvalidField, run::RunStatus},
-    pool::PoolError,
+    model::run::RunStatus,
     store::runs::{EarlierRun, Idempotency, NewRun, Trace},
 };
-
-const DEFAULT_PRIORITY: u8 = 50;
-
-/// The token that asks for a run, with those of its caps that concern runs.
-pub struct Submitter {
-    pub name: String,
-    pub max_priority: Option<u8>,
-    pub max_queued_runs: Option<u32>,
-    /// The only environments that it may use.
-    pub environments: Option<Vec<EnvironmentId>>,
-}
 
 /// A request for a run.
 pub struct Submission {
@@ -56,34 +45,6 @@ pub struct Accepted {
 struct Retried {
     id: Uuid,
     owner: String,
-}
-
-impl Submitter {
-    /// The priority of a run that asks for `wanted`.
-    fn priority(&self, wanted: Option<u8>) -> Result<u8, RunError> {
-        InvalidField::check_range("priority", wanted, 1..=100)?;
-        let max = self.max_priority.unwrap_or(u8::MAX);
-        let priority = wanted.unwrap_or(DEFAULT_PRIORITY.min(max));
-        if priority > max {
-            return Err(self.forbidden(format!("may not pass priority {max} (its cap maxPriority)")));
-        }
-        Ok(priority)
-    }
-
-    pub(super) fn may_use(&self, environment: EnvironmentId) -> bool {
-        self.environments.as_ref().is_none_or(|allowed| allowed.contains(&environment))
-    }
-
-    fn check_environment(&self, id: EnvironmentId) -> Result<(), RunError> {
-        if !self.may_use(id) {
-            return Err(self.forbidden(format!("may not use environment {id} (its cap environments)")));
-        }
-        Ok(())
-    }
-
-    fn forbidden(&self, reason: String) -> RunError {
-        RunError::Forbidden(format!("the token {} {reason}", self.name))
-    }
 }
 
 impl Runs {
@@ -116,8 +77,12 @@ impl Runs {
     ) -> Result<Accepted, RunError> {
         let Submission { request, body, idempotency_key } = submission;
         let priority = submitter.priority(request.priority)?;
-        let environment = request.execution_environment_id;
-        submitter.check_environment(environment)?;
+        let language = request.language.as_deref().map(|name| self.language(name)).transpose()?;
+        let language_id = language.as_ref().map(|language| language.id.clone());
+        let wanted_environment = request.execution_environment_id;
+        if let Some(id) = wanted_environment {
+            submitter.check_environment(id)?;
+        }
         request.check_times(self.settings())?;
         if let Some(key) = &idempotency_key {
             job::check_label("Idempotency-Key", key)?;
@@ -128,7 +93,7 @@ impl Runs {
         let (idempotency, metadata, job) = offload_if_large(request.effort(body.len()), move || {
             let metadata = request.metadata.as_ref().map(|object| serde_json::to_string(object).expect("it was JSON"));
             let idempotency = idempotency_key.map(|key| Idempotency { key, fingerprint: request.fingerprint() });
-            request.into_job().map(|job| (idempotency, metadata, job))
+            request.into_job(language.as_deref()).map(|job| (idempotency, metadata, job))
         })
         .await?;
         job.check_limits(self.settings())?;
@@ -141,18 +106,15 @@ impl Runs {
         {
             return self.repeated(earlier).await;
         }
-        let spec = match self.0.pool.environment(environment, false).await {
-            Err(PoolError::UnknownEnvironment) => return Err(RunError::UnknownEnvironment(environment)),
-            found => found?,
-        };
-        job.check_fits(self.0.pool.limits(&spec).disk_bytes)?;
+        let environment = self.choose_environment(submitter, wanted_environment, language_id.as_deref()).await?;
+        job.check_fits(&environment.spec, self.0.pool.limits(&environment.spec).disk_bytes)?;
 
         let job = offload_if_large(body.len(), move || stored::encode_job(&job)).await;
         let (id, queued_at) = (Uuid::now_v7(), now());
         let run = NewRun {
             id,
             owner: owner.clone(),
-            environment,
+            environment: environment.spec.id,
             priority,
             key,
             idempotency,

@@ -15,17 +15,21 @@ mod offload;
 mod outcome;
 mod queue;
 mod report;
+mod served;
 mod service;
 mod stored;
+mod submitter;
 mod webhooks;
 
 pub use self::{
-    admission::{Accepted, Submission, Submitter},
+    admission::{Accepted, Submission},
     error::RunError,
     job::Compare,
     native::{RequestSize, RunCase, RunFile, RunReport, RunRequest, StepResult},
     report::{Queue, Run, RunPage},
+    served::{LanguageList, ServedLanguage},
     service::{Runs, Scope, ShownRun},
+    submitter::Submitter,
 };
 pub use crate::{
     model::run::{RunStatus, RunSummary, Verdict},

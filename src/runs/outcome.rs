@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::binary;
 use crate::model::{Megabytes, run::Verdict};
@@ -50,6 +51,8 @@ pub struct Judgement {
     pub wall_time: Duration,
     pub cpu_time: Duration,
     pub memory_kb: u64,
+    /// The processes that outlived the command, and were killed.
+    pub left_behind: u32,
 }
 
 /// The result of one case.
@@ -83,7 +86,16 @@ pub struct Provenance {
     pub image: String,
     pub digest: Option<String>,
     pub node: Option<String>,
+    pub toolchain: Option<Toolchain>,
     pub limits: Limits,
+}
+
+/// The language of a run, and the version that graded it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Toolchain {
+    pub language: String,
+    /// `null` if the environment does not list its `languages`.
+    pub version: Option<String>,
 }
 
 /// The limits that applied to a job.
@@ -94,6 +106,7 @@ pub struct Limits {
     pub cpu_time: Option<Duration>,
     pub compile_time: Option<Duration>,
     pub memory: Megabytes,
+    pub compile_memory: Option<Megabytes>,
     pub output_bytes: u64,
     /// `None` where the engine's own configuration decides.
     pub processes: Option<u32>,

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     config::{DataDir, Limit, RunSettings, Settings},
     events::Events,
+    languages::Catalogue,
     model::{
         EnvironmentId, InvalidField,
         run::{Millis, RunStatus, RunSummary, Seq},
@@ -47,6 +48,7 @@ pub struct Runs(pub(super) Arc<Service>);
 
 pub(super) struct Service {
     pub pool: Pool,
+    pub catalogue: Catalogue,
     settings: Settings,
     pub webhooks: Arc<Webhooks>,
     /// `None` until this server is the active one and has tried to open the store.
@@ -57,9 +59,16 @@ pub(super) struct Service {
 
 impl Runs {
     /// Starts the service, and returns at once. The store is opened when the pool becomes active.
-    pub fn start(pool: Pool, settings: &Settings, data: &DataDir, events: Events) -> anyhow::Result<Self> {
+    pub fn start(
+        pool: Pool,
+        catalogue: Catalogue,
+        settings: &Settings,
+        data: &DataDir,
+        events: Events,
+    ) -> anyhow::Result<Self> {
         let runs = Self(Arc::new(Service {
             pool,
+            catalogue,
             settings: settings.clone(),
             webhooks: Arc::new(Webhooks::new(&settings.runs, data)?),
             ledger: watch::Sender::new(None),

@@ -52,7 +52,7 @@ pub fn decode_outcome(stored: &[u8]) -> Result<Outcome, Unreadable> {
 
 /// The job that a request stored in format 1 asks for.
 pub fn job_from_format_1(request: &[u8]) -> Result<Job, Unreadable> {
-    Ok(serde_json::from_slice::<RunRequest>(request)?.into_job()?)
+    Ok(serde_json::from_slice::<RunRequest>(request)?.into_job(None)?)
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

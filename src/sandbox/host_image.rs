@@ -25,6 +25,9 @@ const FROM_ETC: &str = "alternatives ld.so.cache ld.so.conf* ld-musl* os-release
     pki/tls/openssl.cnf crypto-policies java* jvm* maven/m2.conf maven/logging python* matplotlibrc perl R php* \
     mono octave* ghc* texmf groff ImageMagick* gdb fpc* clang*";
 
+/// Debian's Haskell compiler keeps the index of its libraries here, and cannot compile without it.
+const GHC_PACKAGES: &str = "/var/lib/ghc/package.conf.d";
+
 /// Installing, upgrading or removing a program or a library changes one of these. The last are package databases.
 const CHANGED_BY_INSTALLS: [&str; 9] = [
     "/etc/ld.so.cache",
@@ -103,6 +106,9 @@ impl Builder<'_> {
                     .try_for_each(|name| self.copy(&Path::new("/etc").join(name)))?,
                 None => self.copy_with_parents(&Path::new("/etc").join(pattern))?,
             }
+        }
+        if Path::new(GHC_PACKAGES).is_dir() {
+            self.copy_with_parents(Path::new(GHC_PACKAGES))?;
         }
         let passwd = format!(
             "root:x:0:0:root:/root:/bin/bash\nuser:x:{LEARNER}:{LEARNER}::/home/user:/bin/bash\n\

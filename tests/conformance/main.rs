@@ -5,9 +5,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../runs/grading.rs"]
+mod grading;
+
 mod admin;
 mod bad_input;
 mod containment;
+mod correct_work;
 mod differences;
 mod downloads;
 mod environment_fields;

@@ -1,13 +1,10 @@
 //! Graded runs: verdicts, what a case starts from, and what comes back.
 
-#[path = "../runs/grading.rs"]
-mod grading;
-
-use grading::{Grading, assert_verdicts, collected, column, gate};
 use serde_json::{Value, json};
 
 use crate::{
     fixtures::{noise, numbers, own_environment, shared},
+    grading::{Grading, assert_verdicts, collected, column, gate},
     support::{base64, eventually, image},
 };
 
@@ -89,7 +86,8 @@ async fn output_past_the_cap_keeps_the_same_prefix_however_it_is_written() {
     assert_verdicts(&run, &["output_limit", "output_limit", "output_limit", "ok"]);
     let prefix = &numbers(300_000, "\n")[..1 << 20];
     assert!([0, 1, 3].iter().all(|case| run["cases"][case]["stdout"] == prefix));
-    assert!(run["cases"][2]["message"].as_str().unwrap().contains("TIDEPOOL_RUNS_OUTPUT_SIZE"));
+    assert!(run["cases"][2]["message"].as_str().unwrap().contains("on stderr than the limit of 67108864"));
+    assert!(run["cases"][0]["message"].as_str().unwrap().contains("TIDEPOOL_RUNS_OUTPUT_SIZE"));
 }
 
 #[tokio::test]

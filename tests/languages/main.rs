@@ -1,6 +1,6 @@
-//! Real programs in real sandboxes. docs/runs.md tells what this suite needs.
+//! Real programs in real sandboxes. docs/languages.md tells what this suite needs.
 //!
-//! `c` and `python` run on every backend. `host` needs the local one, whose image has the other languages.
+//! `c` and `python` run on every backend. The other modules need the local one, whose image has the other languages.
 
 #[path = "../runs/grading.rs"]
 mod grading;
@@ -8,6 +8,8 @@ mod grading;
 mod support;
 
 mod c;
+mod catalogue;
+mod correct_work;
 mod host;
 mod python;
 

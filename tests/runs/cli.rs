@@ -91,3 +91,16 @@ async fn runs_are_listed_cancelled_retried_and_shown() {
     assert!(runs(&server, &["show", again]).await.1.contains("ok, 1 of 1 passed"));
     assert!(runs(&server, &["show", &id]).await.1.contains("cancelled"));
 }
+
+#[tokio::test]
+async fn an_answer_under_another_name_is_compared_or_named() {
+    let server = server(&[]).await;
+    write(
+        &server,
+        &[("a.sh", "echo 4"), ("known/1.in", ""), ("known/1.expected", "3"), ("odd/1.in", ""), ("odd/1.res", "3")],
+    );
+    let (code, stdout, _) = runs(&server, &["submit", "a.sh", "--cases", "known", "--time-limit", "100"]).await;
+    assert!(code == 4 && stdout.contains("wrong_answer, 0 of 1 passed"), "{stdout}");
+    let (code, _, stderr) = runs(&server, &["submit", "a.sh", "--cases", "odd"]).await;
+    assert!(code == 1 && stderr.contains("1.res is not read as one"), "{stderr}");
+}

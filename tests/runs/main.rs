@@ -7,6 +7,7 @@ mod cli;
 mod durability;
 mod full_disk;
 mod grading;
+mod languages;
 mod limits;
 mod queue;
 mod requests;

@@ -45,7 +45,7 @@ async fn a_runner_has_its_own_namespaces_and_no_id_of_the_host() {
 async fn the_hosts_files_are_out_of_sight_and_writes_stay_in_the_runner() {
     let (server, runner) = leased(json!({})).await;
     let private = format!(
-        "{} /etc/shadow /etc/ssh /etc/machine-id /boot /var/lib /run/* /home/*/.ssh",
+        "{} /etc/shadow /etc/ssh /etc/machine-id /boot /var/lib/[!g]* /var/lib/g[!h]* /run/* /home/*/.ssh",
         server.directory().display()
     );
     both_see(&runner, &format!("for path in {private}; do [ ! -e $path ] || echo $path; done"), "").await;

@@ -68,6 +68,7 @@ fn routes() -> Vec<(&'static str, Who, u16, Value)> {
         ("POST /api/v1/runners/{id}/execute", Owner(410), 200, json!({"command": "true"})),
         ("DELETE /api/v1/runners/{id}/executions/{executionId}", Owner(410), 204, none()),
         ("DELETE /api/v1/runners/{id}", Owner(410), 204, none()),
+        ("GET /api/v1/languages", AnyToken, 200, none()),
         ("POST /api/v1/runs", AnyToken, 202, run),
         ("GET /api/v1/runs", AnyToken, 200, none()),
         ("GET /api/v1/runs/{id}", Owner(404), 200, none()),

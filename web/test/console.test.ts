@@ -225,6 +225,11 @@ test("the playground runs what is in the editor, and gives its runner back", asy
   await shows(page, /^n\?$/);
   await button("Stop").click();
   await says(page, "Stopped");
+
+  // The commands are the catalogue's, and Node.js does not start without their variables.
+  await page.getByLabel("Language").selectOption("javascript");
+  await button("Run").click();
+  await shows(page, /What is your name\?/);
   assert.equal(await leased(), 1);
   await visit("api");
   await eventually(async () => assert.equal(await leased(), 0));

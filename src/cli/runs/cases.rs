@@ -1,4 +1,4 @@
-//! Reads a folder of `*.in` and `*.out` (or `*.ans`) files, as people really save them.
+//! Reads a folder of `*.in` and `*.out` (or `*.ans`, `*.expected`) files, as people really save them.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -9,15 +9,20 @@ use std::{
 use anyhow::{Context, bail, ensure};
 
 use super::sources::walk;
-use crate::runs::RunCase;
+use crate::{languages::Catalogue, runs::RunCase};
 
-/// With `raw`, line ends and a byte-order mark are sent as they are.
-pub fn read(folder: &Path, raw: bool) -> anyhow::Result<Vec<RunCase>> {
+/// Reads the cases in a folder, which may also hold the submission's `sources`. With `raw`, line ends and a byte-order
+/// mark are sent as they are.
+pub fn read(folder: &Path, raw: bool, sources: &[PathBuf]) -> anyhow::Result<Vec<RunCase>> {
     ensure!(!folder.is_file(), "--cases takes a folder, and {} is a file", folder.display());
     // By the name in lower case, since file systems that ignore case let `A.in` pair with `a.out`.
     let mut found = BTreeMap::<String, RunCase>::new();
+    let mut others = Vec::new();
     for (relative, path) in walk(folder)? {
-        let Some((name, is_input)) = classify(&relative) else { continue };
+        let Some((name, is_input)) = classify(&relative) else {
+            others.push(path);
+            continue;
+        };
         let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let text = decode(bytes, raw).with_context(|| format!("cannot use {}", path.display()))?;
         let case = found.entry(name.to_lowercase()).or_default();
@@ -44,9 +49,24 @@ pub fn read(folder: &Path, raw: bool) -> anyhow::Result<Vec<RunCase>> {
         ensure!(expected_output.is_some() || !compared, "{stem}.in has no .out or .ans file beside it");
     }
     if !compared {
+        // Answers under a name that is not known here must not turn into a pass.
+        if let Some(other) = others.iter().find(|path| !is_source(path, sources)) {
+            bail!(
+                "no case has an answer, and {} is not read as one: name it NAME.out beside NAME.in, or move it away",
+                other.display()
+            );
+        }
         eprintln!("{} has no *.out or *.ans files, so only exit codes are checked", folder.display());
     }
     Ok(cases)
+}
+
+/// Whether `path` was named as a source, or is in a known language and so may be part of a folder of sources.
+fn is_source(path: &Path, sources: &[PathBuf]) -> bool {
+    let is_named = sources.iter().any(|source| source.canonicalize().ok() == path.canonicalize().ok());
+    let has_language =
+        |catalogue: Catalogue| catalogue.languages().any(|language| language.is_source(&path.to_string_lossy()));
+    is_named || Catalogue::load(None).is_ok_and(has_language)
 }
 
 /// The canonical paths of the expected outputs in a folder.
@@ -65,7 +85,7 @@ fn classify(file: &str) -> Option<(&str, bool)> {
     let (name, extension) = file.rsplit_once('.')?;
     match extension.to_lowercase().as_str() {
         "in" => Some((name, true)),
-        "out" | "ans" => Some((name, false)),
+        "out" | "ans" | "expected" => Some((name, false)),
         "txt" => classify(name),
         _ => None,
     }
@@ -101,7 +121,7 @@ mod tests {
         }
         let show =
             |case: RunCase| [case.name, case.stdin, case.expected_output].map(Option::unwrap_or_default).join("|");
-        Ok(read(folder.path(), raw).map_err(|error| format!("{error:#}"))?.into_iter().map(show).collect())
+        Ok(read(folder.path(), raw, &[]).map_err(|error| format!("{error:#}"))?.into_iter().map(show).collect())
     }
 
     #[test]
@@ -158,6 +178,8 @@ mod tests {
         };
         refused(&[("notes.txt", b"")], "has no files named *.in");
         refused(&[("1.in", b""), ("1.out", b""), ("2.in", b"")], "2.in has no .out or .ans");
+        refused(&[("1.in", b""), ("1.sol", b"3")], "1.sol is not read as one");
+        refused(&[("1.in", b""), ("answers/first.txt", b"3")], "first.txt is not read as one");
         refused(&[("1.out", b"")], "1.in is missing");
         refused(&[("1.in", b""), ("1.out", b"a"), ("1.ans", b"b")], "two expected outputs");
         refused(&[("1.in", b"a\ncaf\xe9\n")], "1.in: line 2 is not UTF-8");

@@ -1,6 +1,7 @@
 //! `tidepool runs`.
 
 mod cases;
+mod language;
 mod show;
 mod sources;
 mod submit;

@@ -40,6 +40,9 @@ pub fn run(Run { summary, report }: &Run) {
             }
         }
     }
+    for (name, count) in steps.iter().filter_map(|(name, step)| Some((name, step.processes_left_behind?))) {
+        output::line(format!("\n{} left processes behind, which were killed: {count}", printable(name)));
+    }
     let passed = report.cases.iter().filter(|case| case.result.verdict == Verdict::Ok).count();
     let outcome = match (summary.status, summary.verdict) {
         (_, Some(verdict)) if report.cases.is_empty() => verdict.as_str().into(),

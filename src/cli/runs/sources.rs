@@ -1,4 +1,4 @@
-//! Reads a submission's files, and knows the usual commands for them.
+//! Reads a submission's files.
 
 use std::{
     collections::HashSet,
@@ -13,13 +13,13 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use crate::runs::RunFile;
 
 /// Deeper than any project, and the end of a loop of links.
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 /// Every file under a folder but the hidden ones, each with its name relative to the folder.
 pub fn walk(folder: &Path) -> anyhow::Result<Vec<(String, PathBuf)>> {
     let (mut files, mut unread) = (Vec::new(), vec![(String::new(), folder.to_owned())]);
     while let Some((prefix, directory)) = unread.pop() {
-        ensure!(prefix.matches('/').count() < DEEPEST, "{} is nested too deeply", directory.display());
+        ensure!(prefix.matches('/').count() < MAX_DEPTH, "{} is nested too deeply", directory.display());
         for entry in fs::read_dir(&directory).with_context(|| format!("cannot read {}", directory.display()))? {
             let entry = entry?;
             let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
@@ -69,37 +69,4 @@ fn file(name: &Path, path: &Path) -> anyhow::Result<RunFile> {
         Err(binary) => (None, Some(STANDARD.encode(binary.as_bytes()))),
     };
     Ok(RunFile { path: name.to_string_lossy().into(), text, content, mode })
-}
-
-/// The commands that compile and run these files, if they leave no doubt.
-pub fn usual_commands(files: &[RunFile]) -> Option<(Option<String>, String)> {
-    let named = |extensions: &[&str]| -> Vec<&str> {
-        let paths = files.iter().map(|file| file.path.as_str());
-        paths.filter(|path| path.rsplit_once('.').is_some_and(|(_, end)| extensions.contains(&end))).collect()
-    };
-    let quoted = |paths: &[&str]| {
-        paths.iter().map(|path| format!("'./{}'", path.replace('\'', r"'\''"))).collect::<Vec<_>>().join(" ")
-    };
-    let compiled = |compiler: &str, paths: Vec<&str>| {
-        (!paths.is_empty())
-            .then(|| Some((Some(format!("{compiler} -O2 -o main {} -lm", quoted(&paths))), "./main".into())))
-    };
-    let script = |interpreter: &str, paths: Vec<&str>| {
-        (!paths.is_empty()).then(|| (paths.len() == 1).then(|| (None, format!("{interpreter} {}", quoted(&paths)))))
-    };
-    let java = |paths: Vec<&str>| {
-        let class = paths.first()?.strip_suffix(".java")?;
-        let plain = paths.len() == 1 && class.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
-        Some(plain.then(|| (Some(format!("javac {class}.java")), format!("java {class}"))))
-    };
-    let languages = [
-        compiled("cc", named(&["c"])),
-        compiled("c++", named(&["cc", "cpp", "cxx"])),
-        java(named(&["java"])),
-        script("python3", named(&["py"])),
-        script("node", named(&["js"])),
-        script("bash", named(&["sh"])),
-    ];
-    let mut present = languages.into_iter().flatten();
-    present.next().filter(|_| present.next().is_none())?
 }

@@ -12,28 +12,34 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{cases, ended, print_accepted, report, sources};
+use super::{cases, ended, language, print_accepted, report, sources};
 use crate::{
     cli::{client::Client, output},
+    languages::Catalogue,
     model::EnvironmentId,
-    runs::{Compare, RunReport, RunRequest},
+    runs::{Compare, LanguageList, RunReport, RunRequest},
 };
+
+const DEFAULT_ENVIRONMENT: EnvironmentId = EnvironmentId(0);
 
 #[derive(clap::Args)]
 pub struct Submit {
     /// Source files and folders
     files: Vec<PathBuf>,
-    /// The environment's id
-    #[arg(short, long, default_value = "0")]
-    env: EnvironmentId,
+    /// The environment's id [default: the first that serves the language, or else 0]
+    #[arg(short, long)]
+    env: Option<EnvironmentId>,
+    /// One of `tidepool languages`. Without --command, the files' names tell it
+    #[arg(short, long)]
+    language: Option<String>,
     /// A folder of NAME.in files, each with its NAME.out or NAME.ans
     #[arg(long, value_name = "FOLDER")]
     cases: Option<PathBuf>,
-    /// The shell command for each case. By default the usual one for C, C++, Java, Python, JavaScript or bash
+    /// The shell command for each case. By default the language's
     #[arg(short, long)]
     command: Option<String>,
     /// A shell command that runs once, before the cases
-    #[arg(long, value_name = "COMMAND", requires = "command")]
+    #[arg(long, value_name = "COMMAND")]
     compile: Option<String>,
     /// Wall time for each case [default: 10]
     #[arg(long, value_name = "SECONDS", value_parser = finite)]
@@ -44,13 +50,22 @@ pub struct Submit {
     /// Wall time for compiling [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = finite)]
     compile_time_limit: Option<f64>,
+    /// Memory for each case [default: the environment's]
+    #[arg(long, value_name = "MB")]
+    memory_limit: Option<u32>,
+    /// The most that each case may print on stdout [default: the server's limit]
+    #[arg(long, value_name = "BYTES")]
+    output_limit: Option<u64>,
+    /// Skip the cases after the first one that fails
+    #[arg(long)]
+    stop_on_failure: bool,
     /// How output is compared [default: lines]
     #[arg(long, value_name = "lines|exact|tokens", value_parser = comparison)]
     compare: Option<Compare>,
     /// How far numbers may be off; implies --compare tokens
     #[arg(long, value_parser = finite)]
     tolerance: Option<f64>,
-    /// Send the case files' line ends and byte-order marks as they are
+    /// Leave line ends and byte-order marks as they are
     #[arg(long)]
     raw: bool,
     /// Return the files that match, after each case
@@ -84,16 +99,32 @@ impl Submit {
         // `cases::read` tells what is wrong with anything but a folder.
         let answers = self.cases.as_deref().filter(|folder| folder.is_dir()).map(cases::answers).transpose()?;
         let files = sources::read(&self.files, &answers.unwrap_or_default())?;
-        let (compile, command) = match self.command {
-            Some(command) => (self.compile, command),
-            None => sources::usual_commands(&files).context("say with --command how these files are run")?,
-        };
+        let mut environment = self.env;
+        let mut language = self.language;
+        if language.is_some() || self.command.is_none() {
+            let served = client.get::<LanguageList>("/languages").await?.languages;
+            let built_in = Catalogue::load(None)?;
+            let name = language.map_or_else(|| language::detect(&files, &served, &built_in), Ok)?;
+            // A language that no environment lists is tried in the default one.
+            let known = built_in.find(&name).map(|language| &language.id);
+            if known.is_some_and(|id| served.iter().all(|language| language.id != *id)) {
+                environment.get_or_insert(DEFAULT_ENVIRONMENT);
+            }
+            language = Some(name);
+        } else {
+            environment.get_or_insert(DEFAULT_ENVIRONMENT);
+        }
         let request = RunRequest {
-            execution_environment_id: self.env,
+            execution_environment_id: environment,
+            language,
             files: Some(files),
-            compile,
-            command,
-            cases: self.cases.map(|folder| cases::read(&folder, self.raw)).transpose()?,
+            compile: self.compile,
+            command: self.command,
+            cases: self.cases.map(|folder| cases::read(&folder, self.raw, &self.files)).transpose()?,
+            memory_limit: self.memory_limit,
+            output_limit: self.output_limit,
+            normalize: self.raw.then_some(false),
+            stop_on_failure: self.stop_on_failure.then_some(true),
             time_limit: self.time_limit,
             cpu_time_limit: self.cpu_time_limit,
             compile_time_limit: self.compile_time_limit,

@@ -23,7 +23,8 @@ pub async fn prepare(pool: &Pool, settings: &Settings, tokens: &Tokens, url: &st
         let directory = std::path::absolute(directory)?.display().to_string().replace('\'', r"'\''");
         writeln!(text, "    export TIDEPOOL_DATA_DIR='{directory}'")?;
     }
-    writeln!(text, "    tidepool run -- python3 -c 'print(6*7)'\n")?;
+    writeln!(text, "    tidepool run -- python3 -c 'print(6*7)'")?;
+    writeln!(text, "    tidepool languages\n")?;
     if std::env::var_os("CARGO").is_some() {
         writeln!(text, "Until it is installed, `tidepool` is {}.", std::env::current_exe()?.display())?;
     }
@@ -54,6 +55,7 @@ async fn environment(pool: &Pool) -> Result<EnvironmentSpec, PoolError> {
         prewarming_pool_size: 2,
         cpu_limit: Megahertz(100),
         memory_limit: Megabytes(512),
+        languages: Some(vec!["*".into()]),
         ..EnvironmentSpec::default()
     };
     pool.put_environment(ID, false, move |_| Ok(spec)).await?;

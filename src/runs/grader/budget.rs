@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::{config::RunSettings, runs::job::Job};
 
 /// More than the JSON of a step takes without its name and its outputs.
-const STEP_BYTES: usize = 512;
+const STEP_BYTES: usize = 640;
 /// More than the JSON of a file takes without its names and its content.
 const FILE_BYTES: usize = 96;
 /// More than the rest of a result takes, apart from the bytes that the job reserves.

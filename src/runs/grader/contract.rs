@@ -17,7 +17,7 @@ pub trait Supervisor: Sync {
 #[derive(Debug)]
 pub enum Stop {
     Done(Box<Outcome>),
-    /// The runner had gone before it was used.
+    /// The runner had gone before it was used, or was left by an earlier release.
     RunnerGone,
     /// A case has left the runner unfit for the next one.
     RunnerSpent,

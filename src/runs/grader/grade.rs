@@ -1,6 +1,6 @@
 //! The order of a job's steps.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tracing::{Instrument, field::Empty, info_span};
@@ -14,16 +14,22 @@ use super::{
 };
 use crate::{
     config::Settings,
-    link::FileError,
-    model::Megabytes,
+    link::{FileError, MAX_STDERR},
+    model::{Megabytes, run::Verdict},
     pool::{Access, Claimed, Pool},
     runs::{
-        job::{self, Case, Job, Patterns},
-        judge,
+        job::{self, Case, Job, Patterns, StdoutLimit},
+        judge::{self, StepLimits},
         offload::offload_if_large,
-        outcome::{Judgement, Limits, Outcome, Provenance, StepOutcome},
+        outcome::{Judgement, Limits, Outcome, Provenance, StepOutcome, Toolchain},
     },
 };
+
+/// The most time that a case gets when it is repeated for its output.
+const REPLAY_TIME: Duration = Duration::from_secs(3);
+const REPLAY_CPU_TIME: Duration = Duration::from_secs(1);
+/// A case that has printed this much needs no more output to be understood.
+const MAX_REPLAYED_BYTES: usize = 64 << 10;
 
 /// Grades jobs in the runners that it is given. It is cheap to clone.
 #[derive(Clone)]
@@ -38,6 +44,10 @@ struct Grading<'a> {
     settings: &'a Settings,
     runner: Runner<'a>,
     progress: &'a mut Progress,
+    /// The memory of the environment's runners.
+    runner_memory: Megabytes,
+    /// The runner has a snapshot of the state after compiling.
+    can_restore: bool,
 }
 
 impl Grader {
@@ -60,12 +70,24 @@ impl Grader {
         let Some(runner) = Runner::enter(&self.pool, claimed, access, supervisor).await else {
             return Ok(Stop::RunnerGone);
         };
+        let spec = &claimed.environment.spec;
+        // The environment may have shrunk since the job was admitted.
+        job.check_memory(spec).map_err(|error| Fault(error.to_string()))?;
         let environment = claimed.environment.fingerprint();
         if !progress.is_from(&environment) {
             let outcome = Outcome { provenance: self.provenance(job, claimed), ..Outcome::default() };
             *progress = Progress::start(environment, outcome, Budget::new(job, &self.settings.runs));
         }
-        Grading { job, settings: &self.settings, runner, progress }.run().await
+        Grading {
+            job,
+            settings: &self.settings,
+            runner,
+            progress,
+            runner_memory: spec.memory_limit,
+            can_restore: false,
+        }
+        .run()
+        .await
     }
 
     fn provenance(&self, job: &Job, claimed: &Claimed) -> Provenance {
@@ -75,8 +97,9 @@ impl Grader {
             time: job.run.time_limit,
             cpu_time: job.run.cpu_time_limit,
             compile_time: job.compile.as_ref().map(|step| step.time_limit),
-            memory: environment.spec.memory_limit,
-            output_bytes: self.settings.runs.output_size.max,
+            memory: job.memory_limit.unwrap_or(environment.spec.memory_limit),
+            compile_memory: job.compile.as_ref().map(|_| environment.spec.memory_limit),
+            output_bytes: job.stdout_limit(&self.settings.runs).bytes as u64,
             processes: runner_limits.processes,
             disk: runner_limits.disk_bytes.map(|bytes| Megabytes((bytes >> 20) as u32)),
             network_access: environment.spec.network_access,
@@ -85,6 +108,10 @@ impl Grader {
             image: environment.spec.image.clone(),
             digest: environment.pin.digest.clone(),
             node: claimed.node.clone(),
+            toolchain: job.runtime.as_ref().map(|runtime| Toolchain {
+                language: runtime.language.clone(),
+                version: environment.pin.languages.get(&runtime.language).cloned(),
+            }),
             limits,
         }
     }
@@ -102,17 +129,26 @@ impl Grading<'_> {
 
         let job_patterns = compile_patterns(&self.job.collect).await?;
         let remaining = &self.job.cases[self.progress.cases_done()..];
-        let can_restore = remaining.len() > 1 && self.runner.link.snapshot().await.is_ok();
+        let may_replay = self.job.runtime.as_ref().is_some_and(|runtime| runtime.unbuffered.is_some());
+        self.can_restore = (remaining.len() > 1 || may_replay) && self.runner.link.snapshot().await.is_ok();
         for (index, case) in remaining.iter().enumerate() {
-            if index > 0 && (!can_restore || self.runner.out_of_memory || self.runner.link.restore().await.is_err()) {
+            if index > 0 && !self.restore().await {
                 return Ok(Stop::RunnerSpent);
             }
             let span = info_span!("run.case", case = self.progress.cases_done() + 1, verdict = Empty);
             let draft = self.run_case(case, &job_patterns).instrument(span.clone()).await?;
             span.record("verdict", draft.step.judgement.verdict.as_str());
             self.progress.add_case(self.job, draft);
+            if self.progress.is_complete(self.job) {
+                break;
+            }
         }
         Ok(self.finish())
+    }
+
+    /// Puts the runner back into its state after compiling, and tells whether that worked.
+    async fn restore(&self) -> bool {
+        self.can_restore && !self.runner.out_of_memory && self.runner.link.restore().await.is_ok()
     }
 
     fn finish(self) -> Stop {
@@ -133,8 +169,22 @@ impl Grading<'_> {
 
     async fn compile(&mut self) -> Result<(), Fault> {
         let Some(step) = &self.job.compile else { return Ok(()) };
-        let execution = self.runner.execute(step, &self.job.variables, Bytes::new(), self.settings.runs.output_size);
-        let ended = execution.instrument(info_span!("run.compile")).await?;
+        let kept_bytes = self.settings.runs.output_size.as_usize();
+        // Nobody judges what a compiler prints, so its stdout is cut like any stderr, and only a flood ends it.
+        let stdout = StdoutLimit { bytes: kept_bytes.max(MAX_STDERR as usize), source: "for a compiler".into() };
+        let limits = StepLimits {
+            time: step.time_limit,
+            cpu_time: None,
+            memory: self.runner_memory,
+            stdout,
+            stderr_bytes: kept_bytes,
+        };
+        let execution = self.runner.execute(self.job, &step.command, Bytes::new(), &limits);
+        let mut ended = execution.instrument(info_span!("run.compile")).await?;
+        if ended.stdout.len() > kept_bytes {
+            ended.stdout = Bytes::copy_from_slice(&ended.stdout[..kept_bytes]);
+            ended.truncated = true;
+        }
         self.progress.add_compile(StepOutcome { judgement: judge::judge_compiler(ended.judgement), ..ended });
         Ok(())
     }
@@ -144,18 +194,51 @@ impl Grading<'_> {
             return Ok(self.progress.draft_case(without_output(judgement)));
         }
         let job = self.job;
-        let output_limit = self.settings.runs.output_size;
-        let mut ended =
-            self.runner.execute(&job.step_of(case), &job.variables, case.stdin.clone(), output_limit).await?;
+        let step = job.step_of(case);
+        let limits = StepLimits {
+            time: step.time_limit,
+            cpu_time: step.cpu_time_limit,
+            memory: job.memory_limit.unwrap_or(self.runner_memory),
+            stdout: job.stdout_limit(&self.settings.runs),
+            stderr_bytes: self.settings.runs.output_size.as_usize(),
+        };
+        let mut ended = self.runner.execute(job, &step.command, case.stdin.clone(), &limits).await?;
         if let Some(expected) = &case.expected {
             ended.judgement = judge::judge_answer(ended.judgement, &ended.stdout, expected, job.compare, job.tolerance);
         }
+        ended.judgement = judge::explain_input(ended.judgement, &case.stdin);
         let mut draft = self.progress.draft_case(ended);
         match &case.collect {
             Some(own) => self.collect_files(case, &compile_patterns(own).await?, &mut draft).await?,
             None => self.collect_files(case, job_patterns, &mut draft).await?,
         }
+        if draft.step.judgement.verdict == Verdict::TimeLimit
+            && draft.step.stdout.len() < MAX_REPLAYED_BYTES
+            && let Some(printed) = self.replay_unbuffered(case, limits).await
+        {
+            draft.extend_stdout(&printed);
+        }
         Ok(draft)
+    }
+
+    /// Runs a case that timed out once more, briefly and unbuffered, and gives what it printed.
+    ///
+    /// A runtime's buffer dies with the program, and with it the lines that would help the learner. Grading without
+    /// a buffer would slow correct programs down instead. The verdict stands, whatever happens here.
+    async fn replay_unbuffered(&mut self, case: &Case, limits: StepLimits) -> Option<Bytes> {
+        let job = self.job;
+        let line = job.runtime.as_ref()?.unbuffered.as_ref().filter(|_| case.command.is_none())?;
+        if !self.restore().await || self.runner.upload(&case.files).await.ok()?.is_some() {
+            return None;
+        }
+        let limits = StepLimits {
+            time: limits.time.min(REPLAY_TIME),
+            cpu_time: Some(limits.cpu_time.unwrap_or(REPLAY_CPU_TIME).min(REPLAY_CPU_TIME)),
+            stdout: StdoutLimit { bytes: limits.stdout.bytes.min(MAX_REPLAYED_BYTES), ..limits.stdout },
+            ..limits
+        };
+        let replayed = self.runner.execute(job, line, case.stdin.clone(), &limits).await.ok()?;
+        Some(replayed.stdout)
     }
 
     /// A failure to fetch a file costs the files, and not the verdict.

@@ -1,11 +1,13 @@
 //! What has been graded of a job so far.
 
+use bytes::Bytes;
+
 use super::budget::Budget;
 use crate::{
     model::run::Verdict,
     runs::{
         job::Job,
-        outcome::{CaseOutcome, FileOutcome, Outcome, StepOutcome},
+        outcome::{CaseOutcome, FileOutcome, Judgement, Outcome, StepOutcome},
     },
 };
 
@@ -27,6 +29,19 @@ pub(super) struct CaseDraft {
     pub truncated: bool,
     /// What is left of the job's budget with this case.
     pub budget: Budget,
+}
+
+impl CaseDraft {
+    /// Takes `printed` as the case's stdout, as far as the budget goes, if it continues what the case printed.
+    pub fn extend_stdout(&mut self, printed: &[u8]) {
+        let Some(rest) = printed.strip_prefix(&self.step.stdout[..]) else { return };
+        let mut rest = Bytes::copy_from_slice(rest);
+        if self.budget.fit_stream(&mut rest) {
+            self.step.truncated = true;
+            self.truncated = true;
+        }
+        self.step.stdout = [&self.step.stdout[..], &rest[..]].concat().into();
+    }
 }
 
 impl Progress {
@@ -68,7 +83,9 @@ impl Progress {
         CaseDraft { step, files: Vec::new(), truncated, budget }
     }
 
+    /// Records the next case. If it failed and the job stops on a failure, records the rest as skipped.
     pub(super) fn add_case(&mut self, job: &Job, draft: CaseDraft) {
+        let failed = draft.step.judgement.verdict != Verdict::Ok;
         let case = &job.cases[self.cases_done()];
         self.outcome.cases.push(CaseOutcome {
             name: case.name.clone(),
@@ -79,6 +96,18 @@ impl Progress {
         self.outcome.files.extend(draft.files);
         self.outcome.truncated |= draft.truncated;
         self.budget = draft.budget;
+        if failed && job.stop_on_failure {
+            let message = Some("an earlier case failed".into());
+            let judgement = Judgement { verdict: Verdict::Skipped, message, ..Judgement::default() };
+            let step = StepOutcome { judgement, ..StepOutcome::default() };
+            let rest = &job.cases[self.cases_done()..];
+            let skipped = rest.iter().map(|case| CaseOutcome {
+                name: case.name.clone(),
+                step: step.clone(),
+                ..CaseOutcome::default()
+            });
+            self.outcome.cases.extend(skipped);
+        }
     }
 
     pub(super) fn into_outcome(self) -> Outcome {

@@ -1,63 +1,54 @@
 //! The grader's use of one runner: uploads, commands, and what it means when the link breaks.
 
-use std::{
-    pin::pin,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tracing::{Instrument, info_span};
 
 use super::contract::{Fault, Supervisor};
 use crate::{
-    config::Limit,
-    link::{Command, Exit, ExitReason, FileError, Link, LinkError, Output, Upload, WriteFailure, signal_name},
+    languages::default_variables,
+    link::{FileError, Link, LinkError, Step, StepEnd, StepError, StepExit, StepOutput, Upload, WriteFailure},
     model::{Ending, Megabytes, run::Verdict},
     pool::{Access, AccessKind, Claimed, EndReason, Pool, RunnerGuard},
     runs::{
-        job::{File, Step},
-        judge::{self, Evidence, Stream},
+        job::{File, Job},
+        judge::{self, Evidence, StepLimits},
         outcome::{Judgement, StepOutcome},
     },
 };
 
 const UNWRITTEN: &str = "its files could not be written";
+/// The first version of the agent that runs steps.
+const MIN_AGENT_VERSION: u32 = 2;
 
 /// A claimed runner, while a job is graded in it.
 pub(super) struct Runner<'a> {
     pub link: Link,
     /// The engine has killed the runner for its use of memory.
     pub out_of_memory: bool,
-    memory: Megabytes,
     /// The disk is not shared with the host, so only the run itself can fill it.
     has_own_disk: bool,
+    process_limit: Option<u32>,
     guard: RunnerGuard,
     supervisor: &'a dyn Supervisor,
 }
 
-/// What a command printed, up to the limit on each stream.
-#[derive(Default)]
-struct Printed {
-    stdout: Vec<u8>,
-    stderr: Vec<u8>,
-    /// The stream that passed the limit.
-    flooded: Option<Stream>,
-}
-
 impl<'a> Runner<'a> {
-    /// `None` if the runner has gone, or an update of its environment has outdated it.
+    /// Starts to use a runner. Gives `None` if it has gone, if an update of its environment has outdated it, or if its
+    /// agent is one that an earlier release left idle.
     pub async fn enter(pool: &Pool, claimed: &Claimed, access: Access, supervisor: &'a dyn Supervisor) -> Option<Self> {
         // The pool refuses a reset in an outdated runner.
         let reset = pool.enter(&claimed.id, access.clone(), AccessKind::Reset);
         let execution = pool.enter(&claimed.id, access, AccessKind::Execution);
         let (_, guard) = tokio::try_join!(reset, execution).ok()?;
-        let link = guard.link().await.ok()?;
-        let spec = &claimed.environment.spec;
+        let link = guard.link().await.ok().filter(|link| link.version() >= MIN_AGENT_VERSION)?;
+        let limits = pool.limits(&claimed.environment.spec);
         Some(Self {
             link,
-            has_own_disk: pool.limits(spec).own_disk,
             out_of_memory: false,
-            memory: spec.memory_limit,
+            has_own_disk: limits.own_disk,
+            process_limit: limits.processes,
             guard,
             supervisor,
         })
@@ -114,92 +105,67 @@ impl<'a> Runner<'a> {
         failure == WriteFailure::PathConflict || (failure == WriteFailure::NoSpace && self.has_own_disk)
     }
 
-    /// Runs a command, and judges how it ended.
+    /// Runs one of the job's commands, and judges how it ended.
     pub async fn execute(
         &mut self,
-        step: &Step,
-        variables: &[(String, String)],
+        job: &Job,
+        line: &str,
         stdin: Bytes,
-        output_limit: Limit,
+        limits: &StepLimits,
     ) -> Result<StepOutcome, Fault> {
-        self.begin_step(step.time_limit);
-        let mut env = variables.to_vec();
-        self.guard.add_variables(&mut env);
-        let command = Command {
-            line: step.command.clone(),
-            env,
-            time_limit: Some(step.time_limit),
-            cpu_time_limit: step.cpu_time_limit,
-            graded: true,
-            ..Command::default()
+        self.begin_step(limits.time);
+        let step = Step {
+            line: line.into(),
+            env: self.variables(job, limits.memory),
+            stdin,
+            time_limit: limits.time,
+            cpu_time_limit: limits.cpu_time,
+            memory_limit: limits.memory.bytes(),
+            process_limit: self.process_limit,
+            stdout_limit: limits.stdout.bytes,
+            stderr_limit: limits.stderr_bytes,
         };
-        let mut printed = Printed::default();
+        let mut output = StepOutput::default();
         let started = Instant::now();
-        let exit = match run_to_end(&self.link, command, stdin, output_limit, &mut printed).await {
+        let exit = match self.link.run_step(&step, &mut output).await {
             Ok(exit) => exit,
-            Err(error) => {
+            Err(StepError::Link(error)) => {
                 let wall_time = started.elapsed();
                 self.explain_loss(error).await?;
-                self.killed_with_runner(wall_time)
+                killed_with_runner(wall_time, limits.memory)
             }
+            Err(error) => return Err(Fault(error.to_string())),
         };
         self.supervisor.used_cpu(exit.cpu_time);
-        let signal =
-            exit.signal.map(|number| signal_name(number).map_or_else(|| format!("SIG{number}"), str::to_owned));
-        let evidence = Evidence { exit: &exit, signal, flooded: printed.flooded };
+        let out_of_memory = job.runtime.as_ref().map_or(&[][..], |runtime| &runtime.out_of_memory);
+        let judgement = judge::judge_ending(&Evidence { exit: &exit, output: &output, out_of_memory }, limits);
         Ok(StepOutcome {
-            judgement: judge::judge_ending(evidence, step, output_limit).map_err(Fault)?,
-            stdout: printed.stdout.into(),
-            stderr: printed.stderr.into(),
-            truncated: printed.flooded.is_some(),
+            judgement: judgement.map_err(Fault)?,
+            stdout: output.stdout.into(),
+            stderr: output.stderr.into(),
+            truncated: output.stderr_cut > 0 || exit.end == StepEnd::StdoutLimit,
         })
     }
 
-    /// The exit of a command whose whole runner the engine has killed for its use of memory.
-    fn killed_with_runner(&self, wall_time: Duration) -> Exit {
-        Exit {
-            reason: ExitReason::Signalled,
-            code: 128 + libc::SIGKILL as u8,
-            signal: Some(libc::SIGKILL),
-            wall_time,
-            cpu_time: Duration::ZERO,
-            memory_kb: self.memory.bytes() / 1024,
-            oom_killed: true,
-        }
+    /// The language's variables, the environment's and the job's. A later one replaces an earlier one of its name.
+    fn variables(&self, job: &Job, memory: Megabytes) -> Vec<(String, String)> {
+        let mut variables = if job.runtime.is_some() { default_variables(memory) } else { Vec::new() };
+        variables.extend(self.guard.variables().map(|(name, value)| (name.clone(), value.clone())));
+        variables.extend_from_slice(&job.variables);
+        variables
     }
 }
 
-/// Fills `printed` as the command runs, so that its output is there even if the runner is lost.
-async fn run_to_end(
-    link: &Link,
-    command: Command,
-    stdin: Bytes,
-    limit: Limit,
-    printed: &mut Printed,
-) -> Result<Exit, LinkError> {
-    let mut execution = link.execute(command).await?;
-    let control = execution.control();
-    let mut feed = pin!(async {
-        control.input(stdin).await;
-        control.end_input();
-        std::future::pending().await
-    });
-    loop {
-        let output = tokio::select! {
-            biased;
-            never = &mut feed => never,
-            output = execution.next() => output,
-        };
-        let (stream, kept, bytes) = match output {
-            Output::Stdout(bytes) => (Stream::Stdout, &mut printed.stdout, bytes),
-            Output::Stderr(bytes) => (Stream::Stderr, &mut printed.stderr, bytes),
-            Output::End(exit) => return exit,
-        };
-        let room = limit.as_usize() - kept.len();
-        kept.extend_from_slice(&bytes[..room.min(bytes.len())]);
-        if bytes.len() > room && printed.flooded.is_none() {
-            printed.flooded = Some(stream);
-            control.kill();
-        }
+/// The exit of a command whose whole runner the engine has killed for its use of memory.
+fn killed_with_runner(wall_time: Duration, memory: Megabytes) -> StepExit {
+    StepExit {
+        end: StepEnd::MemoryLimit,
+        code: 128 + libc::SIGKILL as u8,
+        signal: Some(libc::SIGKILL),
+        wall_time,
+        cpu_time: Duration::ZERO,
+        cpu_wait: Duration::ZERO,
+        memory_kb: memory.bytes() / 1024,
+        left_behind: 0,
     }
 }

@@ -2,10 +2,26 @@
 //!
 //! These checks run only at submission, so a job that was accepted stays valid when a setting changes.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt};
 
 use super::spec::{File, Job};
-use crate::{config::RunSettings, model::InvalidField};
+use crate::{
+    config::{RunSettings, variable},
+    model::{EnvironmentSpec, InvalidField},
+};
+
+/// The bytes that a step may print on stdout, and the field or setting that says so.
+#[derive(Clone, Debug)]
+pub struct StdoutLimit {
+    pub bytes: usize,
+    pub source: String,
+}
+
+impl fmt::Display for StdoutLimit {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} ({})", self.bytes, self.source)
+    }
+}
 
 impl Job {
     pub fn check_limits(&self, settings: &RunSettings) -> Result<(), InvalidField> {
@@ -13,9 +29,16 @@ impl Job {
         let case_files: usize = self.cases.iter().map(|case| case.files.len()).sum();
         check_file_count(self.files.len() + case_files, settings)?;
 
+        let server_limit = settings.output_size;
+        if let Some(limit) = self.output_limit.filter(|limit| *limit > server_limit.max) {
+            return Err(InvalidField::new(
+                "outputLimit",
+                format!("is {limit}, and the server's limit is {server_limit}"),
+            ));
+        }
         for (index, case) in self.cases.iter().enumerate() {
-            if case.expected.as_ref().is_some_and(|expected| expected.len() > settings.output_size.as_usize()) {
-                let problem = format!("has more bytes than a case may print, which is {}", settings.output_size);
+            if case.expected.as_ref().is_some_and(|expected| expected.len() > self.stdout_limit(settings).bytes) {
+                let problem = format!("has more bytes than a case may print, which is {}", self.stdout_limit(settings));
                 let field = if self.cases.len() == 1 {
                     "expectedOutput".into()
                 } else {
@@ -27,8 +50,9 @@ impl Job {
         Ok(())
     }
 
-    /// Checks that a runner whose disk holds `disk_bytes` can carry the job out.
-    pub fn check_fits(&self, disk_bytes: Option<u64>) -> Result<(), InvalidField> {
+    /// Checks that a runner of `environment`, whose disk holds `disk_bytes`, can carry the job out.
+    pub fn check_fits(&self, environment: &EnvironmentSpec, disk_bytes: Option<u64>) -> Result<(), InvalidField> {
+        self.check_memory(environment)?;
         let file_bytes = self.peak_file_bytes();
         if let Some(disk_bytes) = disk_bytes.filter(|disk_bytes| file_bytes > *disk_bytes) {
             let problem = format!(
@@ -37,6 +61,24 @@ impl Job {
             return Err(InvalidField::new("files", problem));
         }
         Ok(())
+    }
+
+    /// Checks that the job asks for no more memory than a runner of `environment` has.
+    pub fn check_memory(&self, environment: &EnvironmentSpec) -> Result<(), InvalidField> {
+        let EnvironmentSpec { id, memory_limit: available, .. } = environment;
+        if let Some(wanted) = self.memory_limit.filter(|wanted| wanted > available) {
+            let problem = format!("is {} MB, and the limit of environment {id} is {} MB", wanted.0, available.0);
+            return Err(InvalidField::new("memoryLimit", problem));
+        }
+        Ok(())
+    }
+
+    /// The limit on each case's stdout.
+    pub fn stdout_limit(&self, settings: &RunSettings) -> StdoutLimit {
+        match self.output_limit {
+            Some(bytes) => StdoutLimit { bytes: bytes as usize, source: "outputLimit".into() },
+            None => StdoutLimit { bytes: settings.output_size.as_usize(), source: variable("runs.output_size") },
+        }
     }
 
     /// The most bytes of files that are in the runner at once.

@@ -5,7 +5,7 @@ mod paths;
 mod patterns;
 mod spec;
 
-pub use limits::{check_case_count, check_file_count};
+pub use limits::{StdoutLimit, check_case_count, check_file_count};
 pub use paths::{check_label, find_clash, workspace_path};
 pub use patterns::{GLOB_COST, MAX_PATTERNS, Patterns, check_pattern_count, glob_bytes};
-pub use spec::{Case, Compare, File, Job, Step};
+pub use spec::{Case, Compare, File, Job, Runtime, Step};

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::runs::binary;
+use crate::{model::Megabytes, runs::binary};
 
 /// A submission with its cases and limits, checked and ready to be graded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,29 @@ pub struct Job {
     pub tolerance: Option<f64>,
     /// Bytes of the limit on a result's size that the caller needs for what it shows beside the outcome.
     pub reserved_bytes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<Runtime>,
+    /// The limit for each case. Without it, the environment's applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<Megabytes>,
+    /// The bytes that each case may print on stdout. Without it, the server's limit applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_limit: Option<u64>,
+    /// The cases after the first one that fails are skipped.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stop_on_failure: bool,
+}
+
+/// What the grader needs to know of a job's language, as the catalogue had it when the job was admitted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Runtime {
+    /// The language's id.
+    pub language: String,
+    /// What the runtime prints on stderr when it gives up for lack of memory.
+    pub out_of_memory: Vec<String>,
+    /// The job's command in a form that holds no output back.
+    pub unbuffered: Option<String>,
 }
 
 /// A shell command with its time limits.

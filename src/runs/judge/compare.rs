@@ -1,6 +1,7 @@
 //! Compares a program's output with the expected one.
 
-use crate::runs::job::Compare;
+use super::number::are_close;
+use crate::{runs::job::Compare, text::strip_bom};
 
 impl Compare {
     /// Where the outputs differ, if they do. The text never quotes the expected output, since
@@ -13,7 +14,7 @@ impl Compare {
             Self::Exact => first_difference("byte", actual.iter(), expected.iter(), |a, b| a == b),
             Self::Lines => first_difference("line", lines(actual), lines(expected), |a, b| a == b),
             Self::Tokens => first_difference("token", tokens(actual), tokens(expected), |a, b| {
-                a == b || tolerance.is_some_and(|tolerance| close(a, b, tolerance))
+                a == b || tolerance.is_some_and(|tolerance| are_close(a, b, tolerance))
             }),
         }
     }
@@ -46,22 +47,14 @@ fn trim_end<'a>(text: &'a [u8], blanks: &[u8]) -> &'a [u8] {
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let text = trim_end(text, b" \t\r\n");
+    let text = trim_end(strip_bom(text), b" \t\r\n");
     let lines = text.split(|byte| *byte == b'\n').filter(|_| !text.is_empty());
     let lines = lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|byte| *byte == b'\r'));
     lines.map(|line| trim_end(line, b" \t"))
 }
 
 fn tokens(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(|byte| byte.is_ascii_whitespace() || *byte == 0x0b).filter(|token| !token.is_empty())
-}
-
-/// The tolerance is absolute up to 1 and relative beyond, as in programming contests.
-fn close(actual: &[u8], expected: &[u8], tolerance: f64) -> bool {
-    let number = |token| str::from_utf8(token).ok()?.parse::<f64>().ok().filter(|number| number.is_finite());
-    let (Some(actual), Some(expected)) = (number(actual), number(expected)) else { return false };
-    // Without the slack, 0.4 would be further than 0.1 from 0.3.
-    (actual - expected).abs() <= tolerance * expected.abs().max(1.0) * (1.0 + 1e-9)
+    strip_bom(text).split(|byte| byte.is_ascii_whitespace() || *byte == 0x0b).filter(|token| !token.is_empty())
 }
 
 #[cfg(test)]
@@ -133,6 +126,18 @@ mod tests {
             ("1", "inf", Some(1.0), false),
             ("nan", "nan", Some(1.0), true),
             ("1 2", "1", Some(1.0), false),
+            ("1000000000000000001", "1000000000000000000", Some(0.0), false),
+            ("1000000000000000001", "1e18", Some(1e-19), false),
+            ("1000000000000000001", "1e18", Some(1e-18), true),
+            ("-999999999999999999", "-1e18", Some(1e-19), false),
+            ("-999999999999999999", "-1e18", Some(1e-18), true),
+            ("0.10000000000000000001", ".1", Some(0.0), false),
+            ("1e-400", "0", Some(0.0), false),
+            ("1e-400", "0", Some(1e-9), true),
+            ("+012.50e1", "125", Some(0.0), true),
+            ("-0.0", "0e99", Some(0.0), true),
+            ("1e400", "10.0e399", Some(0.0), true),
+            ("\u{feff}1", "1", None, true),
         ] {
             assert_eq!(differs(Tokens, actual, expected, tolerance).is_none(), same, "{actual} and {expected}");
         }

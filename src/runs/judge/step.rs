@@ -3,104 +3,103 @@
 use std::time::Duration;
 
 use crate::{
-    config::Limit,
-    model::run::Verdict,
-    runs::{
-        job::{Compare, Step},
-        outcome::Judgement,
-    },
-    wire::{Exit, ExitReason},
+    link::{MAX_STDERR, StepEnd, StepExit, StepOutput, explain_signal, signal_name},
+    model::{Megabytes, run::Verdict},
+    runs::{job::StdoutLimit, outcome::Judgement},
 };
 
 /// The exit code with which a shell says that it cannot run a command.
 const CANNOT_EXECUTE: u8 = 126;
 const MAX_CAUSE_BYTES: usize = 100;
 
-/// One of a command's two outputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stream {
-    Stdout,
-    Stderr,
+/// The limits that apply to one step.
+#[derive(Clone, Debug)]
+pub struct StepLimits {
+    pub time: Duration,
+    pub cpu_time: Option<Duration>,
+    pub memory: Megabytes,
+    pub stdout: StdoutLimit,
+    /// Past this many bytes, stderr is cut. That costs no verdict.
+    pub stderr_bytes: usize,
 }
 
 /// What was observed of a command.
 pub struct Evidence<'a> {
-    pub exit: &'a Exit,
-    /// The name of the signal that ended it.
-    pub signal: Option<String>,
-    /// The stream on which it printed more than it may.
-    pub flooded: Option<Stream>,
+    pub exit: &'a StepExit,
+    pub output: &'a StepOutput,
+    /// What its runtime prints on stderr when it gives up for lack of memory.
+    pub out_of_memory: &'a [String],
 }
 
-/// Judges a command by the evidence, never by its exit code alone. `Err` tells of the platform's fault.
-pub fn judge_ending(evidence: Evidence, step: &Step, output_limit: Limit) -> Result<Judgement, String> {
-    let (verdict, message) = match find_failure(&evidence, step, output_limit)? {
+/// Judges a command by the evidence, never by its exit code alone. `Err` tells why there is no grade.
+pub fn judge_ending(evidence: &Evidence, limits: &StepLimits) -> Result<Judgement, String> {
+    let (verdict, message) = match find_failure(evidence, limits)? {
         Some((verdict, message)) => (verdict, Some(message)),
         None => (Verdict::Ok, None),
     };
-    let Evidence { exit, signal, .. } = evidence;
+    let exit = evidence.exit;
     Ok(Judgement {
         verdict,
         cause: None,
         message,
         exit_code: exit.code,
-        signal,
+        signal: exit.signal.map(name_of),
         wall_time: exit.wall_time,
         cpu_time: exit.cpu_time,
         memory_kb: exit.memory_kb,
+        left_behind: exit.left_behind,
     })
 }
 
 /// The first verdict that applies, and why.
-fn find_failure(evidence: &Evidence, step: &Step, output_limit: Limit) -> Result<Option<(Verdict, String)>, String> {
+fn find_failure(evidence: &Evidence, limits: &StepLimits) -> Result<Option<(Verdict, String)>, String> {
     let exit = evidence.exit;
+    let memory = limits.memory.0;
     let out_of_time = |kind, limit: Duration| {
-        Some((Verdict::TimeLimit, format!("it passed the {kind} limit of {} s", limit.as_secs_f64())))
+        (Verdict::TimeLimit, format!("it passed the {kind} limit of {} s", limit.as_secs_f64()))
     };
-    if exit.oom_killed {
-        return Ok(Some((Verdict::MemoryLimit, "it ran out of memory".into())));
-    }
-    if let ExitReason::NotStarted(cause) = &exit.reason {
-        return Err(format!("the runner could not start the command: {cause}"));
-    }
-    if let Some(stream) = evidence.flooded {
-        let stream = if stream == Stream::Stdout { "stdout" } else { "stderr" };
-        let message = format!("it printed more bytes on {stream} than the limit of {output_limit}");
-        return Ok(Some((Verdict::OutputLimit, message)));
-    }
+    let flooded = |stream, limit: String| {
+        (Verdict::OutputLimit, format!("it printed more bytes on {stream} than the limit of {limit}"))
+    };
     // The agent samples CPU time, so a program may end by itself just past the limit.
-    if let Some(limit) = step.cpu_time_limit
-        && (exit.reason == ExitReason::CpuTimeLimit || exit.cpu_time > limit)
-    {
-        return Ok(out_of_time("CPU time", limit));
-    }
-    Ok(match exit.reason {
-        ExitReason::TimeLimit => out_of_time("time", step.time_limit),
-        ExitReason::Signalled => {
-            let signal = evidence.signal.as_deref().unwrap_or("a signal");
-            Some((Verdict::RuntimeError, format!("it was ended by {signal}")))
-        }
-        ExitReason::Exited if exit.code == 0 => None,
-        ExitReason::Exited => Some((Verdict::RuntimeError, format!("it exited with code {}", exit.code))),
-        _ => return Err("the runner stopped the command".into()),
+    let passed_cpu_limit = limits.cpu_time.filter(|limit| exit.end == StepEnd::CpuTimeLimit || exit.cpu_time > *limit);
+
+    let failure = match (&exit.end, passed_cpu_limit) {
+        (StepEnd::CommandNotFound(program), _) => return Err(format!("{program} is not installed in its environment")),
+        (StepEnd::MemoryLimit, _) => (Verdict::MemoryLimit, format!("it ran out of memory: the limit is {memory} MB")),
+        (StepEnd::StdoutLimit, _) => flooded("stdout", limits.stdout.to_string()),
+        (StepEnd::StderrFlood, _) => flooded("stderr", MAX_STDERR.to_string()),
+        (_, Some(limit)) => out_of_time("CPU time", limit),
+        (StepEnd::TimeLimit | StepEnd::CpuTimeLimit, None) => out_of_time("time", limits.time),
+        (StepEnd::Exited, None) if exit.code == 0 => return Ok(None),
+        _ if runtime_ran_out_of_memory(evidence) => (
+            Verdict::MemoryLimit,
+            format!("it ran out of memory: its runtime needed more than the limit of {memory} MB"),
+        ),
+        _ => (Verdict::RuntimeError, describe_crash(exit)),
+    };
+    Ok(Some(failure))
+}
+
+/// A runtime refuses an allocation before the kernel sees it, so its report is the only evidence. A program that
+/// prints such a report itself only swaps one failing verdict for another.
+fn runtime_ran_out_of_memory(evidence: &Evidence) -> bool {
+    [&evidence.output.stderr, &evidence.output.stderr_tail].into_iter().any(|printed| {
+        let printed = String::from_utf8_lossy(printed);
+        evidence.out_of_memory.iter().any(|report| printed.contains(report))
     })
 }
 
-/// Makes a case that ended well a `wrong_answer` if its output is not the expected one.
-pub fn judge_answer(
-    ending: Judgement,
-    stdout: &[u8],
-    expected: &[u8],
-    compare: Compare,
-    tolerance: Option<f64>,
-) -> Judgement {
-    if ending.verdict != Verdict::Ok {
-        return ending;
+fn describe_crash(exit: &StepExit) -> String {
+    let Some(signal) = exit.signal else { return format!("it exited with code {}", exit.code) };
+    match explain_signal(signal) {
+        Some(reason) => format!("it was ended by {}: {reason}", name_of(signal)),
+        None => format!("it was ended by {}", name_of(signal)),
     }
-    match compare.difference(stdout, expected, tolerance) {
-        Some(difference) => Judgement { verdict: Verdict::WrongAnswer, message: Some(difference), ..ending },
-        None => ending,
-    }
+}
+
+fn name_of(signal: i32) -> String {
+    signal_name(signal).map_or_else(|| format!("SIG{signal}"), str::to_owned)
 }
 
 /// Makes any failure of a compiler a `compile_error`.
@@ -122,30 +121,43 @@ pub fn never_ran(verdict: Verdict, what: &str, cause: &str) -> Judgement {
 
 #[cfg(test)]
 mod tests {
-    use super::{ExitReason::*, *};
-    use crate::config::RunSettings;
+    use super::*;
 
     #[test]
     fn verdicts_come_from_evidence() {
         let second = Duration::from_secs(1);
-        let step = Step { command: "x".into(), time_limit: 5 * second, cpu_time_limit: Some(second) };
-        for (reason, code, cpu_ms, oom_killed, flooded, expected) in [
-            (Exited, 0, 1000, false, false, Some(Verdict::Ok)),
-            (Exited, 0, 1001, false, false, Some(Verdict::TimeLimit)),
-            (Exited, 137, 0, false, false, Some(Verdict::RuntimeError)),
-            (Signalled, 137, 0, false, false, Some(Verdict::RuntimeError)),
-            (Exited, 0, 0, true, false, Some(Verdict::MemoryLimit)),
-            (Exited, 0, 0, false, true, Some(Verdict::OutputLimit)),
-            (Killed, 137, 0, false, true, Some(Verdict::OutputLimit)),
-            (TimeLimit, 137, 0, false, false, Some(Verdict::TimeLimit)),
-            (CpuTimeLimit, 137, 1000, false, false, Some(Verdict::TimeLimit)),
-            (Killed, 137, 0, false, false, None),
-            (NotStarted("no shell".into()), 127, 0, false, false, None),
+        let stdout = StdoutLimit { bytes: 1, source: "outputLimit".into() };
+        let limits =
+            StepLimits { time: 5 * second, cpu_time: Some(second), memory: Megabytes(64), stdout, stderr_bytes: 1 };
+        for (end, code, cpu_ms, stderr_tail, expected) in [
+            (StepEnd::Exited, 0, 1000, "", Some(Verdict::Ok)),
+            (StepEnd::Exited, 0, 1001, "", Some(Verdict::TimeLimit)),
+            (StepEnd::Exited, 137, 0, "", Some(Verdict::RuntimeError)),
+            (StepEnd::Signalled, 137, 0, "", Some(Verdict::RuntimeError)),
+            (StepEnd::MemoryLimit, 0, 1001, "", Some(Verdict::MemoryLimit)),
+            (StepEnd::Exited, 1, 0, "a MemoryError", Some(Verdict::MemoryLimit)),
+            (StepEnd::Exited, 0, 0, "a MemoryError", Some(Verdict::Ok)),
+            (StepEnd::StdoutLimit, 0, 0, "", Some(Verdict::OutputLimit)),
+            (StepEnd::StderrFlood, 137, 0, "", Some(Verdict::OutputLimit)),
+            (StepEnd::TimeLimit, 137, 0, "a MemoryError", Some(Verdict::TimeLimit)),
+            (StepEnd::CpuTimeLimit, 137, 1000, "", Some(Verdict::TimeLimit)),
+            (StepEnd::CommandNotFound("cc".into()), 127, 0, "", None),
         ] {
-            let cpu_time = Duration::from_millis(cpu_ms);
-            let exit = Exit { reason, code, cpu_time, oom_killed, ..Exit::not_started(String::new()) };
-            let evidence = Evidence { exit: &exit, signal: None, flooded: flooded.then_some(Stream::Stdout) };
-            let judged = judge_ending(evidence, &step, RunSettings::default().output_size);
+            let exit = StepExit {
+                end,
+                code,
+                signal: None,
+                wall_time: second,
+                cpu_time: Duration::from_millis(cpu_ms),
+                cpu_wait: Duration::ZERO,
+                memory_kb: 0,
+                left_behind: 0,
+            };
+            let output = StepOutput { stderr_tail: stderr_tail.into(), ..StepOutput::default() };
+            let judged = judge_ending(
+                &Evidence { exit: &exit, output: &output, out_of_memory: &["MemoryError".into()] },
+                &limits,
+            );
             assert_eq!(judged.ok().map(|judgement| judgement.verdict), expected, "{exit:?}");
         }
     }

@@ -1,5 +1,7 @@
 //! The native API's request and report, and their translation to a job and from an outcome.
 
+mod commands;
+mod normalize;
 mod report;
 mod request;
 mod size;

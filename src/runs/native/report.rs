@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::{
     model::{Megabytes, run::Verdict},
-    runs::outcome::{CaseOutcome, FileOutcome, Judgement, Limits, Outcome, Provenance, StepOutcome},
+    runs::outcome::{CaseOutcome, FileOutcome, Judgement, Limits, Outcome, Provenance, StepOutcome, Toolchain},
 };
 
 /// What a run that is `done` adds to its summary.
@@ -25,6 +25,9 @@ pub struct RunReport {
     pub image: String,
     pub digest: Option<String>,
     pub node: Option<String>,
+    /// Given for a run with `language`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub toolchain: Option<Toolchain>,
     pub limits: RunLimits,
 }
 
@@ -49,8 +52,11 @@ pub struct StepResult {
     pub truncated: bool,
     pub wall_time_ms: u64,
     pub cpu_time_ms: u64,
-    /// The peak of its process tree's resident memory.
+    /// The peak memory of its processes, as the limit counts it.
     pub memory_kb: u64,
+    /// How many processes outlived the command, and were killed. They cost no verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub processes_left_behind: Option<u32>,
 }
 
 /// The result of one case.
@@ -89,7 +95,10 @@ pub struct RunLimits {
     pub cpu_time_limit: Option<f64>,
     pub compile_time_limit: Option<f64>,
     pub memory_limit: Megabytes,
-    /// Bytes on each stream.
+    /// The compiler's, which is the environment's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compile_memory_limit: Option<Megabytes>,
+    /// Bytes on stdout.
     pub output_limit: u64,
     /// `null` where the engine's own configuration decides.
     pub pids_limit: Option<u32>,
@@ -114,18 +123,19 @@ impl From<Outcome> for RunReport {
         for FileOutcome { case, path, size, content, truncated } in outcome.files {
             files.push(CollectedFile { case, path, size, content: STANDARD.encode(content), truncated });
         }
-        let Provenance { image, digest, node, limits } = outcome.provenance;
+        let Provenance { image, digest, node, toolchain, limits } = outcome.provenance;
         let limits = RunLimits {
             time_limit: to_seconds(limits.time),
             cpu_time_limit: limits.cpu_time.map(to_seconds),
             compile_time_limit: limits.compile_time.map(to_seconds),
             memory_limit: limits.memory,
+            compile_memory_limit: limits.compile_memory,
             output_limit: limits.output_bytes,
             pids_limit: limits.processes,
             disk_limit: limits.disk,
             network_access: limits.network_access,
         };
-        Self { compile, cases, files, truncated: outcome.truncated, image, digest, node, limits }
+        Self { compile, cases, files, truncated: outcome.truncated, image, digest, node, toolchain, limits }
     }
 }
 
@@ -147,6 +157,7 @@ impl RunReport {
             cpu_time: self.limits.cpu_time_limit.map(from_seconds),
             compile_time: self.limits.compile_time_limit.map(from_seconds),
             memory: self.limits.memory_limit,
+            compile_memory: self.limits.compile_memory_limit,
             output_bytes: self.limits.output_limit,
             processes: self.limits.pids_limit,
             disk: self.limits.disk_limit,
@@ -157,7 +168,13 @@ impl RunReport {
             cases: cases.collect(),
             files,
             truncated: self.truncated,
-            provenance: Provenance { image: self.image, digest: self.digest, node: self.node, limits },
+            provenance: Provenance {
+                image: self.image,
+                digest: self.digest,
+                node: self.node,
+                toolchain: self.toolchain,
+                limits,
+            },
         })
     }
 }
@@ -177,6 +194,7 @@ impl From<StepOutcome> for StepResult {
             wall_time_ms: to_milliseconds(judgement.wall_time),
             cpu_time_ms: to_milliseconds(judgement.cpu_time),
             memory_kb: judgement.memory_kb,
+            processes_left_behind: Some(judgement.left_behind).filter(|count| *count > 0),
         }
     }
 }
@@ -192,6 +210,7 @@ impl StepResult {
             wall_time: Duration::from_millis(self.wall_time_ms),
             cpu_time: Duration::from_millis(self.cpu_time_ms),
             memory_kb: self.memory_kb,
+            left_behind: self.processes_left_behind.unwrap_or(0),
         };
         let truncated = self.truncated;
         StepOutcome { judgement, stdout: Bytes::from(self.stdout), stderr: Bytes::from(self.stderr), truncated }

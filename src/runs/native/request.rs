@@ -16,14 +16,23 @@ use crate::{
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunRequest {
-    pub execution_environment_id: EnvironmentId,
+    /// Required without `language`. With it, the default is the lowest id that serves the language.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub execution_environment_id: Option<EnvironmentId>,
+    /// An id or alias of the catalogue. It supplies `executionEnvironmentId`, `compile` and `command`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub language: Option<String>,
+    /// The program's text, stored under the language's usual name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<Vec<RunFile>>,
     /// A shell command that runs once, before the cases.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compile: Option<String>,
-    /// A shell command that runs for each case.
-    pub command: String,
+    /// A shell command that runs for each case. Required without `language`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(min_items = 1)]
     pub cases: Option<Vec<RunCase>>,
@@ -41,10 +50,25 @@ pub struct RunRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 0.001)]
     pub cpu_time_limit: Option<f64>,
-    /// Seconds of wall time for `compile`; 30 by default.
+    /// Seconds of wall time for `compile`; 30 by default, or what the language needs.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 0.001)]
     pub compile_time_limit: Option<f64>,
+    /// Megabytes for each case, at most the environment's. The compiler gets the environment's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 4)]
+    pub memory_limit: Option<u32>,
+    /// Bytes of stdout for each case, at most the server's limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1)]
+    pub output_limit: Option<u64>,
+    /// Drops a byte-order mark and reads CRLF as LF in `source`, `text` files, `stdin` and `expectedOutput`. On by
+    /// default with `language`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub normalize: Option<bool>,
+    /// The cases after the first one that fails get the verdict `skipped`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_on_failure: Option<bool>,
     /// Variables for `compile` and the cases.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<BTreeMap<String, String>>,

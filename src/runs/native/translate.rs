@@ -1,9 +1,6 @@
 //! Checks a native request, and translates it into a job.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use base64::{
     Engine,
@@ -11,17 +8,20 @@ use base64::{
 };
 use bytes::Bytes;
 
-use super::request::{RunCase, RunFile, RunRequest};
+use super::{
+    commands::{Commands, MAX_COMMAND_BYTES, command, seconds},
+    normalize::normalized,
+    request::{RunCase, RunFile, RunRequest},
+};
 use crate::{
     config::RunSettings,
-    model::InvalidField,
-    runs::job::{self, Case, Compare, File, GLOB_COST, Job, Patterns, Step},
+    languages::Language,
+    model::{InvalidField, Megabytes},
+    runs::job::{self, Case, Compare, File, GLOB_COST, Job, Patterns},
+    text,
 };
 
-const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(10);
-const DEFAULT_COMPILE_TIME_LIMIT: Duration = Duration::from_secs(30);
-/// The bound on a command and on all variables. It is well under what `execve` takes, so no step fails for its size.
-const MAX_COMMAND_BYTES: usize = 64 << 10;
+const FILE_MODE: u32 = 0o644;
 const MAX_METADATA_BYTES: usize = 16 << 10;
 /// The bound on all of a run's patterns with wildcards, each of which is compiled.
 const MAX_GLOB_BYTES: usize = 32 << 10;
@@ -58,23 +58,15 @@ impl RunRequest {
         Ok(())
     }
 
-    /// Translates the request. The fields that tell the queue when and for whom to grade are not part of a job.
-    pub fn into_job(mut self) -> Checked<Job> {
+    /// Translates the request, whose `language` the caller has looked up. The fields that tell the queue where, when
+    /// and for whom to grade are not part of a job.
+    pub fn into_job(mut self, language: Option<&Language>) -> Checked<Job> {
         if self.glob_bytes() > MAX_GLOB_BYTES {
             let problem = format!("takes at most {MAX_GLOB_BYTES} bytes of patterns with wildcards, over all cases");
             return Err(InvalidField::new("collect", problem));
         }
-        let run = Step {
-            command: command("command", &self.command)?,
-            time_limit: seconds("timeLimit", self.time_limit)?.unwrap_or(DEFAULT_TIME_LIMIT),
-            cpu_time_limit: seconds("cpuTimeLimit", self.cpu_time_limit)?,
-        };
-        let time_limit = seconds("compileTimeLimit", self.compile_time_limit)?.unwrap_or(DEFAULT_COMPILE_TIME_LIMIT);
-        let compile = match &self.compile {
-            Some(line) => Some(Step { command: command("compile", line)?, time_limit, cpu_time_limit: None }),
-            None => None,
-        };
-
+        InvalidField::check_range("memoryLimit", self.memory_limit, 4..=u32::MAX)?;
+        InvalidField::check_range("outputLimit", self.output_limit, 1..=u64::MAX)?;
         let compare = self.compare.unwrap_or_default();
         InvalidField::check_range("tolerance", self.tolerance, 0.0..=1e9)?;
         if self.tolerance.is_some() && compare != Compare::Tokens {
@@ -86,8 +78,16 @@ impl RunRequest {
         let metadata_bytes = serde_json::to_vec(&self.metadata).map_or(0, |json| json.len());
         check_metadata_bytes(metadata_bytes)?;
 
+        let normalize = self.normalize.unwrap_or(language.is_some());
+        if normalize {
+            self.normalize_texts();
+        }
         let given_cases = self.take_cases()?;
-        let files = files(self.files.unwrap_or_default(), &BTreeSet::new())?;
+        let mut files = self.take_files(language)?;
+        if let Some(language) = language.filter(|_| normalize) {
+            files.iter_mut().filter(|file| language.is_source(&file.path)).for_each(normalize_source);
+        }
+        let Commands { compile, run, runtime } = self.commands(language, &files)?;
         let collect = self.collect.unwrap_or_default();
         Patterns::compile(&collect)?;
         Ok(Job {
@@ -100,12 +100,30 @@ impl RunRequest {
             compare,
             tolerance: self.tolerance,
             reserved_bytes: metadata_bytes,
+            runtime,
+            memory_limit: self.memory_limit.map(Megabytes),
+            output_limit: self.output_limit,
+            stop_on_failure: self.stop_on_failure.unwrap_or(false),
         })
     }
 
     fn glob_bytes(&self) -> usize {
         let lists = self.cases.iter().flatten().map(|case| &case.collect).chain([&self.collect]);
         lists.flatten().map(|patterns| job::glob_bytes(patterns)).sum()
+    }
+
+    /// The request's files, with its `source` as the last one.
+    fn take_files(&mut self, language: Option<&Language>) -> Checked<Vec<File>> {
+        let mut files = files(self.files.take().unwrap_or_default(), &BTreeSet::new())?;
+        let Some(source) = self.source.take() else { return Ok(files) };
+        let language =
+            language.ok_or_else(|| InvalidField::new("source", "needs a language, which gives it its name"))?;
+        let path = language.name_for(source.as_bytes());
+        if files.iter().any(|file| file.path.split('/').next() == Some(path.as_str())) {
+            return Err(InvalidField::new("source", format!("is stored as {path}, and files has that name too")));
+        }
+        files.push(File { path, content: source.into(), mode: FILE_MODE });
+        Ok(files)
     }
 
     /// The request's cases, or the one case that its own `stdin` and `expectedOutput` make.
@@ -181,23 +199,6 @@ fn case(index: usize, given: RunCase, run_paths: &BTreeSet<&str>) -> Checked<Cas
     })
 }
 
-fn command(field: &str, line: &str) -> Checked<String> {
-    if line.trim().is_empty() || line.len() > MAX_COMMAND_BYTES || line.contains('\0') {
-        let problem = format!("must be a command of 1 to {MAX_COMMAND_BYTES} bytes without NUL");
-        return Err(InvalidField::new(field, problem));
-    }
-    Ok(line.replace("\r\n", "\n"))
-}
-
-/// A value that is too large for a `Duration` becomes the largest one, which the server's limit then refuses.
-fn seconds(field: &str, value: Option<f64>) -> Checked<Option<Duration>> {
-    match value {
-        None => Ok(None),
-        Some(value) if value >= 0.001 => Ok(Some(Duration::try_from_secs_f64(value).unwrap_or(Duration::MAX))),
-        Some(_) => Err(InvalidField::new(field, "must be a number of seconds, at least 0.001")),
-    }
-}
-
 fn variables(variables: BTreeMap<String, String>) -> Checked<Vec<(String, String)>> {
     check_variable_bytes(variables.iter().map(|(name, value)| name.len() + value.len() + 2).sum())?;
     for (name, value) in &variables {
@@ -241,11 +242,18 @@ fn file(given: RunFile) -> Checked<File> {
     }
     let mode = match given.mode.map(|mode| u32::from_str_radix(&mode, 8)) {
         None if is_directory => 0o755,
-        None => 0o644,
+        None => FILE_MODE,
         Some(Ok(mode @ ..=0o777)) => mode,
         Some(_) => return Err(InvalidField::new("mode", r#"must be octal, from "0000" to "0777""#)),
     };
     Ok(File { path, content: content.into(), mode })
+}
+
+/// Normalizes a source that came in base64 as well, since platforms send a learner's upload as it is.
+fn normalize_source(file: &mut File) {
+    if let Ok(source) = text::decode(&file.content) {
+        file.content = normalized(&source).into();
+    }
 }
 
 fn decode_base64(content: &str) -> Checked<Vec<u8>> {
@@ -266,7 +274,10 @@ mod tests {
             "collect": ["a/*.{png,txt}", "c/", "[a-c]?"], "compare": "tokens", "tolerance": 0.1, "environment": {"A": "b"},
             "cases": [{"name": "x", "files": [{"path": "a/d", "text": "é"}], "cpuTimeLimit": 1}]});
         crate::fuzz::json(1000, &[sample], |value| {
-            let Ok(Ok(job)) = serde_json::from_value(value.clone()).map(RunRequest::into_job) else { return false };
+            let Ok(Ok(job)) = serde_json::from_value(value.clone()).map(|request: RunRequest| request.into_job(None))
+            else {
+                return false;
+            };
             for File { path, mode, .. } in job.files.iter().chain(job.cases.iter().flat_map(|case| &case.files)) {
                 assert!(path.split_terminator('/').all(|part| !["", ".", ".."].contains(&part)) && *mode <= 0o777);
             }

@@ -68,6 +68,17 @@ export interface FileEntry {
 
 export const RUN_STATUSES = ["queued", "running", "done", "failed", "cancelled"] as const;
 
+export interface Language {
+  id: string;
+  name: string;
+  version: string;
+  executionEnvironmentId: number;
+  sourceName: string;
+  compile: string | null;
+  command: string;
+  variables: Record<string, string>;
+}
+
 export interface RunSummary {
   id: string;
   status: (typeof RUN_STATUSES)[number];
@@ -97,6 +108,7 @@ export interface Step {
   wallTimeMs: number;
   cpuTimeMs: number;
   memoryKb: number;
+  processesLeftBehind?: number;
 }
 
 export interface Run extends RunSummary {
@@ -106,6 +118,7 @@ export interface Run extends RunSummary {
   image?: string;
   digest?: string | null;
   node?: string | null;
+  toolchain?: { language: string; version: string | null };
   limits?: { timeLimit: number; cpuTimeLimit: number | null; memoryLimit: number };
 }
 
@@ -115,8 +128,10 @@ interface Feed {
 }
 
 export interface RunRequest extends Feed {
+  language?: string;
+  source?: string;
   compile?: string;
-  command: string;
+  command?: string;
   files?: { path: string; text?: string; content?: string }[];
   cases?: Feed[];
 }

@@ -1,22 +1,48 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import { hasStatus, listEnvironments, nameOf, post, request } from "../api";
+import { get, hasStatus, listEnvironments, nameOf, post, request } from "../api";
 import { useAction, useLoad } from "../hooks";
 import { Card, Empty, Header, Problem, When } from "../parts/basics";
-import type { Mode, Setup } from "../parts/code-mirror";
+import type { Setup } from "../parts/code-mirror";
 import { Files } from "../parts/files";
 import { Icon } from "../parts/icon";
 import { SHELL, useTerminal } from "../parts/terminal";
-import type { Environment } from "../types";
-import { type Program, SAMPLES } from "./samples";
+import type { Environment, Language } from "../types";
+import { SAMPLES } from "./samples";
 
 /** The lease of a tab that vanished without a word ends after this many seconds. */
 const INACTIVITY = 1800;
-const DRAFT_KEY = "tidepool.playground.v1";
+const DRAFT_KEY = "tidepool.playground.v2";
 
-type Drafts = { mode: Mode; programs: Partial<Record<Mode, Program>> };
+type Program = { file: string; command: string; text: string };
+type Drafts = { language: string; programs: Partial<Record<string, Program>> };
+type Choice = { id: string; label: string; program: Program; variables?: Record<string, string> };
+
+/** For an environment that serves no language, and for commands of one's own. */
+const OTHER: Choice = {
+  id: "",
+  label: "Any command",
+  program: { file: "main.sh", command: "sh main.sh", text: SAMPLES.bash ?? "" },
+};
+
+function choiceOf({ id, name, version, sourceName, compile, command, variables }: Language): Choice {
+  const program = {
+    file: sourceName,
+    command: compile ? `${compile} && ${command}` : command,
+    text: SAMPLES[id] ?? "",
+  };
+  return { id, label: `${name} ${version}`, program, variables };
+}
 
 function storedDrafts(): Drafts {
-  return JSON.parse(sessionStorage.getItem(DRAFT_KEY) ?? "null") ?? { mode: "python", programs: {} };
+  return JSON.parse(sessionStorage.getItem(DRAFT_KEY) ?? "null") ?? { language: "python", programs: {} };
+}
+
+async function loadOffer() {
+  const [environments, { languages }] = await Promise.all([
+    listEnvironments(),
+    get<{ languages: Language[] }>("languages"),
+  ]);
+  return { environments, languages };
 }
 
 function base64(text: string): string {
@@ -72,16 +98,21 @@ function useLease(environment: number) {
   return { runner, withRunner };
 }
 
-function Workbench({ environments, wanted }: { environments: Environment[]; wanted: string | null }) {
+type WorkbenchProps = { environments: Environment[]; languages: Language[]; wanted: string | null };
+
+function Workbench({ environments, languages, wanted }: WorkbenchProps) {
   const [chosen, choose] = useState(wanted);
   const environment = (environments.find(({ id }) => String(id) === chosen) ?? environments[0])?.id ?? 0;
   const [drafts, setDrafts] = useState(storedDrafts);
   useEffect(() => sessionStorage.setItem(DRAFT_KEY, JSON.stringify(drafts)), [drafts]);
-  const program = drafts.programs[drafts.mode] ?? SAMPLES[drafts.mode];
+  const served = languages.filter(({ executionEnvironmentId }) => executionEnvironmentId === environment);
+  const choices = [...served.map(choiceOf), OTHER];
+  const choice = choices.find(({ id }) => id === drafts.language) ?? choices[0] ?? OTHER;
+  const program = drafts.programs[choice.id] ?? choice.program;
   const edit = (change: Partial<Program>) =>
-    setDrafts(({ mode, programs }) => ({
-      mode,
-      programs: { ...programs, [mode]: { ...(programs[mode] ?? SAMPLES[mode]), ...change } },
+    setDrafts(({ language, programs }) => ({
+      language,
+      programs: { ...programs, [choice.id]: { ...(programs[choice.id] ?? choice.program), ...change } },
     }));
 
   const terminal = useTerminal();
@@ -94,7 +125,7 @@ function Workbench({ environments, wanted }: { environments: Environment[]; want
         await request("PATCH", `runners/${id}/files`, {
           copy: [{ path: program.file, content: base64(program.text) }],
         });
-        await terminal.start(`runners/${id}/execute`, { command });
+        await terminal.start(`runners/${id}/execute`, { command, environment: choice.variables });
       });
     });
   const submit = (event: Event) => {
@@ -141,11 +172,11 @@ function Workbench({ environments, wanted }: { environments: Environment[]; want
         <label class="field">
           Language
           <select
-            value={drafts.mode}
-            onChange={({ currentTarget }) => setDrafts({ ...drafts, mode: currentTarget.value as Mode })}
+            value={choice.id}
+            onChange={({ currentTarget }) => setDrafts({ ...drafts, language: currentTarget.value })}
           >
-            {Object.entries(SAMPLES).map(([mode, { label }]) => (
-              <option key={mode} value={mode}>
+            {choices.map(({ id, label }) => (
+              <option key={id} value={id}>
                 {label}
               </option>
             ))}
@@ -161,7 +192,7 @@ function Workbench({ environments, wanted }: { environments: Environment[]; want
       {/* biome-ignore lint/a11y/noStaticElementInteractions: the keys come from the editor inside */}
       <div class="halves workbench" onKeyDown={shortcut}>
         <Card title="Editor" tools={<small>Ctrl+Enter runs · Esc, then Tab leaves</small>}>
-          <Editor mode={drafts.mode} text={program.text} changed={(text) => edit({ text })} />
+          <Editor mode={choice.id} text={program.text} changed={(text) => edit({ text })} />
         </Card>
         <Card title="Terminal" tools={tools}>
           {terminal.view}
@@ -173,12 +204,12 @@ function Workbench({ environments, wanted }: { environments: Environment[]; want
 }
 
 export function Playground({ environment }: { environment: string | null }) {
-  const loaded = useLoad("environments", listEnvironments, ["environment"]);
+  const loaded = useLoad("playground", loadOffer, ["environment"]);
   return (
     <>
       <Header title="Playground" about="Run code in a real runner, just as a learner would." />
       <When loaded={loaded}>
-        {(environments) =>
+        {({ environments, languages }) =>
           environments.length === 0 ? (
             <Empty icon="playground" title="There is nowhere to run code yet">
               <a class="button primary" href="#/environments/new">
@@ -186,7 +217,7 @@ export function Playground({ environment }: { environment: string | null }) {
               </a>
             </Empty>
           ) : (
-            <Workbench environments={environments} wanted={environment} />
+            <Workbench environments={environments} languages={languages} wanted={environment} />
           )
         }
       </When>

@@ -26,6 +26,7 @@ function StepView({ name, step, open, feed }: StepProps) {
         {step.signal ? `Ended by ${step.signal}` : `Exit code ${step.exitCode}`}
         {step.message && ` · ${step.message}`}
         {step.truncated && " · the output was cut"}
+        {step.processesLeftBehind && ` · processes left behind: ${step.processesLeftBehind}`}
         {!step.stdout && !step.stderr && " · no output"}
       </p>
       <div class="texts">
@@ -83,6 +84,7 @@ function Result({ run }: { run: Run }) {
           ["Waited", between(run.queuedAt, run.startedAt)],
           ["Took", between(run.startedAt, run.finishedAt)],
           ["Limits", limits && `${limits.timeLimit} s, ${limits.memoryLimit} MB`],
+          ["Language", run.toolchain && `${run.toolchain.language} ${run.toolchain.version ?? ""}`],
           ["Image", run.image && <span title={run.digest ?? undefined}>{run.image}</span>],
           ["Node", run.node],
           ["Callback", callback && [callback.status, callback.error].filter(Boolean).join(": ")],
@@ -113,9 +115,10 @@ function Result({ run }: { run: Run }) {
       )}
       <Card title="Submission">
         <When loaded={submitted}>
-          {({ compile, command, files }) => (
+          {({ source, compile, command, files }) => (
             <>
               <div class="texts padded">
+                <Text label="Source" text={source} />
                 <Text label="Compile" text={compile} />
                 <Text label="Command" text={command} />
                 <Text label="Metadata" text={JSON.stringify(run.metadata, null, 2)} />

@@ -1,32 +1,10 @@
-import type { Mode } from "../parts/code-mirror";
-
-export interface Program {
-  file: string;
-  command: string;
-  text: string;
-}
-
-/** What the playground starts with in each language. */
-export const SAMPLES: Record<Mode, Program & { label: string }> = {
-  python: {
-    label: "Python",
-    file: "main.py",
-    command: "python3 main.py",
-    text: `import time
-
-name = input("What is your name? ")
-print(f"Hello, {name}! The tide is coming in:")
-
-for level in range(1, 9):
-    print("\\033[36m" + "~" * level * 4 + "\\033[0m")
-    time.sleep(0.1)
+/** What the playground starts with, by the language's id. Commands and file names come from the server. */
+export const SAMPLES: Partial<Record<string, string>> = {
+  bash: `echo "I am $(whoami), in $(pwd)"
+uname -sm
+ls -l
 `,
-  },
-  c: {
-    label: "C",
-    file: "main.c",
-    command: "cc -Wall -o main main.c && ./main",
-    text: `#include <stdio.h>
+  c: `#include <stdio.h>
 
 int main(void) {
     int a, b;
@@ -35,12 +13,7 @@ int main(void) {
     printf("Their sum is %d\\n", a + b);
 }
 `,
-  },
-  cpp: {
-    label: "C++",
-    file: "main.cpp",
-    command: "c++ -Wall -o main main.cpp && ./main",
-    text: `#include <iostream>
+  cpp: `#include <iostream>
 
 int main() {
     std::string name;
@@ -49,12 +22,21 @@ int main() {
     std::cout << "Hello, " << name << "!\\n";
 }
 `,
-  },
-  java: {
-    label: "Java",
-    file: "Main.java",
-    command: "java Main.java",
-    text: `public class Main {
+  csharp: `class Program {
+    static void Main() => System.Console.WriteLine("Hello!");
+}
+`,
+  go: `package main
+
+import "fmt"
+
+func main() {
+    fmt.Println("Hello!")
+}
+`,
+  haskell: `main = putStrLn "Hello!"
+`,
+  java: `public class Main {
     public static void main(String[] args) {
         System.out.print("What is your name? ");
         String name = new java.util.Scanner(System.in).nextLine();
@@ -62,12 +44,7 @@ int main() {
     }
 }
 `,
-  },
-  javascript: {
-    label: "JavaScript",
-    file: "main.js",
-    command: "node main.js",
-    text: `const { createInterface } = require("node:readline");
+  javascript: `const { createInterface } = require("node:readline");
 const terminal = createInterface(process.stdin, process.stdout);
 
 terminal.question("What is your name? ", (name) => {
@@ -75,14 +52,42 @@ terminal.question("What is your name? ", (name) => {
     terminal.close();
 });
 `,
-  },
-  shell: {
-    label: "Shell",
-    file: "main.sh",
-    command: "sh main.sh",
-    text: `echo "I am $(whoami), in $(pwd)"
-uname -sm
-ls -l
+  kotlin: `fun main() = println("Hello!")
 `,
-  },
+  lua: `print("Hello!")
+`,
+  octave: `disp("Hello!")
+`,
+  pascal: `begin
+    writeln('Hello!')
+end.
+`,
+  perl: `print "Hello!", $/;
+`,
+  php: `<?php
+echo "Hello!", PHP_EOL;
+`,
+  python: `import time
+
+name = input("What is your name? ")
+print(f"Hello, {name}! The tide is coming in:")
+
+for level in range(1, 9):
+    print("\\033[36m" + "~" * level * 4 + "\\033[0m")
+    time.sleep(0.1)
+`,
+  r: `writeLines("Hello!")
+`,
+  ruby: `puts "Hello!"
+`,
+  rust: `fn main() {
+    println!("Hello!");
+}
+`,
+  sql: `-- What you type runs first. Ctrl+D ends it.
+SELECT 'Hello!';
+`,
+  typescript: `const greeting: string = "Hello!";
+console.log(greeting);
+`,
 };

@@ -2,15 +2,15 @@
 
 import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
 import { bracketMatching, HighlightStyle, indentUnit, StreamLanguage, syntaxHighlighting } from "@codemirror/language";
-import { c, cpp, java } from "@codemirror/legacy-modes/mode/clike";
-import { javascript } from "@codemirror/legacy-modes/mode/javascript";
+import { c, cpp, csharp, java, kotlin } from "@codemirror/legacy-modes/mode/clike";
+import { javascript, typescript } from "@codemirror/legacy-modes/mode/javascript";
 import { python } from "@codemirror/legacy-modes/mode/python";
 import { shell } from "@codemirror/legacy-modes/mode/shell";
 import { drawSelection, EditorView, keymap, lineNumbers } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
 
-const MODES = { c, cpp, java, javascript, python, shell };
-export type Mode = keyof typeof MODES;
+/** By the language's id. The other languages are plain text. */
+const MODES = new Map(Object.entries({ bash: shell, c, cpp, csharp, java, javascript, kotlin, python, typescript }));
 
 const colours = HighlightStyle.define([
   { tag: [tags.keyword, tags.meta], color: "var(--keyword)" },
@@ -41,13 +41,14 @@ const typeOver = EditorView.domEventHandlers({
 
 export interface Setup {
   text: string;
-  mode: Mode;
+  mode: string;
   changed(text: string): void;
 }
 
 /** In a shadow root CodeMirror adopts its style sheets, where in a document it would need an inline `<style>`. */
 export function mount(host: HTMLElement, { text, mode, changed }: Setup): () => void {
   const root = host.shadowRoot ?? host.attachShadow({ mode: "open" });
+  const parser = MODES.get(mode);
   const view = new EditorView({
     root,
     parent: root,
@@ -60,7 +61,7 @@ export function mount(host: HTMLElement, { text, mode, changed }: Setup): () => 
       drawSelection(),
       bracketMatching(),
       indentUnit.of("    "),
-      StreamLanguage.define(MODES[mode]),
+      parser ? StreamLanguage.define(parser) : [],
       syntaxHighlighting(colours),
       // Ctrl-Enter is the page's, for Run.
       keymap.of([{ key: "Mod-Enter", run: () => true }, ...defaultKeymap, ...historyKeymap, indentWithTab]),

@@ -1,0 +1,99 @@
+//! Judges a case's output, and names the invisible bytes that may be behind a bad grade.
+
+use crate::{
+    model::run::Verdict,
+    runs::{job::Compare, outcome::Judgement},
+    text::{strip_bom, unix_line_ends},
+};
+
+/// Makes a case that ended well a `wrong_answer` if its output is not the expected one.
+pub fn judge_answer(
+    ending: Judgement,
+    stdout: &[u8],
+    expected: &[u8],
+    compare: Compare,
+    tolerance: Option<f64>,
+) -> Judgement {
+    if ending.verdict != Verdict::Ok {
+        return ending;
+    }
+    let Some(mut message) = compare.difference(stdout, expected, tolerance) else { return ending };
+    if let Some(hint) = invisible_difference(stdout, expected, compare, tolerance) {
+        message = format!("{message}: {hint}");
+    }
+    Judgement { verdict: Verdict::WrongAnswer, message: Some(message), ..ending }
+}
+
+/// Adds to a wrong answer or a crash that the input has bytes which few programs expect.
+pub fn explain_input(mut judgement: Judgement, stdin: &[u8]) -> Judgement {
+    let (Verdict::WrongAnswer | Verdict::RuntimeError, Some(message)) = (judgement.verdict, &mut judgement.message)
+    else {
+        return judgement;
+    };
+    let has_bom = strip_bom(stdin).len() < stdin.len();
+    let found = match (has_bom, stdin.windows(2).any(|pair| pair == b"\r\n")) {
+        (true, true) => "a byte-order mark and CRLF line ends",
+        (true, false) => "a byte-order mark",
+        (false, true) => "CRLF line ends",
+        (false, false) => return judgement,
+    };
+    *message += &format!("; the input has {found}, which normalize would remove");
+    judgement
+}
+
+/// Says how two outputs differ, if a reader could not see it.
+fn invisible_difference(stdout: &[u8], expected: &[u8], compare: Compare, tolerance: Option<f64>) -> Option<String> {
+    let (Ok(actual), Ok(expected)) = (str::from_utf8(stdout), str::from_utf8(expected)) else {
+        return str::from_utf8(stdout).is_err().then(|| "the output is not UTF-8".into());
+    };
+    let same = |compare: Compare, a: &str, b: &str| compare.difference(a.as_bytes(), b.as_bytes(), tolerance).is_none();
+    if compare == Compare::Exact {
+        if strip_bom(stdout) == strip_bom(expected.as_bytes()) {
+            return Some("only one of the two starts with a byte-order mark".into());
+        }
+        if unix_line_ends(actual) == unix_line_ends(expected) {
+            return Some("only the line ends differ (CRLF and LF)".into());
+        }
+        if same(Compare::Lines, actual, expected) {
+            return Some("only line ends, or blanks at the ends of lines, differ".into());
+        }
+    }
+    let example = actual.chars().chain(expected.chars()).find(|letter| visible_form(*letter) != Some(*letter))?;
+    let visible = |text: &str| text.chars().filter_map(visible_form).collect::<String>();
+    same(compare, &visible(actual), &visible(expected))
+        .then(|| format!("only invisible characters differ, such as U+{:04X}", u32::from(example)))
+}
+
+/// What a reader takes a character for: itself, a space or nothing.
+fn visible_form(letter: char) -> Option<char> {
+    match letter {
+        '\t' | '\n' | '\r' => Some(letter),
+        '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => None,
+        _ if letter.is_control() => None,
+        _ if letter.is_whitespace() => Some(' '),
+        _ => Some(letter),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Compare::*, *};
+
+    #[test]
+    fn a_difference_that_nobody_can_see_is_named() {
+        for (compare, stdout, expected, message) in [
+            (Lines, &b"3"[..], "\u{feff}3\r\n", None),
+            (Tokens, b"\xef\xbb\xbf3", "3", None),
+            (Lines, b"4\0", "3", Some("line 1 differs")),
+            (Exact, b"3", "\u{feff}3", Some("byte 1 differs: only one of the two starts with a byte-order mark")),
+            (Exact, b"3\n", "3\r\n", Some("byte 2 differs: only the line ends differ (CRLF and LF)")),
+            (Exact, b"3 \n", "3\n", Some("byte 2 differs: only line ends, or blanks at the ends of lines, differ")),
+            (Lines, b"a b", "a\u{a0}b", Some("line 1 differs: only invisible characters differ, such as U+00A0")),
+            (Tokens, b"ab\0", "ab", Some("token 1 differs: only invisible characters differ, such as U+0000")),
+            (Lines, b"caf\xe9", "café", Some("line 1 differs: the output is not UTF-8")),
+        ] {
+            let judged = judge_answer(Judgement::default(), stdout, expected.as_bytes(), compare, None);
+            assert_eq!(judged.message.as_deref(), message, "{stdout:?}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Tells which environments serve which languages, and chooses the environment of a run.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{error::RunError, service::Runs, submitter::Submitter};
+use crate::{
+    languages::{Language, SourceFile, default_variables},
+    model::{Environment, EnvironmentId, InvalidField},
+    pool::PoolError,
+};
+
+/// The most characters of an unknown language's name that an error repeats.
+const MAX_QUOTED: usize = 64;
+
+/// The languages that a token can run.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct LanguageList {
+    /// One entry for each language and environment, sorted by both ids. A language's first entry is its default.
+    pub languages: Vec<ServedLanguage>,
+}
+
+/// A language in one environment.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServedLanguage {
+    pub id: String,
+    pub name: String,
+    pub version: String,
+    pub execution_environment_id: EnvironmentId,
+    /// The endings of its source files, without the dot.
+    pub suffixes: Vec<String>,
+    /// The name under which a run's `source` is stored.
+    pub source_name: String,
+    /// The shell command that compiles or checks a source with that name.
+    pub compile: Option<String>,
+    /// The shell command that runs it.
+    pub command: String,
+    /// The variables that those commands need.
+    pub variables: BTreeMap<String, String>,
+}
+
+impl ServedLanguage {
+    fn new(language: &Language, version: &str, environment: &Environment) -> Self {
+        let source = [SourceFile { path: &language.source_name, content: b"" }];
+        let expand = |template| language.expand(template, &source).expect("the usual name is that of a source");
+        Self {
+            id: language.id.clone(),
+            name: language.name.clone(),
+            version: version.into(),
+            execution_environment_id: environment.spec.id,
+            suffixes: language.suffixes.clone(),
+            source_name: language.source_name.clone(),
+            compile: language.compile.as_deref().map(expand),
+            command: expand(&language.command),
+            variables: default_variables(environment.spec.memory_limit).into_iter().collect(),
+        }
+    }
+}
+
+impl Runs {
+    /// Lists the languages that `submitter` can run.
+    pub async fn languages(&self, submitter: &Submitter) -> Result<LanguageList, RunError> {
+        let environments = self.environments_of(submitter).await?;
+        let mut languages = Vec::new();
+        for language in self.0.catalogue.languages() {
+            for environment in &environments {
+                if let Some(version) = environment.pin.languages.get(&language.id) {
+                    languages.push(ServedLanguage::new(language, version, environment));
+                }
+            }
+        }
+        Ok(LanguageList { languages })
+    }
+
+    /// Looks a run's `language` up in the catalogue.
+    pub(super) fn language(&self, name: &str) -> Result<Arc<Language>, InvalidField> {
+        self.0.catalogue.find(name).cloned().ok_or_else(|| {
+            let known = join(self.0.catalogue.languages().map(|language| &language.id));
+            InvalidField::new("language", format!("\"{name:.MAX_QUOTED$}\" is unknown; the known ones are {known}"))
+        })
+    }
+
+    /// The environment that a run asks for, or else the first one that serves its language.
+    pub(super) async fn choose_environment(
+        &self,
+        submitter: &Submitter,
+        wanted: Option<EnvironmentId>,
+        language: Option<&str>,
+    ) -> Result<Arc<Environment>, RunError> {
+        match (wanted, language) {
+            (Some(id), _) => self.named_environment(id, language).await,
+            (None, Some(language)) => self.default_environment(submitter, language).await,
+            (None, None) => {
+                Err(InvalidField::new("executionEnvironmentId", "is required, unless a language supplies it").into())
+            }
+        }
+    }
+
+    /// An environment that lists no `languages` is taken on trust for any language.
+    async fn named_environment(&self, id: EnvironmentId, language: Option<&str>) -> Result<Arc<Environment>, RunError> {
+        let environment = match self.0.pool.stored_environment(id).await {
+            Err(PoolError::UnknownEnvironment) => return Err(RunError::UnknownEnvironment(id)),
+            found => found?,
+        };
+        let served = &environment.pin.languages;
+        if let Some(language) = language
+            && !environment.spec.languages().is_empty()
+            && !served.contains_key(language)
+        {
+            let problem = format!("environment {id} does not serve {language}; it serves {}", join(served.keys()));
+            return Err(InvalidField::new("language", problem).into());
+        }
+        Ok(environment)
+    }
+
+    async fn default_environment(&self, submitter: &Submitter, language: &str) -> Result<Arc<Environment>, RunError> {
+        let environments = self.environments_of(submitter).await?;
+        environments.into_iter().find(|environment| environment.pin.languages.contains_key(language)).ok_or_else(|| {
+            let problem =
+                format!("no environment of this token serves {language}; add it to an environment's languages");
+            InvalidField::new("language", problem).into()
+        })
+    }
+
+    /// The environments that `submitter` may use, in the order of their ids.
+    async fn environments_of(&self, submitter: &Submitter) -> Result<Vec<Arc<Environment>>, PoolError> {
+        let mut environments = self.0.pool.stored_environments().await?;
+        environments.retain(|environment| submitter.may_use(environment.spec.id));
+        Ok(environments)
+    }
+}
+
+fn join<'a>(ids: impl Iterator<Item = &'a String>) -> String {
+    let ids: Vec<&str> = ids.map(String::as_str).collect();
+    if ids.is_empty() { "none".into() } else { ids.join(", ") }
+}
