@@ -159,13 +159,18 @@ pub fn leases(count: usize) -> String {
     format!("{count} {}", if count == 1 { "lease" } else { "leases" })
 }
 
+/// A value for a line of a plan. Text with line breaks is quoted, so that it cannot pass for further fields.
+fn one_line(value: &Value) -> String {
+    if value.as_str().is_some_and(|text| text.contains('\n')) { value.to_string() } else { cell(value) }
+}
+
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "environment {}: {}", self.id, self.action)?;
         for FieldChange { field, from, to } in &self.changes {
             match from {
-                Value::Null => write!(f, "\n  {field}: {}", cell(to))?,
-                from => write!(f, "\n  {field}: {} -> {}", cell(from), cell(to))?,
+                Value::Null => write!(f, "\n  {field}: {}", one_line(to))?,
+                from => write!(f, "\n  {field}: {} -> {}", one_line(from), one_line(to))?,
             }
         }
         for warning in &self.outlook.warnings {
@@ -181,6 +186,13 @@ impl fmt::Display for Plan {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_plan_shows_a_setup_of_several_lines_as_written_and_on_one_line() {
+        let wanted = serde_json::from_value(json!({"id": 1, "image": "host", "setup": "a\nb\n"})).unwrap();
+        let shown = Plan::new(canonical(wanted).unwrap(), None).unwrap().to_string();
+        assert_eq!(shown.lines().last(), Some(r#"  setup: "a\nb\n""#));
+    }
 
     #[test]
     fn fuzzed_files_are_refused_or_settle_after_one_apply() {

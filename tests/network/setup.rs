@@ -36,7 +36,7 @@ async fn what_setup_writes_on_host_is_in_every_runner_of_its_environment_and_no_
     server.restart().await;
     server.put_environment(1, course).await;
     assert_eq!(server.claim(1).await.sh("cat /opt/course/once").await, once);
-    server.put_environment(1, json!({"setup": format!("{setup} && true")})).await;
+    server.put_environment(1, json!({"setup": format!("{setup} && true\r\n")})).await;
     assert_ne!(server.claim(1).await.sh("cat /opt/course/once").await, once);
 }
 

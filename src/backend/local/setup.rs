@@ -28,7 +28,8 @@ pub async fn ensure_run(
     let (starting, wanted, digest) = (fleet.clone(), spec.clone(), base.to_owned());
     let (sandbox, writes) = blocking(move || starting.start_for_setup(&wanted, &digest)).await?;
     let command = Command {
-        line: line.into(),
+        // As in an execution: the shell would take the CR of a Windows line end for part of a word.
+        line: line.replace("\r\n", "\n"),
         env: spec.variables.clone().unwrap_or_default().into_iter().collect(),
         privileged: true,
         time_limit: Some(fleet.settings.setup_timeout),
