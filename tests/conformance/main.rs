@@ -15,6 +15,7 @@ mod correct_work;
 mod differences;
 mod downloads;
 mod environment_fields;
+mod environment_languages;
 mod environments;
 mod executions;
 mod fixtures;
