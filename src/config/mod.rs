@@ -29,8 +29,8 @@ pub use data_dir::{DataDir, write_atomically};
 pub use declare::Declaration;
 pub use dotenv::load_dotenv;
 pub use sources::{SettingError, Sources};
-pub use text::{folded, nearest, parse_yaml, read_text, variable};
-pub use value::{Json, Limit, Secret, Value};
+pub use text::{folded, nearest, parse_yaml, read_text};
+pub use value::{Json, Limit, Secret, Value, variable};
 
 pub use self::{
     images::*, kubernetes::*, limits::*, local::*, log::*, nomad::*, pool::*, runs::*, server::*, slurm::*,

@@ -1,4 +1,4 @@
-//! Reads files as editors really save them, and spells and matches settings' names.
+//! Reads files as editors really save them, and finds the name that a misspelt one meant.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -31,11 +31,6 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     let decoded = decoded.map_err(|error| error.to_string())?;
     // A tool that adds a mark to a file that has one leaves two.
     Ok(text::unix_line_ends(decoded.trim_start_matches('\u{feff}')))
-}
-
-/// The environment variable for a key.
-pub fn variable(key: &str) -> String {
-    format!("TIDEPOOL_{}", key.replace('.', "_").to_uppercase())
 }
 
 /// A name without its letter case and separators, so that `data-dir`, `dataDir` and `DATA_DIR` are one.

@@ -10,7 +10,10 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
-use super::variable;
+/// The environment variable for a key.
+pub fn variable(key: &str) -> String {
+    format!("TIDEPOOL_{}", key.replace('.', "_").to_uppercase())
+}
 
 pub trait Value: Sized {
     /// The error completes the sentence "this setting …".

@@ -2,6 +2,7 @@
 
 mod cases;
 mod language;
+mod result;
 mod show;
 mod sources;
 mod submit;
@@ -10,16 +11,14 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use reqwest::Method;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use self::result::{ended, print_accepted, report};
 use super::{client::Client, output};
-use crate::runs::{Run, RunPage, RunStatus, RunSummary, Verdict};
+use crate::runs::{RunPage, RunStatus, RunSummary};
 
-/// The run was graded, and its verdict is not `ok`.
-const NOT_OK: u8 = 4;
-const LONGEST_PAGE: usize = 1000;
+const MAX_PAGE_SIZE: usize = 1000;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -80,37 +79,6 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn print_accepted(accepted: &Value, json: bool) {
-    if json { output::json(accepted) } else { output::line(output::cell(&accepted["id"])) }
-}
-
-async fn ended(client: &Client, id: &str) -> anyhow::Result<Value> {
-    let _spinner = output::spinner(format!("waiting for run {id}"));
-    loop {
-        let run: Value = client.get(&format!("/runs/{id}?wait=true")).await.map_err(|error| {
-            // The run is not lost with the connection.
-            error.context(format!("cannot wait for the run; try `tidepool runs show --wait {id}`"))
-        })?;
-        if RunStatus::deserialize(&run["status"])?.has_ended() {
-            return Ok(run);
-        }
-    }
-}
-
-fn report(answer: &Value, json: bool) -> anyhow::Result<ExitCode> {
-    let run = Run::deserialize(answer)?;
-    if json {
-        output::json(answer);
-    } else {
-        show::run(&run);
-    }
-    Ok(match run.summary.verdict {
-        Some(Verdict::Ok) => ExitCode::SUCCESS,
-        Some(_) => NOT_OK.into(),
-        None => ExitCode::FAILURE,
-    })
-}
-
 async fn list(
     client: &Client,
     status: Option<RunStatus>,
@@ -119,7 +87,7 @@ async fn list(
 ) -> anyhow::Result<Vec<RunSummary>> {
     let (mut runs, mut cursor) = (Vec::new(), Some(String::new()));
     while let Some(from) = cursor.filter(|_| runs.len() < limit) {
-        let size = LONGEST_PAGE.min(limit - runs.len()).to_string();
+        let size = MAX_PAGE_SIZE.min(limit - runs.len()).to_string();
         let query = [("status", status.map(RunStatus::as_str)), ("key", key.as_deref()), ("limit", Some(&size))];
         let request = client.request(Method::GET, "/runs").query(&query).query(&[("cursor", from)]);
         let page: RunPage = Client::fetch(request).await?;

@@ -12,7 +12,11 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{cases, ended, language, print_accepted, report, sources};
+use super::{
+    cases, language,
+    result::{ended, print_accepted, report},
+    sources,
+};
 use crate::{
     cli::{client::Client, output},
     languages::Catalogue,
