@@ -16,6 +16,8 @@ mod maintenance;
 mod manifest;
 mod objects;
 mod probe;
+#[cfg(test)]
+mod released;
 mod runners;
 mod survey;
 mod tracker;

@@ -12,6 +12,8 @@ mod job;
 mod layout;
 mod lock;
 mod phase;
+#[cfg(test)]
+mod released;
 mod runners;
 mod tls;
 
