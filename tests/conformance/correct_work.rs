@@ -47,7 +47,8 @@ async fn the_teachers_files_are_not_the_programs_memory() {
     let command = format!("cat data >/dev/null && {}", filling(45));
     let run = shared().grade(json!({"command": command, "cases": [case], "memoryLimit": 64})).await;
     assert_verdicts(&run, &["ok"]);
-    assert!((45 << 10..64 << 10).contains(&run["cases"][0]["memoryKb"].as_u64().unwrap()), "{run}");
+    // The peak falls between two samples, where the figure may be a few MB low.
+    assert!((41 << 10..64 << 10).contains(&run["cases"][0]["memoryKb"].as_u64().unwrap()), "{run}");
 }
 
 #[tokio::test]

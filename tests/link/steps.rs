@@ -80,7 +80,7 @@ async fn the_stack_may_use_the_memory_limit() {
 #[tokio::test]
 async fn the_memory_figure_is_the_one_that_is_enforced() {
     let runner = with_subject().await;
-    for within in ["./subject touch 58", "./subject share 58", "./subject fork 58"] {
+    for within in ["./subject keep 58", "./subject share 58", "./subject fork 58"] {
         let (exit, _) = run(&runner, step(within)).await;
         assert!(exit.end == StepEnd::Exited && (57 << 10..=64 << 10).contains(&exit.memory_kb), "{within}: {exit:?}");
     }

@@ -77,6 +77,10 @@ int main(int count, char **words) {
         recurse(number << 10);
     } else if (!strcmp(action, "touch")) {
         touch(number, MAP_PRIVATE);
+    } else if (!strcmp(action, "keep")) {
+        /* Long enough for a sample to see all of it. */
+        touch(number, MAP_PRIVATE);
+        usleep(300000);
     } else if (!strcmp(action, "hold")) {
         touch(number, MAP_PRIVATE);
         pause();

@@ -106,7 +106,7 @@ async fn the_teachers_files_and_the_input_are_not_charged_to_the_program() {
     let sandbox = Sandbox::start(64).await;
     sandbox.upload([("data".into(), vec![1; 20 << 20])]).await;
     let stdin = vec![1; 70 << 20].into();
-    let (exit, printed) = sandbox.run(Step { stdin, ..step("./subject map wait && ./subject touch 60") }).await;
+    let (exit, printed) = sandbox.run(Step { stdin, ..step("./subject map wait && ./subject keep 60") }).await;
     assert_eq!((&exit.end, &*printed), (&StepEnd::Exited, "done\ndone\n"), "{exit:?}");
     assert!((59 << 10..=64 << 10).contains(&exit.memory_kb), "{exit:?}");
     assert_eq!(sandbox.run(step("./subject touch 70")).await.0.end, StepEnd::MemoryLimit);
