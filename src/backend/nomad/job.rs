@@ -12,6 +12,8 @@ use crate::{
 
 pub const BUILT_IN: &str = include_str!("../../../templates/nomad-job.hcl");
 const DEFAULT_RESERVATION_MB: u64 = 50;
+/// The init script, its sleep, the agent and a supervisor. They count against `pids_limit`, but not against a ulimit.
+const ROOT_PROCESSES: u64 = 4;
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// The parsed template, with the groups and tasks that every job needs.
@@ -201,7 +203,7 @@ fn limit_processes_inside_gvisor(docker: &mut Value) {
     let Some(limit) = limit.and_then(|limit| limit.as_u64()).filter(|limit| *limit > 0) else { return };
     // HCL gives a list for a block, and an object for an attribute.
     let mut ulimits = docker["ulimit"].get(0).unwrap_or(&docker["ulimit"]).as_object().cloned().unwrap_or_default();
-    ulimits.insert("nproc".into(), limit.to_string().into());
+    ulimits.insert("nproc".into(), limit.saturating_sub(ROOT_PROCESSES).max(1).to_string().into());
     docker["ulimit"] = json!([ulimits]);
 }
 
@@ -336,7 +338,7 @@ mod tests {
         sandbox(&mut template)["Config"] = json!({"runtime": "runsc", "pids_limit": 64, "ulimit": [{"core": "0"}]});
         let job = runner(template, &NomadSettings::default(), &environment(256), JobOptions::default());
         let docker = &layout::task(&job).unwrap()["Config"];
-        assert_eq!(json!([docker["pids_limit"], docker["ulimit"]]), json!([null, [{"core": "0", "nproc": "64"}]]));
+        assert_eq!(json!([docker["pids_limit"], docker["ulimit"]]), json!([null, [{"core": "0", "nproc": "60"}]]));
     }
 
     #[test]
