@@ -297,8 +297,8 @@ async fn the_agent_hangs_up_on_damaged_frames_without_a_panic() {
         // Completes any frame that was begun, and is then itself no frame.
         agent.send(&vec![255; wire::MAX_REQUEST + 2 * wire::HEADER]).await;
         soon(async { while agent.next::<ToServer>().await.is_some() {} }).await;
-        let mut complaint = String::new();
-        soon(tokio::io::AsyncReadExt::read_to_string(&mut stderr, &mut complaint)).await.unwrap();
-        assert_eq!(complaint, "", "seed {seed}");
+        let mut message = String::new();
+        soon(tokio::io::AsyncReadExt::read_to_string(&mut stderr, &mut message)).await.unwrap();
+        assert_eq!(message, "", "seed {seed}");
     }
 }

@@ -17,8 +17,8 @@ fn the_openapi_file_is_current() {
     if std::env::var_os("TIDEPOOL_TEST_REGENERATE").is_some() {
         fs::write(path, openapi::yaml()).unwrap();
     }
-    let cure = "api/openapi.yaml is stale: run `TIDEPOOL_TEST_REGENERATE=1 cargo test --test server openapi`";
-    assert!(fs::read_to_string(path).unwrap_or_default() == openapi::yaml(), "{cure}");
+    let advice = "api/openapi.yaml is stale: run `TIDEPOOL_TEST_REGENERATE=1 cargo test --test server openapi`";
+    assert!(fs::read_to_string(path).unwrap_or_default() == openapi::yaml(), "{advice}");
     assert_eq!(&serde_saphyr::from_str::<Value>(openapi::yaml()).unwrap(), openapi::document());
 }
 

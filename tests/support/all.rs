@@ -18,4 +18,4 @@ pub use process::{at_exit, binary, proc_number};
 pub use runner::{Runner, Ticket, base64};
 pub use server::{Options, Server};
 pub use socket::{End, Frame, Outcome, Socket, Terminal, Transcript, WebSocket, connect, refusal};
-pub use wait::{PATIENCE, Probe, block_on, eventually, in_time, patiently};
+pub use wait::{Probe, WAIT_TIMEOUT, block_on, eventually, in_time, patiently};

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde_json::{Value, json};
 
-use super::{EventStream, PATIENCE, eventually, image};
+use super::{EventStream, WAIT_TIMEOUT, eventually, image};
 
 /// Poseidon's fields for a small environment of the test image, with `changes` on top.
 pub fn environment(changes: Value) -> Value {
@@ -89,7 +89,7 @@ fn http_client() -> reqwest::Client {
     _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).tls_danger_accept_invalid_certs(true);
     // Shorter than the server keeps a connection, or a request could meet its closing.
-    builder.pool_idle_timeout(Duration::from_secs(2)).read_timeout(PATIENCE).build().expect("an HTTP client")
+    builder.pool_idle_timeout(Duration::from_secs(2)).read_timeout(WAIT_TIMEOUT).build().expect("an HTTP client")
 }
 
 impl Api {

@@ -6,7 +6,7 @@ use std::{
 };
 
 /// How long anything may take before a test fails. Generous, since machines that run tests are busy.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The result of one check of a condition: `true`, `Some` or `Ok` once it holds.
 pub trait Probe {
@@ -45,7 +45,7 @@ pub async fn patiently<P: Probe>(mut check: impl AsyncFnMut() -> P) -> Result<P:
     let started = Instant::now();
     loop {
         match check().await.found() {
-            Err(_) if started.elapsed() < PATIENCE => {
+            Err(_) if started.elapsed() < WAIT_TIMEOUT => {
                 let pause = (started.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(500));
                 tokio::time::sleep(pause).await;
             }
@@ -56,7 +56,7 @@ pub async fn patiently<P: Probe>(mut check: impl AsyncFnMut() -> P) -> Result<P:
 
 /// Fails the test if `future` hangs.
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    tokio::time::timeout(WAIT_TIMEOUT, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 /// Runs async code from where none can be awaited, such as `Drop`. `Err` if it panicked.

@@ -6,7 +6,7 @@ use std::{
     collections::{HashMap, HashSet},
     fs::{self, File},
     io,
-    os::fd::{AsRawFd, OwnedFd},
+    os::fd::AsRawFd,
     path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering::Relaxed},
 };
@@ -16,7 +16,6 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sha2::{Digest, Sha256};
 use tokio::{net::UnixStream, sync::broadcast};
-use uuid::Uuid;
 
 use super::{
     BackendError, Hint, Result, RunnerInfo, RunnerLimits,
@@ -27,27 +26,25 @@ use super::{
     launcher::{Launcher, Started},
     memory::Memory,
     network::{HostAddresses, Networking},
-    process::Init,
     runner::{self, Facts, Runner},
 };
 use crate::{
     backend::binds,
     config::{DataDir, LocalSettings, Settings},
-    model::{Ending, Environment, EnvironmentSpec, IdleBehavior, Megabytes, Record, RunnerId},
+    model::{Ending, Environment, EnvironmentSpec, IdleBehavior, Record, RunnerId},
     sandbox::{Bind, Network, Spec},
 };
-
-/// The processes and threads of a `setup` command.
-const SETUP_PROCESSES: u32 = 4096;
 
 /// All sandboxes of this server.
 pub struct Fleet {
     pub images: Images,
-    host: Host,
+    pub host: Host,
     pub settings: LocalSettings,
     mount_sources: Vec<String>,
     data_dir: PathBuf,
-    memory: Memory,
+    pub memory: Memory,
+    /// The sandboxes of `setup` commands, which are no leftovers although they are not in the table.
+    pub setups: Mutex<HashSet<RunnerId>>,
     networking: Networking,
     directory: PathBuf,
     /// Gives the sockets in `directory` a path that is short enough to connect to.
@@ -63,57 +60,23 @@ struct Table {
     runners: HashMap<RunnerId, Arc<Runner>>,
     /// The runners that are being made or removed.
     busy: HashSet<RunnerId>,
-    /// The sandboxes of `setup` commands.
-    setups: HashSet<RunnerId>,
     /// True from the recovery until `close`. A standby must not touch what the leader has made.
     leading: bool,
 }
 
+/// What a sandbox is made for.
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose {
+pub enum Purpose {
     Runner,
     Setup,
 }
 
-struct Launched {
-    started: Started,
+/// A new sandbox.
+pub struct Launched {
+    pub started: Started,
     /// With network access, this machine's addresses and a hash of the sandbox's rules.
     addresses: Option<HostAddresses>,
     firewall: Option<String>,
-}
-
-/// The sandbox in which a `setup` command runs. It is no runner, and dropping it removes it.
-pub struct SetupSandbox {
-    fleet: Arc<Fleet>,
-    id: RunnerId,
-    init: Option<Init>,
-}
-
-impl SetupSandbox {
-    pub fn socket(&self) -> PathBuf {
-        self.fleet.short_path(&format!("{}.sock", self.id))
-    }
-
-    pub fn ran_out_of_memory(&self) -> bool {
-        self.fleet.host.cgroups.oom_kills(&self.id) > 0
-    }
-
-    /// Returns once none of its processes is left.
-    pub fn stop(self) -> anyhow::Result<()> {
-        self.init.as_ref().map_or(Ok(()), Init::kill)
-    }
-}
-
-impl Drop for SetupSandbox {
-    fn drop(&mut self) {
-        let Self { fleet, id, init } = self;
-        let killed = init.as_ref().map_or(Ok(()), Init::kill);
-        if let Err(error) = killed.and_then(|()| fleet.erase(id, &fleet.host.cgroups.directories(id))) {
-            tracing::warn!("cannot remove the sandbox of a setup command: {error:#}");
-        }
-        fleet.table().setups.remove(id);
-        fleet.memory.release(fleet.setup_memory().bytes());
-    }
 }
 
 /// While it lives, no other thread makes or removes that runner.
@@ -149,6 +112,7 @@ impl Fleet {
             directory,
             launcher: Mutex::default(),
             table: Mutex::default(),
+            setups: Mutex::default(),
             unlocked: Condvar::new(),
             hints: broadcast::Sender::new(1024),
         })
@@ -169,7 +133,8 @@ impl Fleet {
         self.table().runners.get(id).cloned().ok_or(BackendError::Gone)
     }
 
-    fn short_path(&self, name: &str) -> PathBuf {
+    /// The path of a file in `directory`, short enough for a socket's address.
+    pub fn short_path(&self, name: &str) -> PathBuf {
         format!("/proc/self/fd/{}/{name}", self.handle.as_raw_fd()).into()
     }
 
@@ -245,7 +210,7 @@ impl Fleet {
         for id in found {
             let _lock = self.lock_runner(&id);
             if self.get(&id).is_err()
-                && !self.table().setups.contains(&id)
+                && !self.setups.lock().contains(&id)
                 && let Err(error) = self.erase(&id, &self.host.cgroups.directories(&id))
             {
                 tracing::warn!(runner = %id, "cannot remove what is left of a runner: {error:#}");
@@ -336,7 +301,7 @@ impl Fleet {
     }
 
     /// Makes a sandbox with its cgroup, and returns once its agent listens.
-    fn launch(
+    pub fn launch(
         &self,
         id: &RunnerId,
         wanted: &EnvironmentSpec,
@@ -417,31 +382,6 @@ impl Fleet {
         }
     }
 
-    /// The memory for a `setup` command.
-    pub fn setup_memory(&self) -> Megabytes {
-        Megabytes((self.settings.setup_memory.max.min(self.memory.budget / 2) >> 20) as u32)
-    }
-
-    /// Makes a sandbox for an environment's `setup`, and returns it with the directory that takes its writes.
-    pub fn start_for_setup(self: &Arc<Self>, spec: &EnvironmentSpec, digest: &str) -> Result<(SetupSandbox, OwnedFd)> {
-        let memory_limit = self.setup_memory();
-        let wanted = EnvironmentSpec {
-            memory_limit,
-            disk_limit: Some(memory_limit),
-            pids_limit: Some(SETUP_PROCESSES),
-            network_access: true,
-            exposed_ports: Vec::new(),
-            ..spec.clone()
-        };
-        let contents = self.images.contents(&spec.image, digest)?;
-        self.memory.admit(memory_limit.bytes(), &self.host.cgroups).map_err(BackendError::AtCapacity)?;
-        let mut sandbox = SetupSandbox { fleet: self.clone(), id: RunnerId::trial(Uuid::new_v4()), init: None };
-        self.table().setups.insert(sandbox.id.clone());
-        let Started { init, writes } = self.launch(&sandbox.id, &wanted, contents, Purpose::Setup)?.started;
-        sandbox.init = Some(init);
-        Ok((sandbox, writes.context("the server has too many open files").map_err(fault)?))
-    }
-
     pub async fn connect(&self, id: &RunnerId) -> Result<UnixStream> {
         let runner = self.get(id)?;
         match UnixStream::connect(self.short_path(&format!("{id}.sock"))).await {
@@ -476,7 +416,7 @@ impl Fleet {
     }
 
     /// Removes a runner's cgroups and files. Its own file goes last, so that a crash midway leaves a trace to follow.
-    fn erase(&self, id: &RunnerId, directories: &[PathBuf]) -> anyhow::Result<()> {
+    pub fn erase(&self, id: &RunnerId, directories: &[PathBuf]) -> anyhow::Result<()> {
         directories.iter().try_for_each(|directory| cgroups::remove(directory))?;
         for path in [".sock", ".net", ""].map(|ending| self.directory.join(format!("{id}{ending}"))) {
             match fs::remove_file(&path) {

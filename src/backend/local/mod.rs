@@ -14,6 +14,7 @@ mod network;
 mod process;
 mod runner;
 mod setup;
+mod setup_sandbox;
 
 pub use backend::{diagnose, open};
 
