@@ -21,10 +21,17 @@ use crate::wire::{self, Stream};
 
 /// More than a terminal can hold. Unlike a pipe, it does not tell how much it does hold.
 const TERMINAL_CAPACITY: usize = 128 << 10;
+/// The same for a terminal of older gVisor, which never blocks its writer and so holds any amount.
+const GVISOR_TERMINAL_CAPACITY: usize = 64 << 20;
 
 /// Output is a flood once it is `FLOOD_AFTER` ahead of this time for each byte: 16 kB beyond 4 MB/s.
 const NORMAL_PACE: Duration = Duration::from_nanos(250);
 const FLOOD_AFTER: Duration = Duration::from_millis(4);
+
+/// Bounds what a terminal holds. Older gVisor's is known by a call that Linux answers on every master.
+fn terminal_capacity(master: &OwnedFd) -> usize {
+    if matches!(termios::tcgetpgrp(master), Err(Errno::NOTTY)) { GVISOR_TERMINAL_CAPACITY } else { TERMINAL_CAPACITY }
+}
 
 /// A pipe or terminal that a program writes to.
 struct Source {
@@ -94,7 +101,7 @@ impl OutputSender {
     pub fn seal(&mut self) {
         for source in &mut self.sources {
             let buffered = || ioctl_fionread(&source.fd).unwrap_or(0) as usize;
-            source.left = Some(if source.is_terminal { TERMINAL_CAPACITY } else { buffered() });
+            source.left = Some(if source.is_terminal { terminal_capacity(&source.fd) } else { buffered() });
         }
         self.sources.retain(|source| source.left != Some(0));
     }
