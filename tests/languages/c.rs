@@ -57,13 +57,17 @@ async fn usage_agrees_with_an_independent_observer() {
     let cases = observed.map(|line| json!({"command": format!("./observer bash -c \"{line}\"")}));
     let run = subject(&server, json!({"cases": cases})).await;
     assert_verdicts(&run, &["ok"; 8]);
+    // `wait4` also counts mapped program files, which the limit does not. They are nearly all of an idle shell.
+    let idle_shell: f64 =
+        run["cases"][0]["stdout"].as_str().unwrap().split_whitespace().nth(1).unwrap().parse().unwrap();
     for case in run["cases"].as_array().unwrap() {
         let observed: Vec<f64> =
             case["stdout"].as_str().unwrap().split_whitespace().map(|n| n.parse().unwrap()).collect();
         let [cpu, memory] = ["cpuTimeMs", "memoryKb"].map(|field| case[field].as_f64().unwrap());
         println!("CPU {cpu} ms, observed {}; memory {memory} kB, observed {}", observed[0], observed[1]);
         assert!((cpu - observed[0]).abs() <= (0.05 * observed[0]).max(10.0), "{case}");
-        assert!((memory - observed[1]).abs() <= (0.1 * observed[1]).max(2048.0), "{case}");
+        let slack = (0.1 * observed[1]).max(2048.0);
+        assert!(memory > 0.0 && (observed[1] - idle_shell - slack..=observed[1] + slack).contains(&memory), "{case}");
     }
 }
 
