@@ -19,7 +19,10 @@ fn row(name: &str, step: &StepResult) -> Vec<String> {
 }
 
 pub fn run(Run { summary, report }: &Run) {
-    let compile = report.compile.iter().map(|step| ("(compile)", step));
+    // A compiler or syntax check that passed without a word has nothing to tell.
+    let has_news =
+        |step: &&StepResult| step.verdict != Verdict::Ok || !step.stdout.is_empty() || !step.stderr.is_empty();
+    let compile = report.compile.iter().filter(has_news).map(|step| ("(compile)", step));
     let steps: Vec<_> = compile.chain(report.cases.iter().map(|case| (case.name.as_str(), &case.result))).collect();
     if !steps.is_empty() {
         output::table(
