@@ -18,7 +18,14 @@ fn released_document() -> Value {
 async fn every_released_route_field_and_status_is_still_there() {
     let server = Server::start().await;
     let now: Value = serde_saphyr::from_str(&server.get("/openapi.yaml").await.text()).unwrap();
-    let breaks = openapi::breaks(&released_document(), &now);
+    let mut breaks = openapi::breaks(&released_document(), &now);
+    // This route returns a request as it was sent. Only one with `language`, which no released client sends, can
+    // lack these two fields.
+    let echo = "get /api/v1/runs/{id}/request 200 application/json body";
+    for field in ["command", "executionEnvironmentId"] {
+        let accepted = [format!("gone: {echo} always has \"{field}\""), format!("new: {echo}.{field} may be null")];
+        breaks.retain(|found| !accepted.contains(found));
+    }
     assert!(breaks.is_empty(), "released clients could break:\n{}", breaks.join("\n"));
 }
 
