@@ -16,8 +16,17 @@ use rustix::{
 
 pub const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
+/// Opens a directory. It takes two steps, because older gVisor follows a link in spite of `O_NOFOLLOW`
+/// if `O_DIRECTORY` comes without `O_PATH`.
 pub fn enter(parent: impl AsFd, name: impl Arg) -> Result<OwnedFd> {
-    fs::openat(parent, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())
+    name.into_with_c_str(|name| {
+        let handle = fs::openat(&parent, name, DIRECTORY | OFlags::NOFOLLOW | OFlags::PATH, Mode::empty())?;
+        match fs::openat(handle, c".", DIRECTORY, Mode::empty()) {
+            // An agent that is not root may be allowed to read a directory, and not to search it.
+            Err(Errno::ACCESS) => fs::openat(&parent, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty()),
+            opened => opened,
+        }
+    })
 }
 
 pub fn inspect(parent: impl AsFd, name: impl Arg) -> Result<Stat> {
