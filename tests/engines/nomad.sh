@@ -31,7 +31,12 @@ prepare() { "$here/image.sh" "$base/image.tar" >/dev/null; }
 run_tests() {
   local status=0
   export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
-  if [ -n "${TIDEPOOL_TEST_GVISOR:-}" ]; then exec cargo test --locked --test conformance; fi
+  if [ -n "${TIDEPOOL_TEST_GVISOR:-}" ]; then
+    local gaps
+    cat "$here/gvisor-gaps.txt"
+    mapfile -t gaps < <(sed -n 's/^[a-z]/--skip=&/p' "$here/gvisor-gaps.txt")
+    exec cargo test --locked --test conformance -- --exact "${gaps[@]}"
+  fi
   cargo test --locked --no-fail-fast --test conformance --test nomad || status=$?
   cargo test --locked --test languages -- --skip host:: || status=$?
   return $status
