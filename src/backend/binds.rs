@@ -15,7 +15,8 @@ pub fn for_mounts(
 ) -> Result<Vec<Bind>, String> {
     let allowed: Vec<_> = allowed.iter().map(Path::new).filter(|path| path.is_absolute()).collect();
     let bind = |(index, mount): (usize, &Mount)| {
-        let refuse = |problem: &str| format!("mounts[{index}].source: {} {problem}", mount.source);
+        // The path is left out, since clients that may not see mounts can read why a pool is empty.
+        let refuse = |problem: &str| format!("mounts[{index}].source: it {problem}");
         let not_allowed = || refuse("is not below a directory in TIDEPOOL_POOL_MOUNT_SOURCES");
         // This comes first, so that the answer does not tell which other paths exist.
         if !allowed.iter().any(|directory| Path::new(&mount.source).starts_with(directory)) {
