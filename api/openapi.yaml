@@ -516,6 +516,55 @@ paths:
       summary: Check that the server lives
       tags:
       - Status
+  /api/v1/languages:
+    get:
+      operationId: list_languages
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/LanguageList"
+          description: With their versions
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: List the languages that this token can run
+      tags:
+      - Runs
   /api/v1/openapi.yaml:
     get:
       operationId: get_openapi
@@ -2519,6 +2568,7 @@ components:
       - attempts
       type: object
     CallbackStatus:
+      description: Whether a run's webhook has reached its receiver.
       enum:
       - pending
       - delivered
@@ -2590,6 +2640,7 @@ components:
         required:
         - name
         type: object
+      description: The result of one case.
     ClaimRequest:
       properties:
         executionEnvironmentId:
@@ -2619,6 +2670,7 @@ components:
       - mappedPorts
       type: object
     CollectedFile:
+      description: A file that was collected after a case.
       properties:
         case:
           type: string
@@ -2641,6 +2693,7 @@ components:
       - content
       type: object
     Compare:
+      description: How a program's output is compared with the expected one.
       enum:
       - lines
       - exact
@@ -2827,6 +2880,7 @@ components:
             - string
             - "null"
         type: object
+      description: One environment's part of the queue.
     EnvironmentUpdate:
       description: |-
         Poseidon's fields, up to `exposedPorts`, take their defaults when absent or `null`. Each later
@@ -3173,6 +3227,19 @@ components:
         required:
         - token
         type: object
+    LanguageList:
+      description: The languages that a token can run.
+      properties:
+        languages:
+          description: >-
+            One entry for each language and environment, sorted by both ids. A language's
+            first entry is its default.
+          items:
+            $ref: "#/components/schemas/ServedLanguage"
+          type: array
+      required:
+      - languages
+      type: object
     MappedPort:
       description: The address at which an exposed port of a runner is reached.
       properties:
@@ -3397,7 +3464,9 @@ components:
         - runsAtOnce
         - environments
         type: object
+      description: The state of the whole queue.
     QueueCounts:
+      description: The number of runs in each state.
       properties:
         blocked:
           description: Behind another run with the same key.
@@ -3451,6 +3520,7 @@ components:
       description: A run, with its result once it is `done`.
     RunCase:
       additionalProperties: false
+      description: One execution of the program.
       properties:
         collect:
           description: Instead of the run's patterns.
@@ -3499,6 +3569,7 @@ components:
       type: object
     RunFile:
       additionalProperties: false
+      description: A file or directory to put into the workspace.
       properties:
         content:
           description: Base64, instead of `text`.
@@ -3523,6 +3594,11 @@ components:
     RunLimits:
       description: The limits that applied. Times are in seconds.
       properties:
+        compileMemoryLimit:
+          oneOf:
+          - $ref: "#/components/schemas/Megabytes"
+            description: The compiler's, which is the environment's.
+          - type: "null"
         compileTimeLimit:
           format: double
           type:
@@ -3543,7 +3619,7 @@ components:
         networkAccess:
           type: boolean
         outputLimit:
-          description: Bytes on each stream.
+          description: Bytes on stdout.
           format: int64
           minimum: 0
           type: integer
@@ -3621,6 +3697,12 @@ components:
           type:
           - string
           - "null"
+        toolchain:
+          default: null
+          oneOf:
+          - $ref: "#/components/schemas/Toolchain"
+            description: Given for a run with `language`.
+          - type: "null"
         truncated:
           default: false
           description: A text or a file was cut or left out, to keep the result within its limits.
@@ -3652,8 +3734,10 @@ components:
           - array
           - "null"
         command:
-          description: A shell command that runs for each case.
-          type: string
+          description: A shell command that runs for each case. Required without `language`.
+          type:
+          - string
+          - "null"
         compare:
           oneOf:
           - $ref: "#/components/schemas/Compare"
@@ -3664,7 +3748,7 @@ components:
           - string
           - "null"
         compileTimeLimit:
-          description: Seconds of wall time for `compile`; 30 by default.
+          description: Seconds of wall time for `compile`; 30 by default, or what the language needs.
           format: double
           minimum: 0.001
           type:
@@ -3687,7 +3771,12 @@ components:
           - object
           - "null"
         executionEnvironmentId:
-          $ref: "#/components/schemas/EnvironmentId"
+          oneOf:
+          - $ref: "#/components/schemas/EnvironmentId"
+            description: >-
+              Required without `language`. With it, the default is the lowest id that serves
+              the language.
+          - type: "null"
         expectedOutput:
           description: The expected output of the only case, when there are no `cases`.
           type:
@@ -3704,15 +3793,45 @@ components:
           type:
           - string
           - "null"
+        language:
+          description: >-
+            An id or alias of the catalogue. It supplies `executionEnvironmentId`,
+            `compile` and `command`.
+          type:
+          - string
+          - "null"
+        memoryLimit:
+          description: >-
+            Megabytes for each case, at most the environment's. The compiler gets the
+            environment's.
+          maximum: 4294967295
+          minimum: 4
+          type:
+          - integer
+          - "null"
         metadata:
           description: Comes back with the result.
           type:
           - object
           - "null"
+        normalize:
+          description: |-
+            Drops a byte-order mark and reads CRLF as LF in `source`, `text` files, `stdin` and `expectedOutput`. On by
+            default with `language`.
+          type:
+          - boolean
+          - "null"
         notBefore:
           format: date-time
           type:
           - string
+          - "null"
+        outputLimit:
+          description: Bytes of stdout for each case, at most the server's limit.
+          format: int64
+          minimum: 1
+          type:
+          - integer
           - "null"
         priority:
           description: 1 to 100, higher first; 50 by default.
@@ -3721,10 +3840,20 @@ components:
           type:
           - integer
           - "null"
+        source:
+          description: The program's text, stored under the language's usual name.
+          type:
+          - string
+          - "null"
         stdin:
           description: The input of the only case, when there are no `cases`.
           type:
           - string
+          - "null"
+        stopOnFailure:
+          description: The cases after the first one that fails get the verdict `skipped`.
+          type:
+          - boolean
           - "null"
         timeLimit:
           description: Seconds of wall time for each case; 10 by default.
@@ -3741,11 +3870,9 @@ components:
           type:
           - number
           - "null"
-      required:
-      - executionEnvironmentId
-      - command
       type: object
     RunStatus:
+      description: Where a run is in its life.
       enum:
       - queued
       - running
@@ -3812,7 +3939,7 @@ components:
         verdict:
           oneOf:
           - $ref: "#/components/schemas/Verdict"
-            description: The first that is not `ok`. Only a run that is `done` has one.
+            description: The first verdict that is not `ok`. Only a run that is `done` has one.
           - type: "null"
       required:
       - id
@@ -3900,6 +4027,50 @@ components:
       - stopping
       - unknown
       type: string
+    ServedLanguage:
+      description: A language in one environment.
+      properties:
+        command:
+          description: The shell command that runs it.
+          type: string
+        compile:
+          description: The shell command that compiles or checks a source with that name.
+          type:
+          - string
+          - "null"
+        executionEnvironmentId:
+          $ref: "#/components/schemas/EnvironmentId"
+        id:
+          type: string
+        name:
+          type: string
+        sourceName:
+          description: The name under which a run's `source` is stored.
+          type: string
+        suffixes:
+          description: The endings of its source files, without the dot.
+          items:
+            type: string
+          type: array
+        variables:
+          additionalProperties:
+            type: string
+          description: The variables that those commands need.
+          propertyNames:
+            type: string
+          type: object
+        version:
+          type: string
+      required:
+      - id
+      - name
+      - version
+      - executionEnvironmentId
+      - suffixes
+      - sourceName
+      - command
+      - variables
+      type: object
     SignIn:
       properties:
         code:
@@ -3944,6 +4115,7 @@ components:
       - unknown
       type: object
     StepResult:
+      description: How the compiler or a case ended, and what it printed.
       properties:
         cause:
           oneOf:
@@ -3960,7 +4132,7 @@ components:
           minimum: 0
           type: integer
         memoryKb:
-          description: The peak of its process tree's resident memory.
+          description: The peak memory of its processes, as the limit counts it.
           format: int64
           minimum: 0
           type: integer
@@ -3968,6 +4140,13 @@ components:
           description: Why the verdict is not `ok`.
           type:
           - string
+          - "null"
+        processesLeftBehind:
+          description: How many processes outlived the command, and were killed. They cost no verdict.
+          maximum: 4294967295
+          minimum: 0
+          type:
+          - integer
           - "null"
         signal:
           type:
@@ -4102,7 +4281,21 @@ components:
           - string
           - "null"
       type: object
+    Toolchain:
+      description: The language of a run, and the version that graded it.
+      properties:
+        language:
+          type: string
+        version:
+          description: "`null` if the environment does not list its `languages`."
+          type:
+          - string
+          - "null"
+      required:
+      - language
+      type: object
     Verdict:
+      description: The grade of a step or of a whole run.
       enum:
       - ok
       - wrong_answer
@@ -4111,6 +4304,7 @@ components:
       - memory_limit
       - output_limit
       - compile_error
+      - skipped
       type: string
     WarmUp:
       additionalProperties: false
