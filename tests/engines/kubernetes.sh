@@ -5,7 +5,7 @@
 # docker-registry, debootstrap, openssl, curl, jq and python3; and etcd, helm, kubectl, kubelet and the
 # kube-* servers on the PATH (conda-forge: etcd, kubernetes-server, -node, -client and -helm).
 # Further verbs, for staging faults:
-#   cut DIR, mend DIR       make the API server unreachable for Tidepool, and reachable again
+#   cut DIR, reconnect DIR  make the API server unreachable for Tidepool, and reachable again
 #   restart_api DIR         kill the API server, and wait until it is back
 #   signal DIR NAME SIGNAL  signal the kubelet or the apiserver
 #   publish DIR NAME TEXT   push a BusyBox image whose /version holds TEXT to 127.0.0.1:5000/NAME
@@ -15,7 +15,7 @@
 export KUBECONFIG=$dir/kubeconfig KUBECACHEDIR=$dir/cache CONTAINERD_ADDRESS=$dir/containerd.sock
 export HELM_CACHE_HOME=$dir/cache
 cgroups=("$netns")
-verbs=(cut_api mend_api restart_api signal publish import_server)
+verbs=(cut_api reconnect_api restart_api signal publish import_server)
 pods=10.88.0.0/22
 chart=$here/../../deploy/helm/tidepool
 
@@ -224,7 +224,7 @@ kill_sandbox() {
 }
 
 cut_api() { iptables -I INPUT -d 127.0.0.2 -p tcp --dport 6443 -j REJECT --reject-with tcp-reset; }
-mend_api() { iptables -D INPUT -d 127.0.0.2 -p tcp --dport 6443 -j REJECT --reject-with tcp-reset; }
+reconnect_api() { iptables -D INPUT -d 127.0.0.2 -p tcp --dport 6443 -j REJECT --reject-with tcp-reset; }
 
 signal() { nsenter --target "$(<"$dir/init.pid")" --pid bash -c "kill -$2 $(<"$dir/$1.pid")"; }
 
@@ -253,5 +253,5 @@ import_server() {
   rm -r "$root"
 }
 
-case $1 in cut | mend) set -- "$1_api" "${@:2}" ;; esac
+case $1 in cut | reconnect) set -- "$1_api" "${@:2}" ;; esac
 main "$@"

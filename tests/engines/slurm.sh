@@ -1,7 +1,7 @@
 #!/bin/bash
 # One Slurm node with two stand-in GPUs, behind an sshd. common.sh tells the usage. Further verbs:
 #   slurm.sh inside DIR CMD...        run CMD as root on the node
-#   slurm.sh cut DIR, mend DIR        end every SSH connection and refuse new ones; take them again
+#   slurm.sh cut DIR, reconnect DIR   end every SSH connection and refuse new ones; take them again
 # The SSH destination `login` is the account `course`, and `plain` is one without subordinate ids.
 # Both exist only inside. Needs root, and Debian's slurmctld, slurmd, slurm-client, munge,
 # openssh-server, uidmap, iproute2, procps and busybox-static.
@@ -9,7 +9,7 @@
 . "$(dirname "$0")/common.sh"
 export TIDEPOOL_TEST_IMAGE=host TIDEPOOL_SLURM_HOST=login TIDEPOOL_SLURM_SSH_CONFIG=$dir/ssh_config
 cgroups=(slurm slurm_node1)
-verbs=(inside cut mend)
+verbs=(inside cut reconnect)
 
 make_accounts() {
   { cat /etc/passwd; echo "course:*:4242:4242::$dir/course:/bin/bash"; echo "plain:*:4243:4243::$dir/plain:/bin/sh"; } >passwd
@@ -169,6 +169,6 @@ cut() {
   done
 }
 
-mend() { if [ -e "$dir/user_key.away" ]; then mv "$dir/user_key.away" "$dir/user_key.pub"; fi; }
+reconnect() { if [ -e "$dir/user_key.away" ]; then mv "$dir/user_key.away" "$dir/user_key.pub"; fi; }
 
 main "$@"

@@ -111,7 +111,7 @@ async fn a_server_that_starts_before_nomad_waits_for_it() {
     let _turn = alone().await;
     let mut server = Server::with().prepare();
     crate::support::engine("cut", &[]);
-    let cut = crate::cluster::Undo(|| _ = crate::support::engine("mend", &[]));
+    let cut = crate::cluster::Undo(|| _ = crate::support::engine("reconnect", &[]));
     server.launch().await;
     let reason = async || server.readiness().await.is_err_and(|why| why.to_string().contains("cannot reach Nomad"));
     eventually("it tells why it is not ready", reason).await;

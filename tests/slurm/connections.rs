@@ -32,10 +32,10 @@ async fn twenty_runners_share_a_few_connections_which_end_with_the_server() {
 
 #[tokio::test]
 async fn a_lease_and_its_files_survive_a_cut_connection() {
-    struct Mend;
-    impl Drop for Mend {
+    struct Reconnect;
+    impl Drop for Reconnect {
         fn drop(&mut self) {
-            engine("mend", &[]);
+            engine("reconnect", &[]);
         }
     }
     let _alone = CLUSTER.write().await;
@@ -45,13 +45,13 @@ async fn a_lease_and_its_files_survive_a_cut_connection() {
     let mut socket = runner.open(json!({"command": "echo started; sleep 603"})).await;
     socket.until("started").await;
 
-    let mend = Mend;
+    let reconnect = Reconnect;
     engine("cut", &[]);
     assert!(matches!(socket.finish().await.end, End::Error(_)));
     server.logged(&["the link to a leased runner broke", &runner.id]).await;
     eventually("the server tells of the outage", async || server.readiness().await.is_err()).await;
     unwanted.delete().await;
-    drop(mend);
+    drop(reconnect);
 
     eventually("the lease answers", async || runner.download("kept").await.status == 200).await;
     assert_eq!(runner.sh("cat kept; grep -ls '60[3]' /proc/[0-9]*/cmdline; true").await, "yes");

@@ -22,7 +22,7 @@ struct Cut;
 
 impl Drop for Cut {
     fn drop(&mut self) {
-        engine("mend", &[]);
+        engine("reconnect", &[]);
     }
 }
 
