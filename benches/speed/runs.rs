@@ -77,6 +77,7 @@ pub async fn runs(scale: Scale, report: &mut Report) {
     drop((workers, server));
 
     further_case(scale, report).await;
+    unchanged_files(scale, report).await;
 }
 
 /// A run of 51 cases less a run of one, against as many bare spawns in a row.
@@ -95,6 +96,26 @@ async fn further_case(scale: Scale, report: &mut Report) {
     let (ours, theirs) = in_turns(scale.of(30), ours, spawns).await;
     let theirs = Figure::median("bare `bash -c 'echo hi'` on pipes", &theirs);
     report.ratio(Figure::median("a further case in a run", &ours), theirs, Target::AtMost(2.0));
+}
+
+/// A further case beside many files that no case changes, against one beside few.
+async fn unchanged_files(scale: Scale, report: &mut Report) {
+    const FURTHER: u32 = 400;
+    let server = server_with(json!({})).await;
+    let run = async |cases, files: usize| {
+        let mut request = run_of(cases);
+        request["files"] =
+            (0..files).map(|file| json!({"path": format!("{}/{file}", file % 20), "text": "x"})).collect();
+        let (took, reply) = timed(server.post("/runs?wait=true", request)).await;
+        assert_eq!(reply.expect(200)["verdict"], "ok");
+        server.settled(0, 0).await;
+        took
+    };
+    // A run of two cases takes the snapshot too.
+    let case = async |files| run(2 + FURTHER as usize, files).await.saturating_sub(run(2, files).await) / FURTHER;
+    let (many, few) = in_turns(scale.of(10), async || case(2000).await, async || case(200).await).await;
+    let many = Figure::median("a further case beside 2,000 files", &many);
+    report.ratio(many, Figure::median("beside 200", &few), Target::AtMost(1.2));
 }
 
 pub async fn queue(scale: Scale, report: &mut Report) {
