@@ -46,7 +46,8 @@ async fn one_uid_needs_a_setting_and_still_guards_the_account_and_other_runners(
     let server = plain().env("TIDEPOOL_SLURM_ALLOW_SINGLE_UID", "true").start().await;
     let (runner, neighbour) = (lease(&server).await, server.claim(0).await);
     assert_confined(&runner, &neighbour, "plain").await;
-    assert_eq!((runner.sudo("whoami").await, &attributes(&runner).await["users"]), ("user\n".into(), &json!("single")));
+    assert_eq!(runner.sudo("whoami").await, "user\n");
+    eventually("the attributes tell of the one user", async || attributes(&runner).await["users"] == "single").await;
     let bomb = runner.run_with(json!({"command": "b() { b | b & }; b 2>&-; sleep 60", "timeLimit": 2})).await;
     assert_ne!(bomb.end, End::Exit(0));
     assert_eq!((runner.sh("echo ok").await, neighbour.sh("ls /dev/null").await), ("ok\n".into(), "/dev/null\n".into()));
