@@ -1,6 +1,6 @@
 //! Graded steps in a sandbox, where the agent has a cgroup and namespaces of its own.
 
-use std::{fs, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf, process::Command, time::Duration};
 
 use serde_json::json;
 use tidepool::link::{Link, Step, StepEnd, StepError, StepExit, StepOutput, Upload};
@@ -76,7 +76,11 @@ impl Sandbox {
 
     /// The system calls with which the agent has read something.
     fn reads(&self) -> u64 {
-        let figures = fs::read_to_string(format!("/proc/{}/task/{0}/io", self.pid)).unwrap();
+        // The file belongs to the sandbox's root, whom an ordinary user can become only in its namespace.
+        let (pid, file) = (self.pid.to_string(), format!("/proc/{}/task/{0}/io", self.pid));
+        let read = Command::new("nsenter").args(["--user", "--target", &pid, "cat", &file]).output().unwrap();
+        assert!(read.status.success(), "{}", String::from_utf8_lossy(&read.stderr));
+        let figures = String::from_utf8(read.stdout).unwrap();
         figures.lines().find_map(|line| line.strip_prefix("syscr: ")?.parse().ok()).unwrap()
     }
 }
@@ -195,11 +199,10 @@ async fn a_reset_undoes_every_change_without_reading_unchanged_files() {
     sandbox.sh("for i in {1..10000}; do : >a; : >b; done; printf TEXT >d0/f0").await;
     sandbox.link.restore().await.unwrap();
     assert_eq!(sandbox.sh(SURVEY).await, before);
-    let untouched = format!("/proc/{}/root/workspace/d0/f8", sandbox.pid);
-    let changed = || fs::metadata(&untouched).map(|found| (found.ctime(), found.ctime_nsec())).unwrap();
-    let first = changed();
+    let changed = async || sandbox.sh("stat -c %z d0/f8").await;
+    let first = changed().await;
     sandbox.link.restore().await.unwrap();
-    assert_eq!(changed(), first);
+    assert_eq!(changed().await, first);
 }
 
 #[cfg(target_arch = "x86_64")]
