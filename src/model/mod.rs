@@ -1,11 +1,13 @@
 //! The plain types that every layer of the server shares. Nothing here does I/O.
 
+pub mod blob;
 mod environment;
 mod id;
 mod invalid;
 mod language;
 mod mount;
 mod placement;
+pub mod problem;
 pub mod run;
 mod runner;
 pub mod stored;

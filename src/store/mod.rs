@@ -1,5 +1,6 @@
 //! Operations on stored things. No SQL or connection leaves this folder, and it knows nothing of its callers.
 
+pub mod blobs;
 pub mod environment_files;
 mod read;
 pub mod runner_file;

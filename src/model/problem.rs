@@ -1,0 +1,10 @@
+//! What a run knows of its problem.
+
+/// The version of a problem that a run was admitted against.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ProblemRef {
+    pub id: String,
+    pub version: String,
+    /// The name of the token that owned the problem then. It may read the run, hidden cases included.
+    pub owner: String,
+}

@@ -1,0 +1,200 @@
+//! The operations on one namespace's blobs.
+
+use std::{
+    collections::HashSet,
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+    pin::pin,
+    sync::Arc,
+};
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream::BoxStream};
+use parking_lot::Mutex;
+use tokio::{sync::RwLock, task::spawn_blocking};
+
+use super::{
+    directory::Directory,
+    objects::Objects,
+    pins::{Pinned, Pins, SweepGuard},
+    writer::BlobWriter,
+};
+use crate::{
+    config::DataDir,
+    model::blob::{Blob, BlobId},
+};
+
+const FORMAT: &str = "1";
+/// A stream's chunks are gathered up to this size, since each write is a trip to another thread.
+const WRITE_BYTES: usize = 256 << 10;
+
+/// Whose blobs they are. A sweep of one namespace never touches another.
+#[derive(Clone, Copy, Debug)]
+pub enum Namespace {
+    Problems,
+    Workspaces,
+    JobeFiles,
+}
+
+impl Namespace {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Problems => "problems",
+            Self::Workspaces => "workspaces",
+            Self::JobeFiles => "jobe-files",
+        }
+    }
+}
+
+/// The blobs of one namespace. It is cheap to clone. A full disk shows as `io::ErrorKind::StorageFull`.
+#[derive(Clone)]
+pub struct Blobs(Arc<Shared>);
+
+struct Shared {
+    objects: Box<dyn Objects>,
+    staging: PathBuf,
+    /// Starts the name of each file that this handle stages, which tells them from those that a crash left.
+    staging_prefix: String,
+    pins: Arc<Mutex<Pins>>,
+    /// Held for writing while a blob is deleted, so that a `put` of the same content comes wholly before or after.
+    deleting: Arc<RwLock<()>>,
+    sweeping: tokio::sync::Mutex<()>,
+}
+
+impl Blobs {
+    /// Opens a namespace, and changes none of its content. This blocks.
+    ///
+    /// Clones share their pins, so whoever writes or sweeps opens it once. A reader may open a handle of its own.
+    pub fn open(data: &DataDir, namespace: Namespace) -> anyhow::Result<Self> {
+        let root = data.path().join("blobs");
+        let context = || format!("cannot use {}", root.display());
+        fs::create_dir_all(&root).with_context(context)?;
+        let format = data.read_or_create("blobs/format", || FORMAT.into()).with_context(context)?;
+        if format != FORMAT {
+            bail!("{} has format {format}, and this release of Tidepool reads format {FORMAT}", root.display());
+        }
+        let directory = root.join(namespace.name());
+        let staging = directory.join("staging");
+        fs::create_dir_all(&staging).with_context(context)?;
+        Ok(Self(Arc::new(Shared {
+            objects: Box::new(Directory(directory)),
+            staging,
+            staging_prefix: format!("{}-", uuid::Uuid::new_v4()),
+            pins: Arc::default(),
+            deleting: Arc::default(),
+            sweeping: tokio::sync::Mutex::default(),
+        })))
+    }
+
+    /// Stores bytes. They are on disk when this returns.
+    pub async fn put(&self, content: Bytes) -> io::Result<Pinned> {
+        self.put_stream(futures_util::stream::iter([Ok(content)])).await
+    }
+
+    /// Stores a stream, which the caller bounds. Its first error is returned, and nothing is stored then.
+    pub async fn put_stream<E: From<io::Error>>(
+        &self,
+        chunks: impl Stream<Item = Result<Bytes, E>>,
+    ) -> Result<Pinned, E> {
+        let blobs = self.clone();
+        let mut writer = spawn_blocking(move || blobs.writer()).await.map_err(io::Error::from)??;
+        let mut chunks = pin!(chunks);
+        let mut gathered = Vec::new();
+        while let Some(chunk) = chunks.next().await {
+            gathered.extend_from_slice(&chunk?);
+            if gathered.len() >= WRITE_BYTES {
+                writer = append(writer, std::mem::take(&mut gathered)).await?;
+            }
+        }
+        Ok(self.commit(append(writer, gathered).await?).await?)
+    }
+
+    /// Starts a blob for blocking code to write, which `commit` then stores. This blocks.
+    pub fn writer(&self) -> io::Result<BlobWriter> {
+        tempfile::Builder::new().prefix(&self.0.staging_prefix).tempfile_in(&self.0.staging).map(BlobWriter::new)
+    }
+
+    /// Stores what has been written. It is on disk when this returns.
+    pub async fn commit(&self, writer: BlobWriter) -> io::Result<Pinned> {
+        let (blob, file) = writer.finish();
+        let pinned = {
+            let _no_deletion = self.0.deleting.read().await;
+            self.pin(blob)
+        };
+        self.0.objects.put(blob.id, file).await?;
+        Ok(pinned)
+    }
+
+    /// Keeps a blob that the index names now, even if it is removed from there.
+    pub fn pin(&self, blob: Blob) -> Pinned {
+        Pinned::new(&self.0.pins, blob)
+    }
+
+    /// Reads a whole blob into memory.
+    pub async fn read(&self, blob: &Blob) -> io::Result<Bytes> {
+        let content = self.0.objects.read(blob.id).await?;
+        check_size(blob, content.len() as u64)?;
+        Ok(content)
+    }
+
+    /// Reads a blob in chunks of at most 256 KiB. If the stored copy has another size, the last item is an error.
+    pub async fn stream(&self, blob: &Blob) -> io::Result<BoxStream<'static, io::Result<Bytes>>> {
+        let (blob, chunks) = (*blob, self.0.objects.stream(blob.id).await?);
+        let checked = futures_util::stream::try_unfold((chunks, 0), move |(mut chunks, size)| async move {
+            let Some(chunk) = chunks.next().await.transpose()? else { return check_size(&blob, size).map(|()| None) };
+            let size = size + chunk.len() as u64;
+            Ok(Some((chunk, (chunks, size))))
+        });
+        Ok(checked.boxed())
+    }
+
+    /// Deletes every blob that is neither pinned nor among those that `needed` reads from the owner's index.
+    ///
+    /// `needed` must read the index when it is awaited, not before. Only the active server may sweep.
+    pub async fn sweep<E: From<io::Error>>(
+        &self,
+        needed: impl Future<Output = Result<HashSet<BlobId>, E>>,
+    ) -> Result<(), E> {
+        let _only_sweep = self.0.sweeping.lock().await;
+        let _guard = SweepGuard::begin(&self.0.pins);
+        let needed = needed.await?;
+        for id in self.0.objects.list().await?.into_iter().filter(|id| !needed.contains(id)) {
+            let deleting = self.0.deleting.clone().write_owned().await;
+            if self.0.pins.lock().is_spared(id) {
+                continue;
+            }
+            // A task of its own holds the lock to the end of the deletion, even if this future is dropped.
+            let shared = self.0.clone();
+            let deletion = tokio::spawn(async move {
+                let _deleting = deleting;
+                shared.objects.delete(id).await
+            });
+            deletion.await.map_err(io::Error::from)??;
+        }
+        Ok(self.remove_abandoned_files().await?)
+    }
+
+    async fn remove_abandoned_files(&self) -> io::Result<()> {
+        let mut entries = tokio::fs::read_dir(&self.0.staging).await?;
+        while let Some(entry) = entries.next_entry().await? {
+            if !entry.file_name().as_encoded_bytes().starts_with(self.0.staging_prefix.as_bytes()) {
+                tokio::fs::remove_file(entry.path()).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn append(mut writer: BlobWriter, bytes: Vec<u8>) -> io::Result<BlobWriter> {
+    spawn_blocking(move || writer.write_all(&bytes).map(|()| writer)).await?
+}
+
+fn check_size(blob: &Blob, found: u64) -> io::Result<()> {
+    if found != blob.size {
+        let problem = format!("blob {} is damaged: it has {found} bytes instead of {}", blob.id, blob.size);
+        return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+    }
+    Ok(())
+}
