@@ -21,6 +21,8 @@ settings! {
         longest_time_limit: Limit = "runs.longest_time_limit", default "3600", range 1..=604_800;
         /// Bytes that a case may print on stdout. Its stderr, and a compiler's output, are cut there.
         output_size: Limit = "runs.output_size", default "1MiB", range 1..=256 << 20;
+        /// Bytes that a stored problem may let a case print on stdout. The server holds that output while it is judged.
+        problem_output_size: Limit = "runs.problem_output_size", default "32MiB", range 1..=1 << 30;
         /// A YAML file whose entries are added to the catalogue of languages, or replace built-in ones.
         languages_file: Option<PathBuf> = "languages_file", default "";
         /// Bytes in a result, collected files included. Past it, texts are cut and verdicts kept.

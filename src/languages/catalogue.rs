@@ -11,7 +11,7 @@ use crate::{
 const BUILT_IN: &str = include_str!("../../templates/languages.yaml");
 
 /// Every language that the server knows, by its id. It is cheap to clone.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Catalogue(Arc<BTreeMap<String, Arc<Language>>>);
 
 impl Catalogue {

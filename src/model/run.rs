@@ -87,6 +87,13 @@ named! {
     }
 }
 
+/// One content of a stored problem.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ProblemVersion {
+    pub id: String,
+    pub version: String,
+}
+
 /// A run without its outputs.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

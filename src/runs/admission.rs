@@ -90,10 +90,11 @@ impl Runs {
         let callback = request.callback_url.as_deref().map(|url| self.0.webhooks.allowed(url)).transpose()?;
         let key = request.key.clone();
         let not_before = request.not_before;
+        let catalogue = self.0.catalogue.clone();
         let (idempotency, metadata, job) = offload_if_large(request.effort(body.len()), move || {
             let metadata = request.metadata.as_ref().map(|object| serde_json::to_string(object).expect("it was JSON"));
             let idempotency = idempotency_key.map(|key| Idempotency { key, fingerprint: request.fingerprint() });
-            request.into_job(language.as_deref()).map(|job| (idempotency, metadata, job))
+            request.into_job(language.as_deref(), &catalogue).map(|job| (idempotency, metadata, job))
         })
         .await?;
         job.check_limits(self.settings())?;

@@ -26,17 +26,3 @@ impl Visitor<'_> for BytesVisitor {
         Ok(Bytes::copy_from_slice(bytes))
     }
 }
-
-/// The same for an `Option<Bytes>` that is left out when it is `None`.
-pub mod optional {
-    use bytes::Bytes;
-    use serde::{Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(bytes: &Option<Bytes>, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(bytes.as_deref().unwrap_or_default())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>, D::Error> {
-        super::deserialize(deserializer).map(Some)
-    }
-}

@@ -2,14 +2,17 @@
 //!
 //! These types are stored by the names of their fields. A new field needs a default.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::binary;
-use crate::model::{Megabytes, run::Verdict};
+use crate::model::{
+    Megabytes,
+    run::{ProblemVersion, Verdict},
+};
 
 /// The result of a job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +24,30 @@ pub struct Outcome {
     /// An output was cut or left out, to keep the result within its limits.
     pub truncated: bool,
     pub provenance: Provenance,
+    /// What the job's scoring makes of the cases' verdicts. Outcomes of earlier releases lack it.
+    #[serde(default)]
+    pub overall: Option<Verdict>,
+    /// Outcomes of earlier releases lack it.
+    #[serde(default)]
+    pub score: Option<Score>,
+    #[serde(default)]
+    pub groups: Vec<GroupOutcome>,
+}
+
+/// The points that were earned, and those that could be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Score {
+    pub earned: f64,
+    /// `None` where a checker may give any score, or where only the report tells how many tests there are.
+    pub max: Option<f64>,
+}
+
+/// The result of a group of cases.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GroupOutcome {
+    pub name: String,
+    pub verdict: Verdict,
+    pub score: Score,
 }
 
 /// How the compiler or a case ended, and what it printed.
@@ -33,6 +60,20 @@ pub struct StepOutcome {
     pub stderr: Bytes,
     /// `stdout` or `stderr` is not all that was printed.
     pub truncated: bool,
+    /// The lengths of the pieces in which the streams arrived, if the job asked for their order. They belong to stdout
+    /// and stderr in turn, and the first may be 0.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub order: Vec<u32>,
+}
+
+/// The limits that can end a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PassedLimit {
+    WallTime,
+    CpuTime,
+    Memory,
+    Stdout,
+    Stderr,
 }
 
 /// A step's verdict, with the figures that explain it.
@@ -53,10 +94,16 @@ pub struct Judgement {
     pub memory_kb: u64,
     /// The processes that outlived the command, and were killed.
     pub left_behind: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passed_limit: Option<PassedLimit>,
+    /// The time that it waited for a core, and that was added to its limit on wall time.
+    #[serde(skip_serializing_if = "Duration::is_zero")]
+    pub extra_time: Duration,
 }
 
 /// The result of one case.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct CaseOutcome {
     pub name: String,
     pub step: StepOutcome,
@@ -64,6 +111,50 @@ pub struct CaseOutcome {
     pub time_limit: Option<Duration>,
     /// Set where it is not the job's.
     pub cpu_time_limit: Option<Duration>,
+    /// Outcomes of earlier releases lack it.
+    pub score: Option<Score>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hidden: bool,
+    /// All that it read, printed or wrote has been removed, and so has its exit code.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub redacted: bool,
+    /// Words for the learner.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<String>,
+    /// Words for the teacher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notes: Option<String>,
+    /// Set if the job has a report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tests: Option<Vec<TestResult>>,
+    /// The job lists no tests, so their names are something that the case wrote.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub names_from_report: bool,
+}
+
+/// The result of one test of a report.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TestResult {
+    pub name: String,
+    pub status: TestStatus,
+    /// Why it failed or was skipped.
+    pub message: Option<String>,
+    /// `null` if the report does not tell.
+    pub time_ms: Option<u64>,
+}
+
+/// How a test ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TestStatus {
+    Passed,
+    Failed,
+    Skipped,
+    /// The run lists it, and the report does not.
+    Missing,
 }
 
 /// A file that was collected after a case.
@@ -88,6 +179,7 @@ pub struct Provenance {
     pub node: Option<String>,
     pub toolchain: Option<Toolchain>,
     pub limits: Limits,
+    pub problem: Option<ProblemVersion>,
 }
 
 /// The language of a run, and the version that graded it.
@@ -116,18 +208,86 @@ pub struct Limits {
 }
 
 impl Outcome {
-    /// The first verdict that is not `ok`.
+    /// The first verdict that is not `ok`, unless the job's scoring has another rule.
     pub fn verdict(&self) -> Verdict {
-        self.steps().map(|step| step.judgement.verdict).find(|verdict| *verdict != Verdict::Ok).unwrap_or(Verdict::Ok)
+        let mut verdicts = self.steps().map(|step| step.judgement.verdict);
+        self.overall.or_else(|| verdicts.find(|verdict| *verdict != Verdict::Ok)).unwrap_or(Verdict::Ok)
     }
 
-    /// The bytes of its streams and files.
+    pub fn has_hidden_cases(&self) -> bool {
+        self.cases.iter().any(|case| case.hidden)
+    }
+
+    /// Removes all that hidden cases read, printed or wrote. Their verdicts, scores and usage stay.
+    pub fn redact(&mut self) {
+        let hidden: HashSet<&str> = self.cases.iter().filter(|case| case.hidden).map(|case| &*case.name).collect();
+        self.files.retain(|file| !hidden.contains(&*file.case));
+        self.cases.iter_mut().filter(|case| case.hidden).for_each(CaseOutcome::redact);
+    }
+
+    /// Removes every stream, file and text, to make room. Verdicts, scores and usage stay.
+    pub fn drop_outputs(&mut self) {
+        self.truncated |= self.size() > 0;
+        self.files.clear();
+        self.cases.iter_mut().for_each(CaseOutcome::drop_texts);
+        for step in self.compile.iter_mut().chain(self.cases.iter_mut().map(|case| &mut case.step)) {
+            let truncated = step.truncated || !step.stdout.is_empty() || !step.stderr.is_empty();
+            *step = StepOutcome { judgement: std::mem::take(&mut step.judgement), truncated, ..StepOutcome::default() };
+        }
+    }
+
+    /// The bytes of its streams, files and texts.
     pub fn size(&self) -> usize {
         let streams: usize = self.steps().map(|step| step.stdout.len() + step.stderr.len()).sum();
-        streams + self.files.iter().map(|file| file.content.len()).sum::<usize>()
+        let texts: usize = self.cases.iter().map(CaseOutcome::text_bytes).sum();
+        streams + texts + self.files.iter().map(|file| file.content.len()).sum::<usize>()
     }
 
     fn steps(&self) -> impl Iterator<Item = &StepOutcome> {
         self.compile.iter().chain(self.cases.iter().map(|case| &case.step))
+    }
+}
+
+impl CaseOutcome {
+    /// A program can put what it has read into its exit code too, so only the message of a limit stays.
+    fn redact(&mut self) {
+        self.drop_texts();
+        if self.names_from_report {
+            self.tests.iter_mut().flatten().zip(1..).for_each(|(test, number)| test.name = number.to_string());
+        }
+        self.tests.iter_mut().flatten().for_each(|test| test.time_ms = None);
+        let judgement = std::mem::take(&mut self.step.judgement);
+        let message =
+            judgement.message.filter(|_| judgement.passed_limit.is_some() || judgement.verdict == Verdict::Skipped);
+        let judgement = Judgement { message, exit_code: 0, signal: None, left_behind: 0, ..judgement };
+        self.step = StepOutcome { judgement, ..StepOutcome::default() };
+        self.redacted = true;
+    }
+
+    fn drop_texts(&mut self) {
+        self.feedback = None;
+        self.notes = None;
+        self.tests.iter_mut().flatten().for_each(|test| test.message = None);
+    }
+
+    fn text_bytes(&self) -> usize {
+        let messages = self.tests.iter().flatten().map(|test| &test.message);
+        messages.chain([&self.feedback, &self.notes]).flatten().map(String::len).sum()
+    }
+}
+
+impl StepOutcome {
+    /// Both streams in the order in which they arrived. Where that is not known, stdout comes first.
+    pub fn interleaved(&self) -> Vec<u8> {
+        let mut rests = [&self.stdout[..], &self.stderr[..]];
+        let mut both = Vec::with_capacity(self.stdout.len() + self.stderr.len());
+        for (index, length) in self.order.iter().enumerate() {
+            let rest = &mut rests[index % 2];
+            let (piece, after) = rest.split_at(rest.len().min(*length as usize));
+            both.extend_from_slice(piece);
+            *rest = after;
+        }
+        both.extend(rests.concat());
+        both
     }
 }

@@ -5,15 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{error::RunError, service::Runs, submitter::Submitter};
+use super::{error::RunError, native::find_language, service::Runs, submitter::Submitter};
 use crate::{
     languages::{Language, SourceFile, default_variables},
     model::{Environment, EnvironmentId, InvalidField},
     pool::PoolError,
 };
-
-/// The most characters of an unknown language's name that an error repeats.
-const MAX_QUOTED: usize = 64;
 
 /// The languages that a token can run.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -77,10 +74,7 @@ impl Runs {
 
     /// Looks a run's `language` up in the catalogue.
     pub(super) fn language(&self, name: &str) -> Result<Arc<Language>, InvalidField> {
-        self.0.catalogue.find(name).cloned().ok_or_else(|| {
-            let known = join(self.0.catalogue.languages().map(|language| &language.id));
-            InvalidField::new("language", format!("\"{name:.MAX_QUOTED$}\" is unknown; the known ones are {known}"))
-        })
+        find_language(&self.0.catalogue, name).cloned()
     }
 
     /// The environment that a run asks for, or else the first one that serves its language.

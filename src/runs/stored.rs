@@ -6,11 +6,11 @@
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    job::Job,
+    job::{Job, Task},
     native::{RunReport, RunRequest},
     outcome::Outcome,
 };
-use crate::model::InvalidField;
+use crate::{languages::Catalogue, model::InvalidField};
 
 const FORMAT: u8 = 2;
 
@@ -39,6 +39,14 @@ pub fn decode_job(stored: &[u8]) -> Result<Job, Unreadable> {
     decode(stored)
 }
 
+pub fn encode_task(task: &Task) -> Vec<u8> {
+    encode(task)
+}
+
+pub fn decode_task(stored: &[u8]) -> Result<Task, Unreadable> {
+    decode(stored)
+}
+
 pub fn encode_outcome(outcome: &Outcome) -> Vec<u8> {
     encode(outcome)
 }
@@ -52,7 +60,7 @@ pub fn decode_outcome(stored: &[u8]) -> Result<Outcome, Unreadable> {
 
 /// The job that a request stored in format 1 asks for.
 pub fn job_from_format_1(request: &[u8]) -> Result<Job, Unreadable> {
-    Ok(serde_json::from_slice::<RunRequest>(request)?.into_job(None)?)
+    Ok(serde_json::from_slice::<RunRequest>(request)?.into_job(None, &Catalogue::default())?)
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -86,7 +94,7 @@ mod tests {
     #[test]
     fn a_job_is_read_as_it_was_stored() {
         let job = job();
-        assert_eq!(job.files[0].content, b"\xff\0\x01"[..]);
+        assert_eq!(job.files[0].content, b"\xff\0\x01".to_vec().into());
         assert_eq!(decode_job(&encode_job(&job)).unwrap(), job);
     }
 

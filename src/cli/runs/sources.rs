@@ -68,5 +68,5 @@ fn file(name: &Path, path: &Path) -> anyhow::Result<RunFile> {
         Ok(text) => (Some(text), None),
         Err(binary) => (None, Some(STANDARD.encode(binary.as_bytes()))),
     };
-    Ok(RunFile { path: name.to_string_lossy().into(), text, content, mode })
+    Ok(RunFile { path: name.to_string_lossy().into(), text, content, mode, access: None })
 }

@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use crate::runs::outcome::Outcome;
+use futures_util::future::BoxFuture;
+
+use crate::{
+    model::EnvironmentId,
+    pool::{Access, Claimed},
+    runs::outcome::Outcome,
+};
 
 /// Watches a job while it is graded.
 pub trait Supervisor: Sync {
@@ -11,16 +17,35 @@ pub trait Supervisor: Sync {
 
     /// A step has ended, and used this much CPU time.
     fn used_cpu(&self, time: Duration);
+
+    /// Whether the job should make way for others. This is asked between cases.
+    fn should_yield(&self) -> bool;
+
+    /// Gets a runner for a checker, ahead of the jobs that have not started. Gives `None` if none comes in time.
+    fn further_runner(&self, environment: EnvironmentId) -> BoxFuture<'_, Option<Box<dyn Leased>>>;
 }
 
-/// Why the grader has finished with a runner. Unless it is `Done`, the job goes on in another one.
+/// A claimed runner. Dropping it destroys the runner.
+pub trait Leased: Send + Sync {
+    fn claimed(&self) -> &Claimed;
+
+    fn access(&self) -> Access;
+}
+
+/// Why the grader has finished with a runner. Unless it is `Done` or `Failed`, the job goes on in another one.
 #[derive(Debug)]
 pub enum Stop {
     Done(Box<Outcome>),
-    /// The runner had gone before it was used, or was left by an earlier release.
+    /// The teacher's mistake, such as a checker that crashes. Another delivery would end in the same way.
+    Failed(String),
+    /// The runner had gone before it was used or was left by an earlier release, or a checker got no runner.
     RunnerGone,
     /// A case has left the runner unfit for the next one.
     RunnerSpent,
+    /// The supervisor asked the job to make way.
+    Yielded,
+    /// A case got too little of a core to be judged.
+    Starved,
 }
 
 /// Why a job could not be graded. It is never the learner's doing.

@@ -113,6 +113,7 @@ impl Grader {
                 version: environment.pin.languages.get(&runtime.language).cloned(),
             }),
             limits,
+            problem: job.problem.clone(),
         }
     }
 }
@@ -132,6 +133,9 @@ impl Grading<'_> {
         let may_replay = self.job.runtime.as_ref().is_some_and(|runtime| runtime.unbuffered.is_some());
         self.can_restore = (remaining.len() > 1 || may_replay) && self.runner.link.snapshot().await.is_ok();
         for (index, case) in remaining.iter().enumerate() {
+            if index > 0 && self.runner.supervisor.should_yield() {
+                return Ok(Stop::Yielded);
+            }
             if index > 0 && !self.restore().await {
                 return Ok(Stop::RunnerSpent);
             }
@@ -195,6 +199,7 @@ impl Grading<'_> {
         }
         let job = self.job;
         let step = job.step_of(case);
+        let stdin = case.stdin.inline().cloned().unwrap_or_default();
         let limits = StepLimits {
             time: step.time_limit,
             cpu_time: step.cpu_time_limit,
@@ -202,11 +207,11 @@ impl Grading<'_> {
             stdout: job.stdout_limit(&self.settings.runs),
             stderr_bytes: self.settings.runs.output_size.as_usize(),
         };
-        let mut ended = self.runner.execute(job, &step.command, case.stdin.clone(), &limits).await?;
-        if let Some(expected) = &case.expected {
+        let mut ended = self.runner.execute(job, &step.line(), stdin.clone(), &limits).await?;
+        if let Some(expected) = case.expected.as_ref().and_then(job::Data::inline) {
             ended.judgement = judge::judge_answer(ended.judgement, &ended.stdout, expected, job.compare, job.tolerance);
         }
-        ended.judgement = judge::explain_input(ended.judgement, &case.stdin);
+        ended.judgement = judge::explain_input(ended.judgement, &stdin);
         let mut draft = self.progress.draft_case(ended);
         match &case.collect {
             Some(own) => self.collect_files(case, &compile_patterns(own).await?, &mut draft).await?,
@@ -237,7 +242,7 @@ impl Grading<'_> {
             stdout: StdoutLimit { bytes: limits.stdout.bytes.min(MAX_REPLAYED_BYTES), ..limits.stdout },
             ..limits
         };
-        let replayed = self.runner.execute(job, line, case.stdin.clone(), &limits).await.ok()?;
+        let replayed = self.runner.execute(job, line, case.stdin.inline()?.clone(), &limits).await.ok()?;
         Some(replayed.stdout)
     }
 

@@ -50,7 +50,7 @@ impl Progress {
         self.outcome.size()
     }
 
-    pub(super) fn cases_done(&self) -> usize {
+    pub fn cases_done(&self) -> usize {
         self.outcome.cases.len()
     }
 
@@ -92,6 +92,7 @@ impl Progress {
             step: draft.step,
             time_limit: case.time_limit.filter(|limit| *limit != job.run.time_limit),
             cpu_time_limit: case.cpu_time_limit.filter(|limit| Some(*limit) != job.run.cpu_time_limit),
+            ..CaseOutcome::default()
         });
         self.outcome.files.extend(draft.files);
         self.outcome.truncated |= draft.truncated;

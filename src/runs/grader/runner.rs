@@ -31,7 +31,7 @@ pub(super) struct Runner<'a> {
     has_own_disk: bool,
     process_limit: Option<u32>,
     guard: RunnerGuard,
-    supervisor: &'a dyn Supervisor,
+    pub supervisor: &'a dyn Supervisor,
 }
 
 impl<'a> Runner<'a> {
@@ -80,9 +80,9 @@ impl<'a> Runner<'a> {
         if files.is_empty() {
             return Ok(None);
         }
-        let uploads = files.iter().map(|File { path, content, mode }| Upload {
+        let uploads = files.iter().map(|File { path, content, mode, .. }| Upload {
             path: path.clone(),
-            content: content.clone(),
+            content: content.inline().cloned().unwrap_or_default(),
             mode: Some(*mode),
             for_learner: true,
         });
@@ -144,6 +144,7 @@ impl<'a> Runner<'a> {
             stdout: output.stdout.into(),
             stderr: output.stderr.into(),
             truncated: output.stderr_cut > 0 || exit.end == StepEnd::StdoutLimit,
+            order: Vec::new(),
         })
     }
 

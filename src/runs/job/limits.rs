@@ -4,11 +4,14 @@
 
 use std::{collections::HashMap, fmt};
 
-use super::spec::{File, Job};
+use super::{data::Data, file::File, spec::Job, task::Task};
 use crate::{
-    config::{RunSettings, variable},
+    config::{Limit, RunSettings, variable},
     model::{EnvironmentSpec, InvalidField},
 };
+
+/// What a problem's case may print unless it says so, or has answers of more than half this size.
+const PROBLEM_OUTPUT_BYTES: u64 = 8 << 20;
 
 /// The bytes that a step may print on stdout, and the field or setting that says so.
 #[derive(Clone, Debug)]
@@ -23,22 +26,41 @@ impl fmt::Display for StdoutLimit {
     }
 }
 
+impl Task {
+    pub fn check_limits(&self, settings: &RunSettings) -> Result<(), InvalidField> {
+        self.job.check_within(settings, settings.problem_output_size, self.job.problem_stdout_limit(settings))
+    }
+}
+
 impl Job {
     pub fn check_limits(&self, settings: &RunSettings) -> Result<(), InvalidField> {
+        let server_limit = if self.problem.is_some() { settings.problem_output_size } else { settings.output_size };
+        self.check_within(settings, server_limit, self.stdout_limit(settings))
+    }
+
+    fn check_within(
+        &self,
+        settings: &RunSettings,
+        server_limit: Limit,
+        stdout: StdoutLimit,
+    ) -> Result<(), InvalidField> {
         check_case_count(self.cases.len(), settings)?;
         let case_files: usize = self.cases.iter().map(|case| case.files.len()).sum();
-        check_file_count(self.files.len() + case_files, settings)?;
+        let checker_files: usize =
+            self.checkers.iter().chain(&self.interactor).map(|checker| checker.files.len()).sum();
+        check_file_count(self.files.len() + case_files + checker_files, settings)?;
 
-        let server_limit = settings.output_size;
         if let Some(limit) = self.output_limit.filter(|limit| *limit > server_limit.max) {
             return Err(InvalidField::new(
                 "outputLimit",
                 format!("is {limit}, and the server's limit is {server_limit}"),
             ));
         }
-        for (index, case) in self.cases.iter().enumerate() {
-            if case.expected.as_ref().is_some_and(|expected| expected.len() > self.stdout_limit(settings).bytes) {
-                let problem = format!("has more bytes than a case may print, which is {}", self.stdout_limit(settings));
+        // A checker may make any use of an answer.
+        let is_compared = self.checkers.is_empty() && self.interactor.is_none();
+        for (index, case) in self.cases.iter().enumerate().filter(|_| is_compared) {
+            if case.expected.as_ref().is_some_and(|expected| expected.len() > stdout.bytes as u64) {
+                let problem = format!("has more bytes than a case may print, which is {stdout}");
                 let field = if self.cases.len() == 1 {
                     "expectedOutput".into()
                 } else {
@@ -76,17 +98,30 @@ impl Job {
     /// The limit on each case's stdout.
     pub fn stdout_limit(&self, settings: &RunSettings) -> StdoutLimit {
         match self.output_limit {
+            _ if self.problem.is_some() => self.problem_stdout_limit(settings),
             Some(bytes) => StdoutLimit { bytes: bytes as usize, source: "outputLimit".into() },
             None => StdoutLimit { bytes: settings.output_size.as_usize(), source: variable("runs.output_size") },
         }
     }
 
+    fn problem_stdout_limit(&self, settings: &RunSettings) -> StdoutLimit {
+        let bytes = self.output_limit.unwrap_or_else(|| {
+            let answers = self.cases.iter().filter_map(|case| case.expected.as_ref());
+            PROBLEM_OUTPUT_BYTES.max(2 * answers.map(Data::len).max().unwrap_or(0))
+        });
+        let server_limit = settings.problem_output_size;
+        if bytes > server_limit.max {
+            return StdoutLimit { bytes: server_limit.as_usize(), source: variable("runs.problem_output_size") };
+        }
+        StdoutLimit { bytes: bytes as usize, source: "the problem's outputLimit".into() }
+    }
+
     /// The most bytes of files that are in the runner at once.
     fn peak_file_bytes(&self) -> u64 {
-        let sizes: HashMap<&str, usize> = self.files.iter().map(|file| (&*file.path, file.content.len())).collect();
+        let sizes: HashMap<&str, u64> = self.files.iter().map(|file| (&*file.path, file.content.len())).collect();
         let growth = |file: &File| file.content.len().saturating_sub(*sizes.get(&*file.path).unwrap_or(&0));
-        let largest_growth = self.cases.iter().map(|case| case.files.iter().map(growth).sum::<usize>()).max();
-        (sizes.values().sum::<usize>() + largest_growth.unwrap_or(0)) as u64
+        let largest_growth = self.cases.iter().map(|case| case.files.iter().map(growth).sum::<u64>()).max();
+        sizes.values().sum::<u64>() + largest_growth.unwrap_or(0)
     }
 }
 

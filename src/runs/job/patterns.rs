@@ -1,4 +1,4 @@
-//! The patterns that choose which files are returned after a case.
+//! The patterns that choose files: those that are returned after a case, or that a submission may bring.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ pub const MAX_PATTERNS: usize = 32;
 /// Compiling one byte of a pattern takes about as long as parsing this many bytes of JSON.
 pub const GLOB_COST: usize = 1024;
 
-/// A compiled `collect` list.
+/// A compiled list of patterns.
 #[derive(Default)]
 pub struct Patterns {
     /// Paths without wildcards. They need no listing, and may name dot files.
@@ -42,6 +42,10 @@ impl Patterns {
         }
         patterns.globs = GlobSet::new(globs).map_err(|error| InvalidField::new("collect", error.kind().to_string()))?;
         Ok(patterns)
+    }
+
+    pub fn is_match(&self, path: &str) -> bool {
+        self.literal.contains(path) || self.globs.is_match(path)
     }
 }
 

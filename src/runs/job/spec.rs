@@ -5,11 +5,17 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
-use crate::{model::Megabytes, runs::binary};
+use super::{
+    data::Data,
+    file::File,
+    is_default::is_default,
+    judging::{Checker, Compare, TestReport, ValidatorFlags},
+    scoring::{Group, Scoring, Worth},
+    step::Step,
+};
+use crate::model::{Megabytes, run::ProblemVersion};
 
 /// A submission with its cases and limits, checked and ready to be graded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +46,25 @@ pub struct Job {
     /// The cases after the first one that fails are skipped.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stop_on_failure: bool,
+    /// The problem that supplied the cases. Only the start of each output is then kept.
+    #[serde(skip_serializing_if = "is_default")]
+    pub problem: Option<ProblemVersion>,
+    /// They judge each case's output, instead of `compare`. All must accept.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checkers: Vec<Checker>,
+    /// It talks with the program, and gets the case's `stdin` as its input.
+    #[serde(skip_serializing_if = "is_default")]
+    pub interactor: Option<Checker>,
+    /// With it, an ICPC checker or interactor may ask for further passes of a case, up to this many in all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_passes: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub report: Option<TestReport>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub groups: Vec<Group>,
+    /// How the run's result follows from its groups and from the cases that are in none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub scoring: Scoring,
 }
 
 /// What the grader needs to know of a job's language, as the catalogue had it when the job was admitted.
@@ -54,25 +79,15 @@ pub struct Runtime {
     pub unbuffered: Option<String>,
 }
 
-/// A shell command with its time limits.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Step {
-    pub command: String,
-    pub time_limit: Duration,
-    pub cpu_time_limit: Option<Duration>,
-}
-
 /// One execution of the program. A field that is `None` takes the job's value.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Case {
     pub name: String,
-    #[serde(with = "binary")]
-    pub stdin: Bytes,
+    pub stdin: Data,
     /// The right stdout. Without it, the exit code alone decides.
-    #[serde(with = "binary::optional", skip_serializing_if = "Option::is_none")]
-    pub expected: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected: Option<Data>,
     /// Added to the job's files for this case only.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<File>,
@@ -84,38 +99,45 @@ pub struct Case {
     pub cpu_time_limit: Option<Duration>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub collect: Option<Vec<String>>,
-}
-
-/// A file or directory to put into the workspace.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct File {
-    /// Relative, without `.` or `..`. A directory's path ends in a slash.
-    pub path: String,
-    #[serde(with = "binary")]
-    pub content: Bytes,
-    pub mode: u32,
-}
-
-/// How a program's output is compared with the expected one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Compare {
-    /// Ignores the style of line ends, spaces and tabs at line ends, and empty last lines.
-    #[default]
-    Lines,
-    Exact,
-    /// Ignores the amount and kind of white space.
-    Tokens,
+    /// Words that follow the command and its own arguments.
+    #[serde(skip_serializing_if = "is_default")]
+    pub arguments: Vec<String>,
+    /// Further arguments for the checkers and the interactor.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checker_arguments: Vec<String>,
+    /// With them, the ICPC format's default validator compares, instead of `compare`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub validator_flags: Option<ValidatorFlags>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub worth: Worth,
+    /// The name of the innermost group that it is in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group: Option<String>,
+    /// Results tell nothing that it read, printed or wrote, unless they are revealed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hidden: bool,
+    /// Words for the learner, which are added to the feedback if the case fails.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hint: Option<String>,
 }
 
 impl Job {
-    /// The command and time limits that apply to `case`.
+    /// The command and limits that apply to `case`.
     pub fn step_of(&self, case: &Case) -> Step {
         Step {
             command: case.command.as_ref().unwrap_or(&self.run.command).clone(),
             time_limit: case.time_limit.unwrap_or(self.run.time_limit),
             cpu_time_limit: case.cpu_time_limit.or(self.run.cpu_time_limit),
+            arguments: [&self.run.arguments[..], &case.arguments[..]].concat(),
+            ..self.run.clone()
         }
+    }
+
+    /// All of its data, inline or not.
+    pub fn data(&self) -> impl Iterator<Item = &Data> {
+        let checkers = self.checkers.iter().chain(&self.interactor).flat_map(|checker| &checker.files);
+        let files = self.files.iter().chain(checkers).chain(self.cases.iter().flat_map(|case| &case.files));
+        let streams = self.cases.iter().flat_map(|case| [&case.stdin].into_iter().chain(&case.expected));
+        files.map(|file| &file.content).chain(streams).chain(self.compile.iter().map(|step| &step.stdin))
     }
 }

@@ -48,6 +48,7 @@ pub fn judge_ending(evidence: &Evidence, limits: &StepLimits) -> Result<Judgemen
         cpu_time: exit.cpu_time,
         memory_kb: exit.memory_kb,
         left_behind: exit.left_behind,
+        ..Judgement::default()
     })
 }
 

@@ -11,6 +11,10 @@ impl RunRequest {
             texts.extend([&mut case.stdin, &mut case.expected_output]);
             texts.extend(file_texts(&mut case.files));
         }
+        for checker in self.checker.iter_mut().chain(&mut self.interactor) {
+            texts.push(&mut checker.source);
+            texts.extend(file_texts(&mut checker.files));
+        }
         for text in texts.into_iter().flatten() {
             if text.starts_with(BOM) || text.contains("\r\n") {
                 *text = normalized(text);

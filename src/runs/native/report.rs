@@ -9,7 +9,10 @@ use utoipa::ToSchema;
 
 use crate::{
     model::{Megabytes, run::Verdict},
-    runs::outcome::{CaseOutcome, FileOutcome, Judgement, Limits, Outcome, Provenance, StepOutcome, Toolchain},
+    runs::outcome::{
+        CaseOutcome, FileOutcome, GroupOutcome, Judgement, Limits, Outcome, Provenance, StepOutcome, TestResult,
+        Toolchain,
+    },
 };
 
 /// What a run that is `done` adds to its summary.
@@ -19,6 +22,8 @@ pub struct RunReport {
     pub compile: Option<StepResult>,
     /// Empty after a `compile_error`.
     pub cases: Vec<CaseResult>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<GroupResult>,
     pub files: Vec<CollectedFile>,
     /// A text or a file was cut or left out, to keep the result within its limits.
     pub truncated: bool,
@@ -57,6 +62,9 @@ pub struct StepResult {
     /// How many processes outlived the command, and were killed. They cost no verdict.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub processes_left_behind: Option<u32>,
+    /// The time that it waited for a core, and that was therefore added to its `timeLimit`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extra_time_ms: Option<u64>,
 }
 
 /// The result of one case.
@@ -72,6 +80,37 @@ pub struct CaseResult {
     /// Given where it is not the run's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_time_limit: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
+    /// Left out where a checker may give any score.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_score: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// Unless the run is revealed, its streams are empty, its `exitCode` is 0, and it has no files and no texts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hidden: bool,
+    /// Words for the learner: the checker's, or where the output differs and what stood there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<String>,
+    /// The checker's words for the teacher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notes: Option<String>,
+    /// Given for a run with `report`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tests: Option<Vec<TestResult>>,
+}
+
+/// The result of a group of cases.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupResult {
+    pub name: String,
+    pub verdict: Verdict,
+    pub score: f64,
+    /// Left out where a checker may give any score.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_score: Option<f64>,
 }
 
 /// A file that was collected after a case.
@@ -117,13 +156,26 @@ impl From<Outcome> for RunReport {
                 result: case.step.into(),
                 time_limit: case.time_limit.map(to_seconds),
                 cpu_time_limit: case.cpu_time_limit.map(to_seconds),
+                score: case.score.map(|score| score.earned),
+                max_score: case.score.and_then(|score| score.max),
+                group: case.group,
+                hidden: case.hidden,
+                feedback: case.feedback,
+                notes: case.notes,
+                tests: case.tests,
             });
         }
+        let groups = outcome.groups.into_iter().map(|GroupOutcome { name, verdict, score }| GroupResult {
+            name,
+            verdict,
+            score: score.earned,
+            max_score: score.max,
+        });
         let mut files = Vec::with_capacity(outcome.files.len());
         for FileOutcome { case, path, size, content, truncated } in outcome.files {
             files.push(CollectedFile { case, path, size, content: STANDARD.encode(content), truncated });
         }
-        let Provenance { image, digest, node, toolchain, limits } = outcome.provenance;
+        let Provenance { image, digest, node, toolchain, limits, .. } = outcome.provenance;
         let limits = RunLimits {
             time_limit: to_seconds(limits.time),
             cpu_time_limit: limits.cpu_time.map(to_seconds),
@@ -135,7 +187,18 @@ impl From<Outcome> for RunReport {
             disk_limit: limits.disk,
             network_access: limits.network_access,
         };
-        Self { compile, cases, files, truncated: outcome.truncated, image, digest, node, toolchain, limits }
+        Self {
+            compile,
+            cases,
+            groups: groups.collect(),
+            files,
+            truncated: outcome.truncated,
+            image,
+            digest,
+            node,
+            toolchain,
+            limits,
+        }
     }
 }
 
@@ -147,6 +210,7 @@ impl RunReport {
             step: case.result.into_outcome(),
             time_limit: case.time_limit.map(from_seconds),
             cpu_time_limit: case.cpu_time_limit.map(from_seconds),
+            ..CaseOutcome::default()
         });
         let mut files = Vec::with_capacity(self.files.len());
         for CollectedFile { case, path, size, content, truncated } in self.files {
@@ -174,7 +238,9 @@ impl RunReport {
                 node: self.node,
                 toolchain: self.toolchain,
                 limits,
+                problem: None,
             },
+            ..Outcome::default()
         })
     }
 }
@@ -195,6 +261,7 @@ impl From<StepOutcome> for StepResult {
             cpu_time_ms: to_milliseconds(judgement.cpu_time),
             memory_kb: judgement.memory_kb,
             processes_left_behind: Some(judgement.left_behind).filter(|count| *count > 0),
+            extra_time_ms: Some(to_milliseconds(judgement.extra_time)).filter(|time| *time > 0),
         }
     }
 }
@@ -211,9 +278,16 @@ impl StepResult {
             cpu_time: Duration::from_millis(self.cpu_time_ms),
             memory_kb: self.memory_kb,
             left_behind: self.processes_left_behind.unwrap_or(0),
+            ..Judgement::default()
         };
         let truncated = self.truncated;
-        StepOutcome { judgement, stdout: Bytes::from(self.stdout), stderr: Bytes::from(self.stderr), truncated }
+        StepOutcome {
+            judgement,
+            stdout: Bytes::from(self.stdout),
+            stderr: Bytes::from(self.stderr),
+            truncated,
+            order: Vec::new(),
+        }
     }
 }
 

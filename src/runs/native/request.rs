@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::{
     model::{EnvironmentId, run::Metadata},
-    runs::job::Compare,
+    runs::job::{Compare, Protocol, TestReport},
 };
 
 /// A submission. Unknown fields are refused, since a misspelt `expectedOutput` would pass every case.
@@ -22,6 +22,9 @@ pub struct RunRequest {
     /// An id or alias of the catalogue. It supplies `executionEnvironmentId`, `compile` and `command`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub language: Option<String>,
+    /// The id of a stored problem, which supplies cases, limits and judging.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
     /// The program's text, stored under the language's usual name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
@@ -63,7 +66,7 @@ pub struct RunRequest {
     #[schema(minimum = 1)]
     pub output_limit: Option<u64>,
     /// Drops a byte-order mark and reads CRLF as LF in `source`, `text` files, `stdin` and `expectedOutput`. On by
-    /// default with `language`.
+    /// default with `language` or `problem`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub normalize: Option<bool>,
     /// The cases after the first one that fails get the verdict `skipped`.
@@ -81,6 +84,22 @@ pub struct RunRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 0, maximum = 1000000000)]
     pub tolerance: Option<f64>,
+    /// Judges each case's output, instead of `compare`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checker: Option<RunChecker>,
+    /// Talks with the program over its stdin and stdout. A case's `stdin` is the interactor's input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interactor: Option<RunChecker>,
+    /// Lets an `icpc` checker or interactor ask for further passes of a case, up to this many in all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 2, maximum = 100)]
+    pub max_passes: Option<u32>,
+    /// Judges each case by the report of a test framework.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<TestReport>,
+    /// Cases that are scored together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<RunGroup>>,
     /// 1 to 100, higher first; 50 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 100)]
@@ -114,6 +133,73 @@ pub struct RunFile {
     /// Octal, such as `0755`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access: Option<FileAccess>,
+}
+
+/// What the program may do with a file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum FileAccess {
+    /// It belongs to the learner.
+    #[default]
+    Learner,
+    /// It cannot be changed, removed, renamed or shadowed.
+    Readonly,
+}
+
+/// A checker or an interactor. It runs in a runner of its own.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RunChecker {
+    pub protocol: Protocol,
+    /// An id or alias of the catalogue. It supplies `compile` and `command`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub language: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<Vec<RunFile>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compile: Option<String>,
+    /// The protocol's paths follow it, and then `arguments`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Vec<String>>,
+    /// Seconds for each case; 60 by default. An interactor gets the program's time on top.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 0.001)]
+    pub time_limit: Option<f64>,
+}
+
+/// Cases that are scored together.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RunGroup {
+    pub name: String,
+    /// What the group is worth. By default, what its cases are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 0, maximum = 1000000000)]
+    pub points: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score: Option<GroupScore>,
+    /// Groups whose cases all come earlier. Unless all of those pass, this group's are skipped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requires: Option<Vec<String>>,
+}
+
+/// How a group's score follows from its cases.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum GroupScore {
+    /// All of the points if every case passes, else none.
+    All,
+    /// Each case earns its share.
+    #[default]
+    Sum,
+    /// The case that earns the smallest part of its points decides.
+    Min,
 }
 
 /// One execution of the program.
@@ -142,6 +228,16 @@ pub struct RunCase {
     /// Instead of the run's patterns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub collect: Option<Vec<String>>,
+    /// 1 by default. With `report`, by default one for each test.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 0, maximum = 1000000000)]
+    pub points: Option<f64>,
+    /// The name of one of `groups`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// Results tell its verdict, score and usage, and nothing that it read, printed or wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<bool>,
 }
 
 impl RunRequest {

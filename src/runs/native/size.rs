@@ -9,16 +9,21 @@ use serde::{
     de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 
-use super::translate::{check_metadata_bytes, check_variable_bytes};
+use super::{
+    judging::{MAX_ARGUMENTS, MAX_GROUPS},
+    translate::{check_metadata_bytes, check_variable_bytes},
+};
 use crate::{
     config::RunSettings,
     model::InvalidField,
-    runs::job::{self, MAX_PATTERNS},
+    runs::job::{self, MAX_PATTERNS, MAX_TESTS},
 };
 
 /// The JSON values in a case with all its fields and patterns, and in a file.
-const CASE_VALUES: usize = 9 + MAX_PATTERNS;
-const FILE_VALUES: usize = 5;
+const CASE_VALUES: usize = 12 + MAX_PATTERNS;
+const FILE_VALUES: usize = 6;
+/// More JSON values than a checker has beside its files and arguments.
+const CHECKER_VALUES: usize = 16;
 
 /// The sizes of a request's lists.
 #[derive(Default, Deserialize)]
@@ -29,6 +34,10 @@ pub struct RequestSize {
     collect: Size,
     environment: Size,
     metadata: Size,
+    checker: Size,
+    interactor: Size,
+    groups: Size,
+    report: Size,
 }
 
 impl RequestSize {
@@ -45,6 +54,18 @@ impl RequestSize {
         if self.cases.values > max_values {
             let problem = format!("hold more than {MAX_PATTERNS} patterns each, or more files than {}", settings.files);
             return Err(InvalidField::new("cases", problem));
+        }
+        let checker_values =
+            settings.files.as_usize().saturating_mul(FILE_VALUES).saturating_add(MAX_ARGUMENTS + CHECKER_VALUES);
+        for (field, size, max_values) in [
+            ("checker", &self.checker, checker_values),
+            ("interactor", &self.interactor, checker_values),
+            ("groups", &self.groups, MAX_GROUPS * (MAX_GROUPS + 5)),
+            ("report", &self.report, MAX_TESTS + 3),
+        ] {
+            if size.values > max_values {
+                return Err(InvalidField::new(field, format!("holds more than {max_values} values")));
+            }
         }
         Ok(())
     }

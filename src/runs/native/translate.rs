@@ -2,36 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use base64::{
-    Engine,
-    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
-};
-use bytes::Bytes;
-
 use super::{
-    commands::{Commands, MAX_COMMAND_BYTES, command, seconds},
-    normalize::normalized,
-    request::{RunCase, RunFile, RunRequest},
+    checked::{Checked, inside, within},
+    commands::{MAX_COMMAND_BYTES, command, seconds, supply_commands},
+    files::{files, program_files},
+    judging::check_points,
+    request::{RunCase, RunRequest},
 };
 use crate::{
     config::RunSettings,
-    languages::Language,
+    languages::{Catalogue, Language},
     model::{InvalidField, Megabytes},
-    runs::job::{self, Case, Compare, File, GLOB_COST, Job, Patterns},
-    text,
+    runs::job::{self, Case, Compare, Data, File, GLOB_COST, Job, Patterns, Worth},
 };
 
-const FILE_MODE: u32 = 0o644;
 const MAX_METADATA_BYTES: usize = 16 << 10;
 /// The bound on all of a run's patterns with wildcards, each of which is compiled.
 const MAX_GLOB_BYTES: usize = 32 << 10;
-
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
-
-type Checked<T> = Result<T, InvalidField>;
 
 impl RunRequest {
     /// Estimates the work of `into_job` for a request whose JSON has `bytes`, in bytes of JSON.
@@ -51,6 +38,10 @@ impl RunRequest {
         check("timeLimit", self.time_limit)?;
         check("cpuTimeLimit", self.cpu_time_limit)?;
         check("compileTimeLimit", self.compile_time_limit)?;
+        for (field, checker) in [("checker", &self.checker), ("interactor", &self.interactor)] {
+            check("timeLimit", checker.as_ref().and_then(|checker| checker.time_limit))
+                .map_err(|error| inside(field, error))?;
+        }
         for (index, case) in self.cases.iter().flatten().enumerate() {
             check("timeLimit", case.time_limit).map_err(|error| within("cases", index, error))?;
             check("cpuTimeLimit", case.cpu_time_limit).map_err(|error| within("cases", index, error))?;
@@ -60,7 +51,30 @@ impl RunRequest {
 
     /// Translates the request, whose `language` the caller has looked up. The fields that tell the queue where, when
     /// and for whom to grade are not part of a job.
-    pub fn into_job(mut self, language: Option<&Language>) -> Checked<Job> {
+    pub fn into_job(mut self, language: Option<&Language>, catalogue: &Catalogue) -> Checked<Job> {
+        let reserved_bytes = self.check_labels()?;
+        let mut job = self.take_job(language, catalogue, self.normalize.unwrap_or(language.is_some()))?;
+        supply_commands(&mut job, language, seconds("compileTimeLimit", self.compile_time_limit)?)?;
+        Ok(Job { reserved_bytes, ..job })
+    }
+
+    /// Checks `key` and `metadata`, and tells how many bytes of a result the latter takes.
+    pub(super) fn check_labels(&self) -> Checked<usize> {
+        if let Some(key) = &self.key {
+            job::check_label("key", key)?;
+        }
+        let metadata_bytes = serde_json::to_vec(&self.metadata).map_or(0, |json| json.len());
+        check_metadata_bytes(metadata_bytes)?;
+        Ok(metadata_bytes)
+    }
+
+    /// The job as far as the request itself gives it: without the commands that its language supplies.
+    pub(super) fn take_job(
+        &mut self,
+        language: Option<&Language>,
+        catalogue: &Catalogue,
+        normalize: bool,
+    ) -> Checked<Job> {
         if self.glob_bytes() > MAX_GLOB_BYTES {
             let problem = format!("takes at most {MAX_GLOB_BYTES} bytes of patterns with wildcards, over all cases");
             return Err(InvalidField::new("collect", problem));
@@ -72,58 +86,35 @@ impl RunRequest {
         if self.tolerance.is_some() && compare != Compare::Tokens {
             return Err(InvalidField::new("tolerance", r#"needs "compare": "tokens""#));
         }
-        if let Some(key) = &self.key {
-            job::check_label("key", key)?;
-        }
-        let metadata_bytes = serde_json::to_vec(&self.metadata).map_or(0, |json| json.len());
-        check_metadata_bytes(metadata_bytes)?;
 
-        let normalize = self.normalize.unwrap_or(language.is_some());
         if normalize {
             self.normalize_texts();
         }
         let given_cases = self.take_cases()?;
-        let mut files = self.take_files(language)?;
-        if let Some(language) = language.filter(|_| normalize) {
-            files.iter_mut().filter(|file| language.is_source(&file.path)).for_each(normalize_source);
-        }
-        let Commands { compile, run, runtime } = self.commands(language, &files)?;
-        let collect = self.collect.unwrap_or_default();
+        let files = program_files(self.files.take(), self.source.take(), language, normalize)?;
+        let collect = self.collect.take().unwrap_or_default();
         Patterns::compile(&collect)?;
-        Ok(Job {
+        let mut job = Job {
+            run: self.run_step()?,
+            compile: self.compile_step(language)?,
             cases: cases(given_cases, &files)?,
             files,
-            variables: variables(self.environment.unwrap_or_default())?,
-            compile,
-            run,
+            variables: variables(self.environment.take().unwrap_or_default())?,
             collect,
             compare,
             tolerance: self.tolerance,
-            reserved_bytes: metadata_bytes,
-            runtime,
             memory_limit: self.memory_limit.map(Megabytes),
             output_limit: self.output_limit,
             stop_on_failure: self.stop_on_failure.unwrap_or(false),
-        })
+            ..Job::default()
+        };
+        self.take_judging(&mut job, catalogue, normalize)?;
+        Ok(job)
     }
 
     fn glob_bytes(&self) -> usize {
         let lists = self.cases.iter().flatten().map(|case| &case.collect).chain([&self.collect]);
         lists.flatten().map(|patterns| job::glob_bytes(patterns)).sum()
-    }
-
-    /// The request's files, with its `source` as the last one.
-    fn take_files(&mut self, language: Option<&Language>) -> Checked<Vec<File>> {
-        let mut files = files(self.files.take().unwrap_or_default(), &BTreeSet::new())?;
-        let Some(source) = self.source.take() else { return Ok(files) };
-        let language =
-            language.ok_or_else(|| InvalidField::new("source", "needs a language, which gives it its name"))?;
-        let path = language.name_for(source.as_bytes());
-        if files.iter().any(|file| file.path.split('/').next() == Some(path.as_str())) {
-            return Err(InvalidField::new("source", format!("is stored as {path}, and files has that name too")));
-        }
-        files.push(File { path, content: source.into(), mode: FILE_MODE });
-        Ok(files)
     }
 
     /// The request's cases, or the one case that its own `stdin` and `expectedOutput` make.
@@ -162,19 +153,19 @@ pub(super) fn check_metadata_bytes(bytes: usize) -> Checked<()> {
     Ok(())
 }
 
-/// Makes `error` name its field as part of the item `index` of `list`.
-fn within(list: &str, index: usize, error: InvalidField) -> InvalidField {
-    InvalidField::new(format!("{list}[{index}].{}", error.field), error.problem)
-}
-
 fn cases(given: Vec<RunCase>, run_files: &[File]) -> Checked<Vec<Case>> {
     let run_paths = run_files.iter().map(|file| file.path.as_str()).collect();
+    let readonly: HashSet<_> = run_files.iter().filter(|file| file.readonly).map(|file| &file.path).collect();
     let mut names = HashSet::new();
     let mut cases = Vec::with_capacity(given.len());
     for (index, given) in given.into_iter().enumerate() {
         let case = case(index, given, &run_paths).map_err(|error| within("cases", index, error))?;
         if !names.insert(case.name.clone()) {
             return Err(within("cases", index, InvalidField::new("name", "is also that of an earlier case")));
+        }
+        if let Some(file) = case.files.iter().position(|file| !file.readonly && readonly.contains(&file.path)) {
+            let error = InvalidField::new("path", "is that of a read-only file, so it must be read-only too");
+            return Err(within("cases", index, within("files", file, error)));
         }
         cases.push(case);
     }
@@ -193,9 +184,13 @@ fn case(index: usize, given: RunCase, run_paths: &BTreeSet<&str>) -> Checked<Cas
         time_limit: seconds("timeLimit", given.time_limit)?,
         cpu_time_limit: seconds("cpuTimeLimit", given.cpu_time_limit)?,
         stdin: given.stdin.unwrap_or_default().into(),
-        expected: given.expected_output.map(Bytes::from),
+        expected: given.expected_output.map(Data::from),
         files: files(given.files.unwrap_or_default(), run_paths)?,
         collect: given.collect,
+        worth: Worth { points: check_points(given.points)?, ..Worth::default() },
+        group: given.group,
+        hidden: given.hidden.unwrap_or(false),
+        ..Case::default()
     })
 }
 
@@ -210,59 +205,6 @@ fn variables(variables: BTreeMap<String, String>) -> Checked<Vec<(String, String
     Ok(variables.into_iter().collect())
 }
 
-/// Translates a list of files. One may replace a file of `existing`, the paths that are in the workspace before them.
-fn files(given: Vec<RunFile>, existing: &BTreeSet<&str>) -> Checked<Vec<File>> {
-    let mut files = Vec::with_capacity(given.len());
-    for (index, given) in given.into_iter().enumerate() {
-        files.push(file(given).map_err(|error| within("files", index, error))?);
-    }
-    let mut paths = BTreeSet::new();
-    for (index, File { path, .. }) in files.iter().enumerate() {
-        let invalid = |problem| within("files", index, InvalidField::new("path", problem));
-        if let Some(other) = job::find_clash(path, &paths).or_else(|| job::find_clash(path, existing)) {
-            return Err(invalid(format!("and {other:?} use one name for a file and a directory")));
-        }
-        if !paths.insert(path) {
-            return Err(invalid("is also that of an earlier file".into()));
-        }
-    }
-    Ok(files)
-}
-
-fn file(given: RunFile) -> Checked<File> {
-    let path = job::workspace_path(&given.path).map_err(|problem| InvalidField::new("path", problem))?;
-    let content = match (given.text, given.content) {
-        (Some(_), Some(_)) => return Err(InvalidField::new("content", "cannot be given together with text")),
-        (text, None) => text.unwrap_or_default().into_bytes(),
-        (None, Some(content)) => decode_base64(&content)?,
-    };
-    let is_directory = path.ends_with('/');
-    if is_directory && !content.is_empty() {
-        return Err(InvalidField::new("path", "ends in a slash, so it is a directory and cannot have content"));
-    }
-    let mode = match given.mode.map(|mode| u32::from_str_radix(&mode, 8)) {
-        None if is_directory => 0o755,
-        None => FILE_MODE,
-        Some(Ok(mode @ ..=0o777)) => mode,
-        Some(_) => return Err(InvalidField::new("mode", r#"must be octal, from "0000" to "0777""#)),
-    };
-    Ok(File { path, content: content.into(), mode })
-}
-
-/// Normalizes a source that came in base64 as well, since platforms send a learner's upload as it is.
-fn normalize_source(file: &mut File) {
-    if let Ok(source) = text::decode(&file.content) {
-        file.content = normalized(&source).into();
-    }
-}
-
-fn decode_base64(content: &str) -> Checked<Vec<u8>> {
-    // Many encoders wrap their lines.
-    let unwrapped = || BASE64.decode(content.split_ascii_whitespace().collect::<String>());
-    let decoded = BASE64.decode(content).or_else(|_| unwrapped());
-    decoded.map_err(|_| InvalidField::new("content", "must be base64; plain text goes in text"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -274,7 +216,8 @@ mod tests {
             "collect": ["a/*.{png,txt}", "c/", "[a-c]?"], "compare": "tokens", "tolerance": 0.1, "environment": {"A": "b"},
             "cases": [{"name": "x", "files": [{"path": "a/d", "text": "é"}], "cpuTimeLimit": 1}]});
         crate::fuzz::json(1000, &[sample], |value| {
-            let Ok(Ok(job)) = serde_json::from_value(value.clone()).map(|request: RunRequest| request.into_job(None))
+            let Ok(Ok(job)) = serde_json::from_value(value.clone())
+                .map(|request: RunRequest| request.into_job(None, &Catalogue::default()))
             else {
                 return false;
             };

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
+use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{Instrument, field::Empty, info_span};
 
@@ -15,9 +16,9 @@ use super::{
 use crate::{
     config::{RunSettings, Settings},
     model::EnvironmentId,
-    pool::Pool,
+    pool::{Access, Claimed, Pool},
     runs::{
-        grader::{Grader, Progress, Stop, Supervisor},
+        grader::{Grader, Leased, Progress, Stop, Supervisor},
         job::Job,
         offload::offload_if_large,
         outcome::Outcome,
@@ -56,6 +57,31 @@ impl Supervisor for Worker {
 
     fn used_cpu(&self, time: Duration) {
         self.ledger.metrics.cpu.add(time.as_secs_f64(), &[metrics::label(self.run.environment)]);
+    }
+
+    fn should_yield(&self) -> bool {
+        false
+    }
+
+    fn further_runner(&self, environment: EnvironmentId) -> BoxFuture<'_, Option<Box<dyn Leased>>> {
+        Box::pin(async move {
+            let wait = self.settings.pool.claim_timeout;
+            self.step_begins(wait);
+            let (reply, next) = oneshot::channel();
+            let _ = self.runner_requests.send((environment, reply));
+            let lease: Box<dyn Leased> = Box::new(tokio::time::timeout(wait, next).await.ok()?.ok()?);
+            Some(lease)
+        })
+    }
+}
+
+impl Leased for Lease {
+    fn claimed(&self) -> &Claimed {
+        &self.claimed
+    }
+
+    fn access(&self) -> Access {
+        Self::access()
     }
 }
 
@@ -96,7 +122,8 @@ impl Worker {
             match stop.map_err(|fault| Fault::Failed(fault.0))? {
                 Stop::Done(outcome) => return Ok(*outcome),
                 Stop::RunnerSpent => {}
-                Stop::RunnerGone => return Err(Fault::NoRunner(progress)),
+                Stop::Failed(cause) => return Err(Fault::Failed(cause)),
+                Stop::RunnerGone | Stop::Yielded | Stop::Starved => return Err(Fault::NoRunner(progress)),
             }
             let Some(next) = self.replace(lease).await else { return Err(Fault::NoRunner(progress)) };
             lease = next;
