@@ -1,6 +1,6 @@
 //! The agent's end of the byte stream: buffers around two descriptors that never block.
 
-use std::{io, os::fd::OwnedFd, time::Instant};
+use std::{collections::VecDeque, io, os::fd::OwnedFd, time::Instant};
 
 use rustix::{
     buffer::spare_capacity,
@@ -11,6 +11,7 @@ use rustix::{
 use super::{
     outbox::Outbox,
     poll::{PollSet, Ready},
+    sys,
 };
 use crate::wire;
 
@@ -20,6 +21,9 @@ pub struct Connection {
     output: OwnedFd,
     pub inbox: Vec<u8>,
     pub outbox: Outbox,
+    /// The descriptors that have come with the bytes, and that no request has taken yet.
+    pub descriptors: VecDeque<OwnedFd>,
+    is_socket: bool,
     /// When bytes last arrived.
     heard: Instant,
 }
@@ -29,8 +33,16 @@ impl Connection {
     pub fn new(input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
         ioctl_fionbio(&input, true)?;
         ioctl_fionbio(&output, true)?;
-        let mut connection =
-            Self { input, output, inbox: Vec::new(), outbox: Outbox::default(), heard: Instant::now() };
+        let is_socket = rustix::net::sockopt::socket_type(&input).is_ok();
+        let mut connection = Self {
+            input,
+            output,
+            is_socket,
+            descriptors: VecDeque::new(),
+            inbox: Vec::new(),
+            outbox: Outbox::default(),
+            heard: Instant::now(),
+        };
         wire::put_hello(&mut connection.outbox.frames, wire::Hello::AGENT);
         connection.flush()?;
         Ok(connection)
@@ -59,7 +71,12 @@ impl Connection {
             return if Instant::now() < self.deadline() { Ok(false) } else { Err(io::ErrorKind::TimedOut.into()) };
         }
         self.inbox.reserve(wire::MAX_DATA);
-        match rustix::io::read(&self.input, spare_capacity(&mut self.inbox)) {
+        let read = if self.is_socket {
+            sys::receive_onto(&self.input, &mut self.inbox, &mut self.descriptors)
+        } else {
+            rustix::io::read(&self.input, spare_capacity(&mut self.inbox))
+        };
+        match read {
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(_) => {
                 self.heard = Instant::now();

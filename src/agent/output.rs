@@ -72,6 +72,16 @@ impl OutputSender {
         self.sources.push(Source { is_terminal: termios::isatty(&fd), fd, stream, left: None });
     }
 
+    /// Stops sending a stream, and gives its pipe away.
+    pub fn take_source(&mut self, stream: Stream) -> Option<Rc<OwnedFd>> {
+        let index = self.sources.iter().position(|source| source.stream == stream)?;
+        Some(self.sources.remove(index).fd)
+    }
+
+    pub fn stdout_sent(&self) -> u64 {
+        self.stdout_sent
+    }
+
     /// Whether a source may still yield output.
     pub fn has_sources(&self) -> bool {
         !self.sources.is_empty()

@@ -155,7 +155,10 @@ impl Session {
     fn open(&mut self, id: u32, request: Request, state: &mut State) {
         let opened = match request {
             Request::Execute(command) => Ok(Some(self.execute(id, command, Extras::default(), state))),
-            Request::ExecuteWith(command, options) => Ok(Some(self.execute(id, command, options.into(), state))),
+            Request::ExecuteWith(command, options) => {
+                let extras = Extras::new(options, &mut self.connection.descriptors);
+                Ok(Some(self.execute(id, command, extras, state)))
+            }
             Request::Update => Ok(Some(Channel::Update(Update::default()))),
             Request::Query { query, path, privileged } => {
                 files::start_query(query, &path, privileged, &state.runner, &mut state.children).map(|answer| {
@@ -175,10 +178,11 @@ impl Session {
     }
 
     fn execute(&mut self, id: u32, command: Command, extras: Extras, state: &mut State) -> Channel {
+        let findings = extras.findings;
         // A preforked command has no options.
-        let preforked = self.preforked.take_if(|prepared| !extras.findings && prepared.can_run(&command));
+        let preforked = self.preforked.take_if(|prepared| !findings && prepared.can_run(&command));
         let prepared = preforked.map_or_else(|| Prepared::new(command, extras, state), Ok);
-        Channel::Execution(Box::new(Execution::new(id, prepared, extras.findings, state)))
+        Channel::Execution(Box::new(Execution::new(id, prepared, findings, state)))
     }
 
     fn deliver(&mut self, id: u32, message: ToAgent, state: &mut State) -> io::Result<()> {
@@ -189,6 +193,7 @@ impl Session {
             (Channel::Execution(execution), ToAgent::EndInput) => execution.end_input(),
             (Channel::Execution(execution), ToAgent::Resize(size)) => execution.resize(size),
             (Channel::Execution(execution), ToAgent::Signal(signal)) => execution.signal(signal, state),
+            (Channel::Execution(execution), ToAgent::Excuse(total)) => execution.excuse(total),
             (Channel::Execution(execution), ToAgent::Kill) => execution.kill(state),
             (Channel::Execution(execution), ToAgent::Cancel) => execution.cancel(state),
             (Channel::Query(output), ToAgent::Credit(credit)) => output.add_credit(credit),

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::{
+    collections::VecDeque,
     ffi::{CStr, CString, c_char, c_int, c_void},
     io, mem,
     os::fd::{FromRawFd, OwnedFd},
@@ -230,6 +231,38 @@ pub fn read_onto(fd: &OwnedFd, buffer: &mut Vec<u8>, most: usize) -> rustix::io:
     // SAFETY: the read has filled that much of the spare capacity.
     unsafe { buffer.set_len(buffer.len() + length) };
     Ok(length)
+}
+
+/// Fills the spare capacity of `buffer` from a socket, with no zeroing, and adds the descriptors that came along.
+pub fn receive_onto(
+    socket: &OwnedFd,
+    buffer: &mut Vec<u8>,
+    descriptors: &mut VecDeque<OwnedFd>,
+) -> rustix::io::Result<usize> {
+    use std::os::fd::AsRawFd;
+    let spare = buffer.spare_capacity_mut();
+    let mut vector = libc::iovec { iov_base: spare.as_mut_ptr().cast(), iov_len: spare.len() };
+    // Room for a header and the descriptors, with the header's alignment.
+    let mut control = [0_u64; 2 + crate::wire::MAX_DESCRIPTORS / 2];
+    // SAFETY: the message points to live buffers of the stated lengths. The kernel fills as many bytes as it returns,
+    // and as many new descriptors as its header says.
+    unsafe {
+        let mut message: libc::msghdr = mem::zeroed();
+        (message.msg_iov, message.msg_iovlen) = (&raw mut vector, 1);
+        (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control) as _);
+        let received = libc::recvmsg(socket.as_raw_fd(), &mut message, libc::MSG_CMSG_CLOEXEC);
+        let last_error = |_| rustix::io::Errno::from_raw_os_error(*libc::__errno_location());
+        let length = usize::try_from(received).map_err(last_error)?;
+        buffer.set_len(buffer.len() + length);
+        if let Some(header) = libc::CMSG_FIRSTHDR(&message).as_ref()
+            && (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS)
+        {
+            let first = libc::CMSG_DATA(libc::CMSG_FIRSTHDR(&message)).cast::<c_int>();
+            let count = (header.cmsg_len as usize - libc::CMSG_LEN(0) as usize) / size_of::<c_int>();
+            descriptors.extend((0..count).map(|index| OwnedFd::from_raw_fd(*first.add(index))));
+        }
+        Ok(length)
+    }
 }
 
 /// Runs `wait` so that, when it wakes, whatever runs on its core finishes its turn first. A kernel may refuse.

@@ -35,7 +35,7 @@ pub enum BackendError {
 pub type Result<T> = std::result::Result<T, BackendError>;
 
 /// A two-way stream of bytes to a runner's agent.
-pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+pub trait ByteStream: std::any::Any + AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> ByteStream for T {}
 
 /// How backends differ, for the layers above.

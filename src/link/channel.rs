@@ -1,6 +1,6 @@
 //! One request on a link, from its reader's side.
 
-use std::{sync::Arc, time::Duration};
+use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use tokio::sync::{Semaphore, mpsc};
 
@@ -27,7 +27,17 @@ pub struct Channel {
 impl Channel {
     /// Sends the request. `size` is the length of the request's texts.
     pub async fn open(link: &Link, request: Request, size: usize) -> Result<Self, LinkError> {
-        let (id, events, input_credit) = link.shared().open(request, size).await?;
+        Self::open_with(link, request, size, Vec::new()).await
+    }
+
+    /// Like `open`, with the descriptors that the request names.
+    pub async fn open_with(
+        link: &Link,
+        request: Request,
+        size: usize,
+        descriptors: Vec<Arc<OwnedFd>>,
+    ) -> Result<Self, LinkError> {
+        let (id, events, input_credit) = link.shared().open(request, size, descriptors).await?;
         Ok(Self {
             link: link.clone(),
             id,

@@ -7,7 +7,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{error::LinkError, state::Shared};
+use super::{error::LinkError, state::Shared, transport::Writer};
 use crate::wire::{self, Features, Frame, Hello, ToAgent, ToServer};
 
 /// Most links are idle, so the read buffer is small until a read fills it.
@@ -56,7 +56,7 @@ pub async fn shake_hands(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), fil
 }
 
 /// Serves the stream until the link ends.
-pub async fn run(stream: impl AsyncRead + AsyncWrite, shared: Arc<Shared>, filler: bool) {
+pub async fn run(reader: impl AsyncRead + Unpin, writer: impl Writer, shared: Arc<Shared>, filler: bool) {
     // Ends the link if the runtime drops this task, so that no request is left waiting.
     struct EndOnDrop(Arc<Shared>);
     impl Drop for EndOnDrop {
@@ -65,7 +65,6 @@ pub async fn run(stream: impl AsyncRead + AsyncWrite, shared: Arc<Shared>, fille
         }
     }
     let shared = &EndOnDrop(shared).0;
-    let (reader, writer) = tokio::io::split(stream);
     let Err(error) = tokio::select! {
         biased;
         error = shared.ended() => Err(error),
@@ -111,10 +110,13 @@ async fn read(mut reader: impl AsyncRead + Unpin, shared: &Shared, filler: bool)
 }
 
 /// Writes all the frames that were queued during the last write in one call.
-async fn write(mut writer: impl AsyncWrite + Unpin, shared: &Shared) -> Result<Infallible, LinkError> {
+async fn write(mut writer: impl Writer, shared: &Shared) -> Result<Infallible, LinkError> {
     loop {
         shared.writable.notified().await;
-        let (frames, room) = shared.take_outbox();
+        let (descriptors, frames, room) = shared.take_outbox();
+        for descriptor in descriptors {
+            writer.send_descriptor(descriptor).await.map_err(broken)?;
+        }
         writer.write_all(&frames).await.map_err(broken)?;
         writer.flush().await.map_err(broken)?;
         shared.give_room(room);

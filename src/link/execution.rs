@@ -1,6 +1,6 @@
 //! Running a command.
 
-use std::sync::Arc;
+use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
@@ -43,9 +43,18 @@ pub struct Control {
 /// A larger command is not worth sending twice.
 const MAX_PREFORK_SIZE: usize = 4 << 10;
 
-/// An upper bound for the encoded size of a command and its options.
+/// An upper bound for the encoded size of a command.
 fn size_of(command: &Command) -> usize {
     command.line.len() + command.env.iter().map(|(name, value)| name.len() + value.len() + 6).sum::<usize>() + 192
+}
+
+fn size_of_option(option: &wire::ExecOption) -> usize {
+    let texts = match option {
+        wire::ExecOption::GuardFiles(paths) | wire::ExecOption::MeasureFiles(paths) => paths,
+        wire::ExecOption::Directory(path) => std::slice::from_ref(path),
+        _ => &[],
+    };
+    texts.iter().map(|text| text.len() + 3).sum::<usize>() + 24
 }
 
 impl Link {
@@ -60,19 +69,25 @@ impl Link {
     /// Starts a command without waiting for the agent: one that cannot start ends with `NotStarted`.
     pub async fn execute(&self, command: Command) -> Result<Execution, LinkError> {
         let size = size_of(&command);
-        self.open_execution(Request::Execute(command), size).await
+        self.open_execution(Request::Execute(command), size, Vec::new()).await
     }
 
     pub(super) async fn execute_with(
         &self,
         command: Command,
         options: Vec<wire::ExecOption>,
+        descriptors: Vec<Arc<OwnedFd>>,
     ) -> Result<Execution, LinkError> {
-        let size = size_of(&command);
-        self.open_execution(Request::ExecuteWith(command, options), size).await
+        let size = size_of(&command) + options.iter().map(size_of_option).sum::<usize>();
+        self.open_execution(Request::ExecuteWith(command, options), size, descriptors).await
     }
 
-    async fn open_execution(&self, request: Request, size: usize) -> Result<Execution, LinkError> {
+    async fn open_execution(
+        &self,
+        request: Request,
+        size: usize,
+        descriptors: Vec<Arc<OwnedFd>>,
+    ) -> Result<Execution, LinkError> {
         let shared = self.shared().clone();
         if size > wire::MAX_REQUEST {
             let cause = format!("the command and its variables exceed {} bytes", wire::MAX_REQUEST);
@@ -85,7 +100,7 @@ impl Link {
                 findings: Vec::new(),
             });
         }
-        let channel = Channel::open(self, request, size).await?;
+        let channel = Channel::open_with(self, request, size, descriptors).await?;
         let control = Control { shared, channel: channel.id, credit: channel.input_credit.clone() };
         Ok(Execution { channel: Some(channel), control, exit: None, findings: Vec::new() })
     }
@@ -154,6 +169,21 @@ impl Control {
     /// Kills the whole tree. What it had written is still delivered.
     pub fn kill(&self) {
         self.send(ToAgent::Kill);
+    }
+
+    /// Whether the exit has arrived, or the link has ended. Output may still be unread.
+    pub fn has_exited(&self) -> bool {
+        self.credit.is_closed()
+    }
+
+    /// How long a step with `reports_busy_time` has run or waited for a core.
+    pub fn busy_time(&self) -> Duration {
+        self.shared.busy_time(self.channel).unwrap_or_default()
+    }
+
+    /// Tells a step with `max_excused` how long its partner has taken in all.
+    pub fn excuse(&self, total: Duration) {
+        self.send(ToAgent::Excuse(total));
     }
 
     fn send(&self, message: ToAgent) {

@@ -53,29 +53,21 @@ fn unreadable(cause: &str) -> FileError {
 impl Link {
     /// Deletes, then copies. One path that fails does not stop the others.
     pub async fn update_files(&self, delete: Vec<String>, copy: Vec<Upload>) -> Result<(), FileError> {
-        let channel = Channel::open(self, Request::Update, 0).await?;
-        let mut batch = Batch { channel: &channel, frames: Vec::new() };
-        let mut overlong = None;
-        // No file has a longer path, so there is nothing to delete.
-        for path in delete.into_iter().filter(|path| path.len() <= wire::MAX_PATH) {
-            batch.message(ToAgent::Delete(path)).await?;
+        let mut update = self.begin_update().await?;
+        for path in delete {
+            update.delete(path).await?;
         }
         for Upload { path, content, mode, for_learner } in copy {
-            if path.len() > wire::MAX_PATH {
-                overlong =
-                    Some(format!("{}...: Cannot open: File name too long", &path[..path.floor_char_boundary(64)]));
-                continue;
-            }
-            batch.message(ToAgent::Create(Target { path, mode, for_learner })).await?;
-            for chunk in content.chunks(wire::MAX_DATA) {
-                wire::put_data(&mut batch.frames, channel.id, Stream::Input, chunk);
-                batch.send_if_full().await?;
-            }
+            update.create(path, mode, for_learner).await?;
+            update.write(&content).await?;
         }
-        batch.message(ToAgent::Commit).await?;
-        batch.send().await?;
-        outcome(channel).await?;
-        overlong.map_or(Ok(()), |problem| Err(FileError::Unwritable(problem, WriteFailure::Other)))
+        update.commit().await
+    }
+
+    /// Like `update_files`, for content that comes piece by piece.
+    pub async fn begin_update(&self) -> Result<Update, LinkError> {
+        let channel = Channel::open(self, Request::Update, 0).await?;
+        Ok(Update { channel, frames: Vec::new(), overlong: None, skips_content: false })
     }
 
     /// Lists a directory, or the one entry that `path` names, with the learner's or root's rights.
@@ -148,13 +140,51 @@ async fn outcome(mut channel: Channel) -> Result<(), FileError> {
     }
 }
 
-/// Gathers an update's frames, so that a small one is a single write.
-struct Batch<'a> {
-    channel: &'a Channel,
+/// A series of deletes and uploads. Its frames are gathered, so that a small one is a single write.
+pub struct Update {
+    channel: Channel,
     frames: Vec<u8>,
+    /// The error for a path that was too long to send.
+    overlong: Option<String>,
+    skips_content: bool,
 }
 
-impl Batch<'_> {
+impl Update {
+    pub async fn delete(&mut self, path: String) -> Result<(), LinkError> {
+        // No file has a longer path, so there is nothing to delete.
+        if path.len() > wire::MAX_PATH { Ok(()) } else { self.message(ToAgent::Delete(path)).await }
+    }
+
+    /// Begins a file, or makes a directory. The arguments are those of an `Upload`.
+    pub async fn create(&mut self, path: String, mode: Option<u32>, for_learner: bool) -> Result<(), LinkError> {
+        self.skips_content = path.len() > wire::MAX_PATH;
+        if self.skips_content {
+            self.overlong =
+                Some(format!("{}...: Cannot open: File name too long", &path[..path.floor_char_boundary(64)]));
+            return Ok(());
+        }
+        self.message(ToAgent::Create(Target { path, mode, for_learner })).await
+    }
+
+    /// Appends to the file that was begun last.
+    pub async fn write(&mut self, content: &[u8]) -> Result<(), LinkError> {
+        if self.skips_content {
+            return Ok(());
+        }
+        for chunk in content.chunks(wire::MAX_DATA) {
+            wire::put_data(&mut self.frames, self.channel.id, Stream::Input, chunk);
+            self.send_if_full().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn commit(mut self) -> Result<(), FileError> {
+        self.message(ToAgent::Commit).await?;
+        self.send().await?;
+        outcome(self.channel).await?;
+        self.overlong.map_or(Ok(()), |problem| Err(FileError::Unwritable(problem, WriteFailure::Other)))
+    }
+
     async fn message(&mut self, message: ToAgent) -> Result<(), LinkError> {
         wire::put_message(&mut self.frames, self.channel.id, &message);
         self.send_if_full().await

@@ -2,9 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::UnixStream,
+};
 
-use super::{driver, error::LinkError, state::Shared};
+use super::{driver, error::LinkError, state::Shared, transport::Writer};
 use crate::wire::{Features, Hello, ToAgent};
 
 /// What a link must know about the stream that carries it.
@@ -22,6 +25,7 @@ struct Owner {
     shared: Arc<Shared>,
     /// The greeting that the server answered with.
     agreed: Hello,
+    carries_descriptors: bool,
 }
 
 impl Owner {
@@ -43,9 +47,26 @@ impl Link {
         options: LinkOptions,
     ) -> Result<Link, LinkError> {
         let agreed = driver::shake_hands(&mut stream, options.filler).await?;
-        let link = Link(Arc::new(Owner { shared: Arc::new(Shared::new()), agreed }));
-        tokio::spawn(driver::run(stream, link.shared().clone(), options.filler));
-        Ok(link)
+        let (reader, writer) = tokio::io::split(stream);
+        Ok(Self::serve(reader, writer, agreed))
+    }
+
+    /// Like `open`, for a socket with the agent itself at its other end. Steps can then be given descriptors.
+    pub async fn open_direct(mut socket: UnixStream) -> Result<Link, LinkError> {
+        let agreed = driver::shake_hands(&mut socket, false).await?;
+        let (reader, writer) = socket.into_split();
+        Ok(Self::serve(reader, writer, agreed))
+    }
+
+    fn serve<W: Writer + 'static>(reader: impl AsyncRead + Send + Unpin + 'static, writer: W, agreed: Hello) -> Link {
+        let shared = Arc::new(Shared::new());
+        tokio::spawn(driver::run(reader, writer, shared.clone(), agreed.filler));
+        Link(Arc::new(Owner { shared, agreed, carries_descriptors: W::CARRIES_DESCRIPTORS }))
+    }
+
+    /// Whether a step's stdin and stdout can be descriptors of the server's.
+    pub fn carries_descriptors(&self) -> bool {
+        self.0.carries_descriptors && self.supports(Features::DESCRIPTORS)
     }
 
     /// Resolves when the link has ended. Cancel-safe.

@@ -10,12 +10,15 @@ mod handle;
 mod signals;
 mod state;
 mod step;
+mod step_spec;
+mod transport;
 
 pub use error::LinkError;
 pub use execution::{Control, Execution, Output};
-pub use files::{Download, FileError, Upload};
+pub use files::{Download, FileError, Update, Upload};
 pub use handle::{Link, LinkOptions};
 pub use signals::{explain_signal, signal_name, signal_number};
-pub use step::{MAX_STDERR, Step, StepEnd, StepError, StepExit, StepOutput};
+pub use step::{RunningStep, StepEnd, StepError, StepEvent, StepExit, StepOutput};
+pub use step_spec::{MAX_STDERR, Step, StepInput, StepOptions};
 
-pub use crate::wire::{Command, Exit, ExitReason, FileEntry, TerminalSize, WriteFailure};
+pub use crate::wire::{Command, Exit, ExitReason, FileEntry, Rlimit, TerminalSize, WriteFailure};

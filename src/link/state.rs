@@ -1,6 +1,6 @@
 //! What a link's users share with its driver, and the checks on each frame from the agent.
 
-use std::{collections::HashMap, mem, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
@@ -54,6 +54,8 @@ struct Slot {
     due: Option<u64>,
     /// The time limit of a command that starts only when all its input has arrived.
     limit_after_input: Option<Duration>,
+    /// What the agent last reported, if it was asked to.
+    busy_time: Option<Duration>,
 }
 
 impl Drop for Slot {
@@ -66,6 +68,8 @@ impl Drop for Slot {
 struct State {
     error: Option<LinkError>,
     outbox: Vec<u8>,
+    /// They are sent ahead of the outbox, which has the requests that use them.
+    descriptors: Vec<Arc<OwnedFd>>,
     /// The room that the outbox's frames hold.
     bulk: usize,
     slots: HashMap<u32, Slot>,
@@ -108,6 +112,7 @@ impl Shared {
         let error = state.error.get_or_insert(error).clone();
         state.slots.clear();
         state.outbox = Vec::new();
+        state.descriptors.clear();
         drop(state);
         self.room.close();
         self.ended.cancel();
@@ -210,14 +215,23 @@ impl Shared {
         &self,
         request: Request,
         size: usize,
+        descriptors: Vec<Arc<OwnedFd>>,
     ) -> Result<(u32, mpsc::UnboundedReceiver<Event>, Arc<Semaphore>), LinkError> {
         let (expect, limit) = match &request {
-            Request::Execute(command) | Request::ExecuteWith(command, _) => (Expect::Exit, command.time_limit),
+            Request::Execute(command) => (Expect::Exit, command.time_limit),
+            Request::ExecuteWith(command, options) => (
+                Expect::Exit,
+                command
+                    .time_limit
+                    .map(|limit| options.iter().map(max_extra_time).fold(limit, Duration::saturating_add)),
+            ),
             Request::Query { .. } => (Expect::Answer, None),
             Request::Update | Request::Snapshot | Request::Restore => (Expect::Outcome, None),
         };
         let is_input_file = |option: &ExecOption| matches!(option, ExecOption::InputFile { .. });
         let waits_for_input = matches!(&request, Request::ExecuteWith(_, options) if options.iter().any(is_input_file));
+        let reports_busy_time =
+            matches!(&request, Request::ExecuteWith(_, options) if options.contains(&ExecOption::ReportBusyTime));
         let (events, receiver) = mpsc::unbounded_channel();
         let input_credit = Arc::new(Semaphore::new(wire::INPUT_WINDOW));
         self.post_bulk(size, |state| {
@@ -235,7 +249,9 @@ impl Shared {
                 input_unacknowledged: 0,
                 due: limit.map(|limit| due(state.pongs, limit)),
                 limit_after_input: limit.filter(|_| waits_for_input),
+                busy_time: reports_busy_time.then_some(Duration::ZERO),
             };
+            state.descriptors.extend(descriptors);
             state.slots.insert(channel, slot);
             wire::put_message(&mut state.outbox, channel, &ToAgent::Open(request));
             (channel, receiver, input_credit)
@@ -244,14 +260,18 @@ impl Shared {
     }
 
     /// Takes all that waits to be written, and the room to give back once it is.
-    pub fn take_outbox(&self) -> (Vec<u8>, usize) {
+    pub fn take_outbox(&self) -> (Vec<Arc<OwnedFd>>, Vec<u8>, usize) {
         let mut state = self.lock();
         state.fillers_allowed = state.fillers_allowed.saturating_add(state.outbox.len());
-        (mem::take(&mut state.outbox), mem::take(&mut state.bulk))
+        (mem::take(&mut state.descriptors), mem::take(&mut state.outbox), mem::take(&mut state.bulk))
     }
 
     pub fn give_room(&self, room: usize) {
         self.room.add_permits(room);
+    }
+
+    pub fn busy_time(&self, channel: u32) -> Option<Duration> {
+        self.lock().slots.get(&channel)?.busy_time
     }
 
     pub fn has_channels(&self) -> bool {
@@ -297,6 +317,10 @@ impl Shared {
                 if let Some(limit) = slot.limit_after_input {
                     slot.due = Some(due(pongs, limit));
                 }
+            }
+            Frame::Message(channel, ToServer::Busy(time)) => {
+                let slot = state.slots.get_mut(&channel).ok_or(NOT_OPEN)?;
+                *slot.busy_time.as_mut().ok_or("a figure that was not asked for")? = time;
             }
             Frame::Message(channel, ToServer::Exited(exit)) => state.exited(channel, exit, Vec::new())?,
             Frame::Message(channel, ToServer::ExitedWith(exit, findings)) => state.exited(channel, exit, findings)?,
@@ -346,13 +370,22 @@ fn due(pongs: u64, length: Duration) -> u64 {
     (length.as_secs() / wire::PING_INTERVAL.as_secs()).saturating_add(pongs + 2 + GRACE_PONGS)
 }
 
+/// The most that an option lets the agent add to a time limit.
+fn max_extra_time(option: &ExecOption) -> Duration {
+    match option {
+        ExecOption::ExcuseCpuWait { max } | ExecOption::ExcuseTime { max } => *max,
+        _ => Duration::ZERO,
+    }
+}
+
 /// Refuses figures that would overflow a sum or a database column in the layers above.
 fn plausible(exit: &Exit, findings: &[Finding]) -> bool {
     const LIMIT: u64 = 1 << 40;
     let is_bounded = |finding: &Finding| match finding {
-        Finding::CpuWait(time) => time.as_secs() < LIMIT,
+        Finding::CpuWait(time) | Finding::ExtraTime(time) => time.as_secs() < LIMIT,
         Finding::StderrCut { bytes, tail } => *bytes < LIMIT && tail.len() <= wire::STDERR_TAIL,
         Finding::MissingProgram(name) => name.len() <= wire::MAX_PATH,
+        Finding::Tampered | Finding::FileSizes(_) => true,
         Finding::MemoryLimit | Finding::LeftBehind(_) | Finding::NoProcessIds | Finding::MachineOutOfMemory => true,
     };
     findings.iter().all(is_bounded)

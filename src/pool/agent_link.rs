@@ -1,6 +1,9 @@
 //! The little that the pool needs of a link, so that the simulation can run without agents.
 
+use std::any::Any;
+
 use futures_util::FutureExt;
+use tokio::net::UnixStream;
 
 use crate::{
     backend::ByteStream,
@@ -38,7 +41,11 @@ pub trait AgentLink: Clone + Send + Sync + 'static {
 
 impl AgentLink for Link {
     async fn open(stream: Box<dyn ByteStream>, options: LinkOptions) -> Result<Self, LinkError> {
-        Self::open(stream, options).await
+        // Only the local backend's stream is a Unix socket.
+        if !(&*stream as &dyn Any).is::<UnixStream>() {
+            return Self::open(stream, options).await;
+        }
+        Self::open_direct(*(stream as Box<dyn Any>).downcast().expect("its type was checked")).await
     }
 
     async fn run(&self, command: Command) -> Result<Finished, LinkError> {

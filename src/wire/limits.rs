@@ -10,6 +10,10 @@ pub const MAX_REQUEST: usize = 2 << 20;
 pub const MAX_PATH: usize = 4096;
 /// How many of the last bytes of a stderr that was cut are still reported.
 pub const STDERR_TAIL: usize = 4 << 10;
+/// The most descriptors that the agent takes in one read.
+pub const MAX_DESCRIPTORS: usize = 8;
+/// The name of an in-memory file that holds a step's input. Mapping it is not the program's memory.
+pub const INPUT_FILE_NAME: &str = "tidepool-input";
 
 /// The credit with which a channel's output starts.
 pub const OUTPUT_WINDOW: usize = 64 << 10;

@@ -36,6 +36,8 @@ pub enum ToAgent {
 
     /// Announces a command that will probably be executed soon. The agent forks for it, but runs nothing.
     Prefork(Command),
+    /// How much time, in all, an execution with `ExcuseTime` has spent waiting for its partner.
+    Excuse(Duration),
 }
 
 /// What a channel is opened for.
@@ -55,7 +57,7 @@ pub enum Request {
 }
 
 /// An addition to a `Command`. Options do not depend on each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExecOption {
     /// Makes stdin a regular file. The command starts once this many bytes of input have arrived.
     InputFile { size: u64 },
@@ -67,6 +69,41 @@ pub enum ExecOption {
     AwaitChildren(Duration),
     /// After a failed command, checks whether this many processes can be started.
     ProbeProcessIds(u32),
+
+    /// Stderr goes where stdout does. This and the following options need `Features::STEP_OPTIONS`.
+    MergeOutput,
+    /// Drops stdout once more than `keep` bytes have been sent, while the command goes on.
+    CutStdout { keep: u64 },
+    /// Lowers one of the kernel's limits for the command.
+    Limit(Rlimit, u64),
+    /// Starts the command in this directory of the workspace.
+    Directory(String),
+    /// Adds the time that the tree waits for a core to its time limit, up to `max`.
+    ExcuseCpuWait { max: Duration },
+    /// Adds the time that the command waits for a partner to its time limit, up to `max`. That is the time from each
+    /// output to the next input, or else what `Excuse` says, whichever is more.
+    ExcuseTime { max: Duration },
+    /// Sends `Busy` while the command runs.
+    ReportBusyTime,
+    /// Watches these files of root's, where only one uid is mapped and so nothing protects them.
+    GuardFiles(Vec<String>),
+    /// Tells the sizes of these files after the exit.
+    MeasureFiles(Vec<String>),
+    /// Stdin is the next descriptor that has come over the link. Needs `Features::DESCRIPTORS`.
+    PassedInput,
+    /// The same for stdout. With both, the input's descriptor comes first.
+    PassedOutput,
+}
+
+/// A limit that the kernel enforces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Rlimit {
+    AddressSpace,
+    /// It applies only in a sandbox. In a container, the kernel counts the processes of all runners on the node.
+    Processes,
+    FileSize,
+    Stack,
+    OpenFiles,
 }
 
 /// A fact about an ended command that `Exit` has no field for.
@@ -74,7 +111,7 @@ pub enum ExecOption {
 pub enum Finding {
     /// The tree passed its `MemoryLimit`.
     MemoryLimit,
-    /// The longest time that one of the tree's threads waited for a core.
+    /// The time for which the tree could have run, and had no core.
     CpuWait(Duration),
     /// This many processes were still running after the wait for children, and were killed.
     LeftBehind(u32),
@@ -86,6 +123,12 @@ pub enum Finding {
     NoProcessIds,
     /// The kernel killed one of its processes for a limit above the runner's, such as the cap for all runners.
     MachineOutOfMemory,
+    /// This much was added to the time limit, by `ExcuseCpuWait` and `ExcuseTime`.
+    ExtraTime(Duration),
+    /// One of `GuardFiles`, or a directory above it, was changed.
+    Tampered,
+    /// For each of `MeasureFiles`, its size if it is a regular file.
+    FileSizes(Vec<Option<u64>>),
 }
 
 /// A request that reads from the runner's file system.
@@ -109,6 +152,8 @@ pub enum ToServer {
     ExitedWith(Exit, Vec<Finding>),
     /// Replaces `Finished` for an update that failed. Needs `Features::WRITE_FAILURES`.
     WriteFailed(String, WriteFailure),
+    /// How long an execution with `ReportBusyTime` has run or waited for a core so far.
+    Busy(Duration),
 }
 
 /// Why a file could not be written.

@@ -7,11 +7,11 @@ mod version;
 
 pub use frame::{Frame, HEADER, Malformed, Stream, decode, frame_data, put_data, put_filler, put_hello, put_message};
 pub use limits::{
-    FRAME_COST, INPUT_STEP, INPUT_WINDOW, MAX_DATA, MAX_PATH, MAX_REQUEST, OUTPUT_WINDOW, PING_INTERVAL, SILENCE_LIMIT,
-    STDERR_TAIL,
+    FRAME_COST, INPUT_FILE_NAME, INPUT_STEP, INPUT_WINDOW, MAX_DATA, MAX_DESCRIPTORS, MAX_PATH, MAX_REQUEST,
+    OUTPUT_WINDOW, PING_INTERVAL, SILENCE_LIMIT, STDERR_TAIL,
 };
 pub use message::{
-    Answer, Command, ExecOption, Exit, ExitReason, FileEntry, Finding, Query, Request, Target, TerminalSize, ToAgent,
-    ToServer, WriteFailure,
+    Answer, Command, ExecOption, Exit, ExitReason, FileEntry, Finding, Query, Request, Rlimit, Target, TerminalSize,
+    ToAgent, ToServer, WriteFailure,
 };
 pub use version::{Features, Hello, OLDEST_VERSION, VERSION};

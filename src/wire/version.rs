@@ -16,8 +16,12 @@ impl Features {
     pub const STEPS: Self = Self(1);
     /// `ToServer::WriteFailed`.
     pub const WRITE_FAILURES: Self = Self(1 << 1);
+    /// The options of a step from `MergeOutput` to `MeasureFiles`, with their messages and findings.
+    pub const STEP_OPTIONS: Self = Self(1 << 2);
+    /// `ExecOption::PassedInput` and `PassedOutput`, on a link that is a Unix socket.
+    pub const DESCRIPTORS: Self = Self(1 << 3);
     /// All that this release knows.
-    pub const KNOWN: Self = Self(Self::STEPS.0 | Self::WRITE_FAILURES.0);
+    pub const KNOWN: Self = Self(Self::STEPS.0 | Self::WRITE_FAILURES.0 | Self::STEP_OPTIONS.0 | Self::DESCRIPTORS.0);
 
     pub fn contains(self, wanted: Self) -> bool {
         self.0 & wanted.0 == wanted.0

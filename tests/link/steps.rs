@@ -23,6 +23,7 @@ pub fn step(line: &str) -> Step {
         process_limit: Some(16),
         stdout_limit: 1 << 20,
         stderr_limit: 1 << 20,
+        options: Default::default(),
     }
 }
 

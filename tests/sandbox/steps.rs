@@ -102,6 +102,7 @@ fn step(line: &str) -> Step {
         process_limit: None,
         stdout_limit: 1 << 20,
         stderr_limit: 1 << 20,
+        options: Default::default(),
     }
 }
 

@@ -1,6 +1,11 @@
 //! An execution's channel, from the request to the last byte of output.
 
-use std::{io, mem, os::fd::OwnedFd, rc::Rc, time::Instant};
+use std::{
+    io, mem,
+    os::fd::OwnedFd,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use super::{
     prepared::Prepared,
@@ -72,7 +77,10 @@ impl Execution {
                 }
                 Ok(())
             }
-            Stage::Running(running) => running.input.as_mut().map_or(Ok(()), |input| input.push(bytes)),
+            Stage::Running(running) => {
+                running.extra_time.note_input();
+                running.input.as_mut().map_or(Ok(()), |input| input.push(bytes))
+            }
             Stage::Ended(_) | Stage::Reported => Ok(()),
         }
     }
@@ -82,6 +90,12 @@ impl Execution {
             && let Some(input) = &mut running.input
         {
             input.end();
+        }
+    }
+
+    pub fn excuse(&mut self, total: Duration) {
+        if let Stage::Running(running) = &mut self.stage {
+            running.extra_time.grant(total);
         }
     }
 
@@ -140,6 +154,7 @@ impl Execution {
                 if let Some(input) = &mut running.input {
                     input.feed(self.channel, out);
                 }
+                running.report_busy_time(self.channel, out);
                 if let Some(outcome) = running.advance(ready, &mut self.output, state) {
                     self.stage = Stage::Ended(outcome);
                 }
@@ -159,6 +174,10 @@ impl Execution {
 
     /// Sends output, and returns whether the execution has ended and all of it is sent.
     pub fn send_output(&mut self, ready: &Ready, out: &mut Outbox) -> bool {
-        self.output.send(ready, out) && matches!(self.stage, Stage::Reported)
+        let is_sent = self.output.send(ready, out);
+        if let Stage::Running(running) = &mut self.stage {
+            running.note_output(&mut self.output);
+        }
+        is_sent && matches!(self.stage, Stage::Reported)
     }
 }

@@ -12,8 +12,8 @@ use std::{
 use rustix::fs::{self, MemfdFlags, Mode};
 
 use crate::{
-    agent::{files::unnamed_file, process::INPUT_FILE_NAME, runner::Runner},
-    wire::{self, ToServer},
+    agent::{files::unnamed_file, runner::Runner},
+    wire::{self, INPUT_FILE_NAME, ToServer},
 };
 
 /// In an engine's container, larger input goes to disk, where the kernel can take its memory back.

@@ -1,7 +1,9 @@
 //! One command as the agent sees it: its streams, its limits and how it ended.
 
 mod channel;
+mod clock;
 mod extras;
+mod file_guard;
 mod input_file;
 mod prepared;
 mod running;

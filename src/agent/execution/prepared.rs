@@ -1,7 +1,7 @@
 //! Everything that can be done for a command before it starts.
 
 use std::{
-    ffi::OsStr,
+    ffi::{CString, OsStr},
     io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
@@ -12,7 +12,12 @@ use rustix::{
     fs::{self, Access},
 };
 
-use super::{extras::Extras, input_file::InputFile, shell_line::ShellLine};
+use super::{
+    extras::Extras,
+    file_guard::FileGuard,
+    input_file::InputFile,
+    shell_line::{ShellLine, plain_words},
+};
 use crate::{
     agent::{
         cgroup::Reservation,
@@ -40,14 +45,25 @@ pub struct Prepared {
     pub(super) streams: Streams,
     pub(super) supervisor: SupervisorHandle,
     pub(super) reservation: Option<Reservation>,
+    pub(super) file_guard: Option<FileGuard>,
 }
 
 impl Prepared {
-    pub fn new(command: Command, extras: Extras, state: &mut State) -> io::Result<Self> {
+    pub fn new(command: Command, mut extras: Extras, state: &mut State) -> io::Result<Self> {
         let runner = &state.runner;
         let reservation = reserve_memory(&extras, runner);
         let (input_file, their_input) = extras.input_size.map(|size| InputFile::new(size, runner)).transpose()?.unzip();
-        let (streams, theirs) = open_streams(&command, their_input, runner)?;
+        let (streams, mut theirs) = open_streams(&command, their_input.or(extras.passed_input.take()?), runner)?;
+        if let Some(stdout) = extras.passed_output.take()? {
+            theirs[1] = stdout;
+        }
+        if extras.merge_output {
+            theirs[2] = theirs[1].try_clone()?;
+        }
+        let needs_guard = runner.single_uid && !extras.guarded_files.is_empty();
+        let file_guard = needs_guard.then(|| FileGuard::new(&runner.workspace, &extras.guarded_files)).transpose()?;
+        let directory =
+            extras.directory.as_ref().map_or_else(|| runner.workspace.clone(), |path| runner.workspace.join(path));
 
         let line = command.line.replace("\r\n", "\n");
         let parsed = command.graded.then(|| ShellLine::parse(&line)).flatten();
@@ -56,9 +72,12 @@ impl Prepared {
             command: &command,
             line: rewritten.as_deref().unwrap_or(&line),
             stack_limit: extras.memory_limit.map(|limit| limit.saturating_add(STACK_MARGIN)),
+            words: words_without_shell(&line, &command, runner),
+            directory: &directory,
+            limits: &extras.limits,
         };
         let supervisor = process::start_supervisor(&launch, &theirs, runner, &mut state.children)?;
-        Ok(Self { input_file, command, extras, streams, supervisor, reservation })
+        Ok(Self { input_file, command, extras, streams, supervisor, reservation, file_guard })
     }
 
     /// Whether this was prepared for `command` and is still waiting. A supervisor that has failed or been
@@ -67,6 +86,14 @@ impl Prepared {
         let mut reports = [PollFd::new(&self.supervisor.reports, PollFlags::IN)];
         self.command == *command && poll(&mut reports, Some(&Timespec::default())) == Ok(0)
     }
+}
+
+/// The words of a graded command that can start without a shell. Bash would first run the file that `BASH_ENV` names.
+fn words_without_shell(line: &str, command: &Command, runner: &Runner) -> Option<Vec<CString>> {
+    if !command.graded || runner.variables(command).contains_key(OsStr::new("BASH_ENV")) {
+        return None;
+    }
+    plain_words(line)?.into_iter().map(|word| CString::new(word).ok()).collect()
 }
 
 fn open_streams(command: &Command, input: Option<OwnedFd>, runner: &Runner) -> io::Result<(Streams, [OwnedFd; 3])> {

@@ -1,7 +1,7 @@
 //! A command while it runs: enforcing its limits, and working out how it ended.
 
 use std::{
-    io,
+    fs, io,
     os::{fd::OwnedFd, unix::process::ExitStatusExt},
     process::ExitStatus,
     time::{Duration, Instant},
@@ -10,7 +10,9 @@ use std::{
 use rustix::{event::PollFlags, io::Errno};
 
 use super::{
-    extras::Extras,
+    clock::ExtraTime,
+    extras::{Extras, StderrLimits},
+    file_guard::FileGuard,
     prepared::{Prepared, missing_program},
     stderr::StderrCutter,
 };
@@ -25,13 +27,15 @@ use crate::{
         state::State,
         sys::{self, Pid},
     },
-    wire::{self, Command, Exit, ExitReason, Finding, Frame, Stream},
+    wire::{self, Command, Exit, ExitReason, Finding, Frame, Stream, ToServer},
 };
 
 /// A process that is stuck in the kernel holds up the exit message no longer than this.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The time for a child that has closed its streams to exit, before it counts as left behind.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(30);
+/// The least growth of the busy time that is reported.
+const BUSY_STEP: Duration = Duration::from_millis(20);
 /// A shell's exit code for a command that it cannot find.
 const NOT_FOUND: u8 = 127;
 
@@ -58,7 +62,12 @@ pub struct Running {
     supervisor: Pid,
     reports: OwnedFd,
     stderr: Option<StderrCutter>,
+    /// Takes stdout once the server has had all that it keeps.
+    stdout_sink: Option<StderrCutter>,
     meter: Meter,
+    pub extra_time: ExtraTime,
+    reported_busy_time: Duration,
+    file_guard: Option<FileGuard>,
     phase: Phase,
     started: Instant,
     oom_kills_before: Option<u64>,
@@ -76,7 +85,7 @@ enum Phase {
     /// The command itself has not ended.
     Command,
     /// The command has ended, and its children may still write. The figures are those at its exit.
-    Children { until: Instant, cpu_time: Duration, stdout_bytes: u64 },
+    Children { until: Instant, cpu_time: Duration, cpu_wait: Duration, stdout_bytes: u64 },
     /// The tree is being killed. A `reason` replaces the one that the command's status would give.
     Killing { since: Instant, reason: Option<ExitReason> },
 }
@@ -84,7 +93,7 @@ enum Phase {
 impl Running {
     /// Lets the prepared command run, and adds its streams to `output`.
     pub fn start(prepared: Prepared, output: &mut OutputSender, runner: &Runner) -> io::Result<Self> {
-        let Prepared { command, extras, streams, supervisor, reservation, .. } = prepared;
+        let Prepared { command, extras, streams, supervisor, reservation, file_guard, .. } = prepared;
         runner.ensure_workspace().map_err(|error| io::Error::other(format!("cannot make the workspace: {error}")))?;
         let (started, oom_kills_before) = (Instant::now(), runner.oom_kills());
         // A supervisor that no longer listens has reported why.
@@ -107,6 +116,10 @@ impl Running {
         };
         Ok(Self {
             input: streams.stdin.map(|stdin| InputWriter::new(stdin, command.terminal.is_some())),
+            extra_time: ExtraTime::new(&extras, started),
+            reported_busy_time: Duration::ZERO,
+            file_guard,
+            stdout_sink: None,
             command,
             extras,
             supervisor: supervisor.pid,
@@ -145,8 +158,8 @@ impl Running {
         if let Some(input) = &self.input {
             input.watch(polled);
         }
-        if let Some(stderr) = &self.stderr {
-            stderr.watch(polled, output);
+        for cutter in self.stderr.iter().chain(&self.stdout_sink) {
+            cutter.watch(polled, output);
         }
         polled.wake_at(self.next_check());
     }
@@ -159,6 +172,9 @@ impl Running {
                 self.kill_tree(Some(ExitReason::Killed), state);
             }
         }
+        if let Some(sink) = &mut self.stdout_sink {
+            sink.advance(ready, output);
+        }
         let reported = if ready.has(&self.reports) { self.take_reports(output, state) } else { None };
         let mut outcome = reported.or_else(|| self.check_limits(output, state))?;
         outcome.findings.extend(self.stderr.take().and_then(|stderr| stderr.finish(output)));
@@ -169,8 +185,31 @@ impl Running {
         Some(outcome)
     }
 
+    /// Acts on the output that has just been sent.
+    pub fn note_output(&mut self, output: &mut OutputSender) {
+        self.extra_time.note_output(output.stdout_sent());
+        if self.extras.kept_stdout.is_some_and(|keep| output.stdout_sent() > keep)
+            && let Some(stdout) = output.take_source(Stream::Stdout)
+        {
+            self.stdout_sink = Some(StderrCutter::new(stdout, StderrLimits { keep: 0, max: u64::MAX }));
+        }
+    }
+
+    pub fn report_busy_time(&mut self, channel: u32, out: &mut Vec<u8>) {
+        let busy_time = self.meter.cpu_time + self.meter.cpu_wait();
+        if self.extras.reports_busy_time && busy_time >= self.reported_busy_time + BUSY_STEP {
+            self.reported_busy_time = busy_time;
+            wire::put_message(out, channel, &ToServer::Busy(busy_time));
+        }
+    }
+
+    /// The time limit, with the time that is not the command's own.
+    fn time_limit(&self) -> Option<Duration> {
+        Some(self.command.time_limit?.saturating_add(self.extra_time.total(self.meter.cpu_wait())))
+    }
+
     fn deadline(&self) -> Option<Instant> {
-        self.started.checked_add(self.command.time_limit?)
+        self.started.checked_add(self.time_limit()?)
     }
 
     fn next_check(&self) -> Instant {
@@ -193,9 +232,22 @@ impl Running {
         if now < self.next_check() {
             return None;
         }
+        // The wait since the last sample may move the end.
+        let is_due = self.meter.next_sample() <= now;
+        if !matches!(self.phase, Phase::Killing { .. }) && (is_due || self.extra_time.applies()) {
+            self.meter.sample(self.supervisor, &state.runner.learner);
+        }
+        let deadline = self.deadline();
+        if let Phase::Children { until, cpu_wait, .. } = &mut self.phase
+            && self.extra_time.applies()
+            && output.has_sources()
+        {
+            let later = *until + (self.meter.cpu_wait() - std::mem::replace(cpu_wait, self.meter.cpu_wait()));
+            *until = deadline.map_or(later, |deadline| deadline.min(later));
+        }
         match self.phase {
             Phase::Killing { .. } => return Some(self.outcome(&state.runner)),
-            Phase::Children { until, cpu_time, stdout_bytes } if until <= now => {
+            Phase::Children { until, cpu_time, stdout_bytes, .. } if until <= now => {
                 self.left_behind = process::count_running(self.supervisor);
                 // A child that printed is part of the program, and must not get its time for free.
                 if self.left_behind > 0 && output.stdout_bytes() == stdout_bytes {
@@ -203,11 +255,10 @@ impl Running {
                 }
                 self.kill_tree(None, state);
             }
-            Phase::Command if self.deadline().is_some_and(|deadline| deadline <= now) => {
+            Phase::Command if deadline.is_some_and(|deadline| deadline <= now) => {
                 self.kill_tree(Some(ExitReason::TimeLimit), state);
             }
             Phase::Command | Phase::Children { .. } => {
-                self.meter.sample(self.supervisor, &state.runner.learner);
                 if self.over_memory_limit() || self.command.graded && self.oom_killed(&state.runner) {
                     self.kill_tree(None, state);
                 } else if self.over_cpu_time() && matches!(self.phase, Phase::Command) {
@@ -280,13 +331,25 @@ impl Running {
         self.phase = Phase::Children {
             until: self.deadline().map_or(until, |deadline| deadline.min(until)),
             cpu_time: self.meter.cpu_time,
+            cpu_wait: self.meter.cpu_wait(),
             stdout_bytes: output.stdout_bytes(),
         };
     }
 
     fn outcome(&self, runner: &Runner) -> Outcome {
         let mut exit = self.exit(runner);
-        let mut findings = vec![Finding::CpuWait(self.meter.cpu_wait)];
+        let mut findings = vec![Finding::CpuWait(self.meter.cpu_wait())];
+        if self.extra_time.applies() {
+            findings.push(Finding::ExtraTime(self.extra_time.total(self.meter.cpu_wait())));
+        }
+        if self.file_guard.as_ref().is_some_and(FileGuard::saw_a_change) {
+            findings.push(Finding::Tampered);
+        }
+        if !self.extras.measured_files.is_empty() {
+            let size = |path| fs::symlink_metadata(runner.workspace.join(path)).ok().filter(fs::Metadata::is_file);
+            let sizes = self.extras.measured_files.iter().map(|path| size(path).map(|file| file.len()));
+            findings.push(Finding::FileSizes(sizes.collect()));
+        }
         if self.left_behind > 0 {
             findings.push(Finding::LeftBehind(self.left_behind));
         }
@@ -312,7 +375,7 @@ impl Running {
         let (status, wall_time) =
             self.ended.unwrap_or_else(|| (ExitStatus::from_raw(libc::SIGKILL), self.started.elapsed()));
         let signal = status.signal();
-        let over_time = self.command.graded && self.command.time_limit.is_some_and(|limit| wall_time > limit);
+        let over_time = self.command.graded && self.time_limit().is_some_and(|limit| wall_time > limit);
         // The reason must not depend on whether a check happened to fall between the limit and the exit.
         let reason = match &self.phase {
             Phase::Killing { reason: Some(reason), .. } => reason.clone(),

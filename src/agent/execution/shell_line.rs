@@ -81,6 +81,19 @@ impl<'a> ShellLine<'a> {
     }
 }
 
+/// The words of a line that only starts a program of the working directory, such as `./main 'a b'`.
+///
+/// Starting a shell takes several times as long as a small program does.
+pub fn plain_words(text: &str) -> Option<Vec<String>> {
+    let mut parser = Parser { text, chars: text.char_indices().peekable() };
+    let mut words = Vec::new();
+    while parser.peek().is_some_and(|next| !"\t\n;&|<>#\\".contains(next)) {
+        words.push(parser.word().filter(|word| word.literal)?.text);
+        while parser.accept(" ") {}
+    }
+    (text.starts_with("./") && parser.peek().is_none()).then_some(words)
+}
+
 struct Parser<'a> {
     text: &'a str,
     chars: Peekable<CharIndices<'a>>,
@@ -240,6 +253,16 @@ fn is_assignment(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_line_that_needs_no_shell_gives_plain_words() {
+        assert_eq!(plain_words(r"./main  'it'\''s' '' a=b ").unwrap(), ["./main", "it's", "", "a=b"]);
+        for line in
+            ["main", "./a <in", "./a 2>&1", "./a; ./b", "./a $b", "./a *", "./a # b", "./a\nb", "./a {b,c}", "./a 'b"]
+        {
+            assert_eq!(plain_words(line), None, "{line}");
+        }
+    }
 
     fn with_exec(line: &str) -> Option<String> {
         ShellLine::parse(line)?.with_exec(|name| name != "absent")

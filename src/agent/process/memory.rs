@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use rustix::param::page_size;
 
 use super::tree::{Stat, read_proc};
-use crate::agent::{accounts::Account, sys::Pid};
+use crate::{
+    agent::{accounts::Account, sys::Pid},
+    wire::INPUT_FILE_NAME,
+};
 
-/// The name of the in-memory file that holds a step's input. Mapping it is not the program's memory.
-pub const INPUT_FILE_NAME: &str = "tidepool-input";
 /// How `smaps` names shared memory, as opposed to a file that happens to be in memory.
 const SHARED_MEMORY_NAMES: [&str; 5] = ["/dev/zero", "/SYSV", "/memfd:", "/dev/shm/", "[anon_shmem:"];
 /// Less shared memory than this is not worth reading `smaps` for.

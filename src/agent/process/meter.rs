@@ -13,6 +13,7 @@ use std::{
 use rustix::param::clock_ticks_per_second;
 
 use super::{
+    cpu_wait::CpuWait,
     memory::{TreeMemory, page_kb},
     tree::{self, Stat},
 };
@@ -38,8 +39,7 @@ pub enum Sampling {
 /// What a tree has used so far.
 pub struct Meter {
     pub cpu_time: Duration,
-    /// The longest time that one thread has waited for a core.
-    pub cpu_wait: Duration,
+    cpu_wait: CpuWait,
     pub memory_kb: u64,
     sampling: Sampling,
     started: Instant,
@@ -74,7 +74,7 @@ impl Meter {
         let started = Instant::now();
         Self {
             cpu_time: Duration::ZERO,
-            cpu_wait: Duration::ZERO,
+            cpu_wait: CpuWait::new(started),
             memory_kb: 0,
             sampling,
             started,
@@ -89,11 +89,17 @@ impl Meter {
         self.next_sample
     }
 
+    /// The time for which the tree could have run, and had no core.
+    pub fn cpu_wait(&self) -> Duration {
+        self.cpu_wait.total()
+    }
+
     /// Takes in the kernel's figures for the processes that the supervisor has reaped.
     pub fn include_reaped(&mut self, usage: ReapedUsage) {
         self.cpu_time = self.cpu_time.max(usage.cpu_time);
         let mut peak_kb = usage.peak_kb;
         if self.sampling == Sampling::Limited {
+            self.cpu_wait.advance(Instant::now(), self.cpu_time);
             peak_kb = peak_kb.saturating_sub(self.history.max_mapped_kb);
             // A file that was mapped after the last sample is in the peak too, but took few faults, since
             // the kernel maps its pages in batches. gVisor counts no faults.
@@ -127,9 +133,7 @@ impl Meter {
             self.history.last_faults = faults;
             self.history.last_kb = memory_kb;
             self.history.max_mapped_kb = self.history.max_mapped_kb.max(memory.mapped());
-            for (pid, stat) in &tree {
-                self.cpu_wait = self.cpu_wait.max(tree::longest_cpu_wait(*pid, stat));
-            }
+            self.cpu_wait.sample(&tree, self.cpu_time);
         }
 
         // A large tree gets no more than a tenth of a core spent on it.

@@ -4,6 +4,7 @@
 //! starts. So an execution's tree is exactly its supervisor's descendants, whatever they do.
 
 mod children;
+mod cpu_wait;
 mod memory;
 mod meter;
 mod orphans;
@@ -12,7 +13,6 @@ mod supervisor;
 mod tree;
 
 pub use children::{Children, Role};
-pub use memory::INPUT_FILE_NAME;
 pub use meter::{Meter, Sampling};
 pub use orphans::adopt_orphans;
 pub use streams::{Streams, pipe_from_child, resize};

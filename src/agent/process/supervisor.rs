@@ -7,6 +7,7 @@ use std::{
     ffi::{CStr, CString, OsStr},
     io,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::Path,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -64,6 +65,11 @@ pub struct Launch<'a> {
     pub line: &'a str,
     /// In bytes. `None` keeps the runner's.
     pub stack_limit: Option<u64>,
+    /// A program and its arguments, which do the same as `line` without a shell.
+    pub words: Option<Vec<CString>>,
+    /// The working directory.
+    pub directory: &'a Path,
+    pub limits: &'a [(wire::Rlimit, u64)],
 }
 
 /// The agent's ends of the pipes to a supervisor.
@@ -84,7 +90,11 @@ pub fn start_supervisor(
     let command = launch.command;
     let line = CString::new(launch.line)?;
     let join = |(name, value): (&OsStr, &OsStr)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat());
-    let env = runner.variables(command).into_iter().map(join).collect::<Result<Vec<_>, _>>()?;
+    let mut variables = runner.variables(command);
+    if launch.words.is_some() {
+        variables.insert(OsStr::new("PWD"), launch.directory.as_os_str());
+    }
+    let env = variables.into_iter().map(join).collect::<Result<Vec<_>, _>>()?;
     let (reports, their_reports) = pipe_from_child()?;
     let (their_gate, gate) = pipe_with(PipeFlags::CLOEXEC)?;
     let agent = process::getpid();
@@ -158,7 +168,7 @@ impl Supervisor {
             }
             started.set(Some(Instant::now()));
             process::setpriority_process(None, NICENESS)?;
-            process::chdir(&runner.workspace)?;
+            process::chdir(launch.directory)?;
             if !runner.single_uid {
                 let account = runner.account(command.privileged);
                 account.join_groups()?;
@@ -166,9 +176,17 @@ impl Supervisor {
                 thread::set_thread_res_gid(account.gid, account.gid, account.gid)?;
                 thread::set_thread_res_uid(account.uid, account.uid, account.uid)?;
             }
+            launch.limits.iter().try_for_each(|&(limit, value)| lower_limit(limit, value, runner))?;
             if runner.single_uid || !command.privileged { drop_capabilities() } else { Ok(()) }
         };
         let shell = if fs::access(c"/bin/bash", Access::EXEC_OK).is_ok() { c"/bin/bash" } else { c"/bin/sh" };
+        // If the program cannot be started like this, the shell knows another way or has the right message.
+        if let Some(words) = &launch.words {
+            let words: Vec<&CStr> = words.iter().map(CString::as_c_str).collect();
+            if let Ok(program) = sys::spawn(words[0], &words, env, &prepare) {
+                return Ok((program, started.get().unwrap_or_else(Instant::now)));
+            }
+        }
         let mut full_since = None;
         loop {
             match sys::spawn(shell, &[shell, c"-c", c"--", line], env, &prepare) {
@@ -263,6 +281,24 @@ fn fills_the_runner(supervisor: Pid, account: &Account) -> bool {
     // reaped after the next pause.
     sys::await_child_or_value(Some(Duration::ZERO));
     !has_room
+}
+
+/// Sets a limit of this process for good, but no higher than the runner allows.
+fn lower_limit(limit: wire::Rlimit, mut value: u64, runner: &Runner) -> io::Result<()> {
+    let resource = match limit {
+        wire::Rlimit::AddressSpace => Resource::As,
+        wire::Rlimit::FileSize => Resource::Fsize,
+        wire::Rlimit::Stack => Resource::Stack,
+        wire::Rlimit::OpenFiles => Resource::Nofile,
+        wire::Rlimit::Processes if !runner.in_sandbox => return Ok(()),
+        wire::Rlimit::Processes => {
+            // With a single uid, the agent and the supervisor count too.
+            value = value.saturating_add(if runner.single_uid { 2 } else { 0 });
+            Resource::Nproc
+        }
+    };
+    let value = Some(value.min(process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+    Ok(process::setrlimit(resource, Rlimit { current: value, maximum: value })?)
 }
 
 /// Makes the kernel pick its victim among the executions, where it takes the largest process.

@@ -33,6 +33,8 @@ pub struct Stat {
     pub reaped_faults: u64,
     /// Whether it is a zombie, or about to be one.
     pub exiting: bool,
+    /// Whether it runs, or waits for a core.
+    pub runnable: bool,
     pub threads: usize,
     pub start_time: u64,
 }
@@ -55,6 +57,7 @@ impl Stat {
             reaped_faults: field(11)?,
             // gVisor sets no flags.
             exiting: (field(9)? & libc::PF_EXITING as u64 != 0 || fields.first() == Some(&"Z")) && field(20)? <= 1,
+            runnable: fields.first() == Some(&"R"),
             threads: field(20)? as usize,
             start_time: field(22)?,
         })
@@ -129,17 +132,27 @@ pub fn count_running(root: Pid) -> u32 {
     descendants(root).into_iter().filter_map(Stat::of).filter(|stat| !stat.exiting).count() as u32
 }
 
-/// The longest time that a thread of this process has waited for a core. Zero where the kernel does not tell.
-pub fn longest_cpu_wait(pid: Pid, stat: &Stat) -> Duration {
-    let wait = |thread: Pid| {
+/// How the scheduler sees a thread.
+pub struct Schedule {
+    pub is_runnable: bool,
+    /// Its time in the queue for a core. Zero where the kernel does not tell.
+    pub waited: Duration,
+}
+
+/// Reads the schedule of each thread of a process.
+pub fn schedules(pid: Pid, stat: &Stat) -> Vec<Schedule> {
+    let waited = |thread: Pid| {
         let figures = read_proc(&format!("/proc/{pid}/task/{thread}/schedstat"))?;
         figures.split(' ').nth(1)?.parse().ok().map(Duration::from_nanos)
     };
-    let longest = match stat.threads {
-        1 => wait(pid),
-        _ => numbers_in(&format!("/proc/{pid}/task")).filter_map(wait).max(),
-    };
-    longest.unwrap_or_default()
+    let schedule =
+        |thread, stat: &Stat| Schedule { is_runnable: stat.runnable, waited: waited(thread).unwrap_or_default() };
+    if stat.threads == 1 {
+        return vec![schedule(pid, stat)];
+    }
+    let of_thread =
+        |thread| Some(schedule(thread, &Stat::parse(&read_proc(&format!("/proc/{pid}/task/{thread}/stat"))?)?));
+    numbers_in(&format!("/proc/{pid}/task")).filter_map(of_thread).collect()
 }
 
 /// How many threads the descendants have.

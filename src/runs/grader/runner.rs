@@ -117,7 +117,8 @@ impl<'a> Runner<'a> {
         let step = Step {
             line: line.into(),
             env: self.variables(job, limits.memory),
-            stdin,
+            stdin: crate::link::StepInput::File(stdin),
+            options: Default::default(),
             time_limit: limits.time,
             cpu_time_limit: limits.cpu_time,
             memory_limit: limits.memory.bytes(),
@@ -167,6 +168,6 @@ fn killed_with_runner(wall_time: Duration, memory: Megabytes) -> StepExit {
         cpu_time: Duration::ZERO,
         cpu_wait: Duration::ZERO,
         memory_kb: memory.bytes() / 1024,
-        left_behind: 0,
+        ..StepExit::default()
     }
 }

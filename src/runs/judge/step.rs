@@ -152,7 +152,7 @@ mod tests {
                 cpu_time: Duration::from_millis(cpu_ms),
                 cpu_wait: Duration::ZERO,
                 memory_kb: 0,
-                left_behind: 0,
+                ..StepExit::default()
             };
             let output = StepOutput { stderr_tail: stderr_tail.into(), ..StepOutput::default() };
             let judged = judge_ending(
