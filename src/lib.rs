@@ -22,11 +22,15 @@ pub mod backend;
 #[cfg(feature = "server")]
 mod backoff;
 #[cfg(feature = "server")]
+mod budget;
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod config;
+#[cfg(feature = "server")]
+mod disk;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod events;
@@ -50,6 +54,8 @@ pub mod pool;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod runs;
+#[cfg(feature = "server")]
+mod spool;
 #[cfg(feature = "server")]
 mod store;
 #[cfg(feature = "server")]

@@ -190,9 +190,12 @@ impl From<RunError> for ApiError {
             RunError::Invalid(field) => field.into(),
             RunError::Forbidden(_) => Self::forbidden(message),
             RunError::Conflict(_) => Self::conflict(message),
-            RunError::QueueFull(_) => Self::too_many(message, Duration::from_secs(5)),
+            RunError::RequestDropped => Self::new(StatusCode::GONE, message),
+            RunError::QueueFull(_) | RunError::Busy(_) => Self::too_many(message, Duration::from_secs(5)),
             RunError::Store(StoreError::Failed(_)) | RunError::Unreadable(_) => Self::internal(message),
-            RunError::Store(StoreError::Full | StoreError::Closed) => Self::unavailable(message),
+            RunError::Store(StoreError::Full | StoreError::Closed | StoreError::OutOfService(_)) => {
+                Self::unavailable(message)
+            }
             RunError::Pool(error) => error.into(),
         }
     }

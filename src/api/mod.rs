@@ -25,6 +25,7 @@ mod routes;
 mod runners;
 mod runs;
 mod socket;
+mod spooled;
 mod stall;
 mod state;
 mod status;

@@ -13,12 +13,12 @@ use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 use uuid::Uuid;
 
-use super::{Admin, ApiError, Body, Caller, Query};
+use super::{Admin, ApiError, Body, Caller, Query, spooled};
 use crate::{
-    model::InvalidField,
+    model::{EnvironmentId, InvalidField},
     runs::{
-        Accepted, Filter, Queue, RequestSize, Run, RunError, RunPage, RunRequest, RunStatus, Runs, Scope, ShownRun,
-        Submission, Submitter,
+        Accepted, Filter, JsonView, Queue, RequestSize, RetriedRuns, Run, RunError, RunPage, RunRequest, RunStatus,
+        Runs, Scope, ShownRun, Submission, Submitter,
     },
 };
 
@@ -32,7 +32,7 @@ type Answer = Result<HttpResponse, ApiError>;
 pub fn configure(config: &mut ServiceConfig) {
     config.service(submit_run).service(list_runs).service(get_run).service(delete_run);
     config.service(get_run_request).service(retry_run);
-    config.service(get_queue).service(put_queue).service(flush_queue);
+    config.service(get_queue).service(put_queue).service(flush_queue).service(retry_failed_runs);
 }
 
 /// A run that is on disk.
@@ -72,9 +72,10 @@ fn accepted(Accepted { id, status }: Accepted) -> HttpResponse {
 }
 
 async fn show(runs: &Runs, id: Uuid, scope: Scope<'_>, wait: bool) -> Answer {
-    let ShownRun { status, json } = runs.get(id, scope, wait).await?;
+    let view = JsonView { reveal: false };
+    let ShownRun { status, body } = runs.show(id, scope, wait.then(|| runs.wait_timeout()), view).await?;
     let code = if wait && !status.has_ended() { StatusCode::ACCEPTED } else { StatusCode::OK };
-    Ok(HttpResponse::build(code).content_type(ContentType::json()).body(json))
+    Ok(HttpResponse::build(code).content_type(ContentType::json()).body(spooled::body(body)))
 }
 
 /// Grade a submission in a fresh runner
@@ -124,8 +125,16 @@ async fn list_runs(runs: web::Data<Runs>, caller: Caller, query: Query) -> Answe
     let limit = query.parse("limit")?.unwrap_or(DEFAULT_PAGE_SIZE);
     InvalidField::check_range("limit", limit, 1..=MAX_PAGE_SIZE)?;
     let (owner, key) = (scope(&caller).map(str::to_owned), query.text("key").map(str::to_owned));
-    let filter = Filter { owner, key, status: query.parse("status")?, before: query.parse("cursor")?, limit };
-    Ok(HttpResponse::Ok().json(runs.list(filter).await?))
+    let filter = Filter {
+        owner,
+        key,
+        status: query.parse("status")?,
+        before: query.parse("cursor")?,
+        limit,
+        ..Filter::default()
+    };
+    let page = runs.show_list(&caller.name, filter).await?;
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).body(spooled::body(page)))
 }
 
 /// Read a run, with its result once it is done
@@ -149,12 +158,13 @@ async fn get_run(runs: web::Data<Runs>, caller: Caller, id: web::Path<String>, q
     responses(
         (status = 200, description = "The body as it was sent", body = RunRequest),
         (status = 404, description = "There is no such run, or it is another client's"),
+        (status = 410, description = "The request was large, and has been dropped to make room"),
     ),
 )]
 #[get("/runs/{id}/request")]
 async fn get_run_request(runs: web::Data<Runs>, caller: Caller, id: web::Path<String>) -> Answer {
-    let (_, body) = runs.request(run_id(&id)?, scope(&caller)).await?;
-    Ok(HttpResponse::Ok().content_type(ContentType::json()).body(body))
+    let body = runs.show_request(run_id(&id)?, scope(&caller)).await?;
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).body(spooled::body(body)))
 }
 
 /// Cancel a run that is queued or running, or erase one that has ended
@@ -186,6 +196,7 @@ async fn delete_run(
         (status = 202, description = "The new run, which belongs to the same token", body = AcceptedRun),
         (status = 404, description = "There is no such run, or its environment is gone"),
         (status = 409, description = "The run has not ended"),
+        (status = 410, description = "The request was large, and has been dropped to make room"),
     ),
 )]
 #[post("/runs/{id}/retry")]
@@ -222,4 +233,17 @@ async fn put_queue(runs: web::Data<Runs>, _: Admin, body: Body) -> Answer {
 async fn flush_queue(runs: web::Data<Runs>, _: Admin) -> Answer {
     runs.flush().await?;
     Ok(HttpResponse::NoContent().finish())
+}
+
+/// Queue every failed run again
+#[utoipa::path(
+    tag = "Runs",
+    params(("executionEnvironmentId" = Option<EnvironmentId>, Query, description = "Only this environment's")),
+    responses((status = 200, description = "How many were queued, and why others were not", body = RetriedRuns)),
+)]
+#[post("/queue/retry")]
+async fn retry_failed_runs(runs: web::Data<Runs>, _: Admin, http: HttpRequest, query: Query) -> Answer {
+    let caller = Caller::authenticate(&http)?;
+    let environment = query.parse("executionEnvironmentId")?;
+    Ok(HttpResponse::Ok().json(runs.retry_failed(submitter(&caller), environment).await?))
 }

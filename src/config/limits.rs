@@ -20,6 +20,10 @@ settings! {
         input_memory: Limit = "limits.input_memory", default "64MiB";
         /// Bytes of further such input in the data directory, for clients that use `stdinAcks`. Past it, they wait too.
         input_disk: Limit = "limits.input_disk", default "4GiB";
+        /// Bytes of memory in which large results and listings are built, and half as many for each token. Further ones wait their turn.
+        response_memory: Limit = "limits.response_memory", default "128MiB";
+        /// Bytes of those responses in the data directory while clients take them, and half as many for each token. Past it, they stay in memory.
+        response_disk: Limit = "limits.response_disk", default "4GiB";
         /// Entries in a listing of files.
         listing_entries: Limit = "limits.listing_entries", default "100000";
         /// Executions in one runner, waiting or running.

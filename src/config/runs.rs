@@ -11,6 +11,12 @@ settings! {
     pub struct RunSettings {
         /// Runs at once. The default depends on the backend; on `local` it is the number of cores.
         at_once: Option<usize> = "runs.at_once", default "", range 1..=10_000;
+        /// Further runs at once, one for each token that has waited with nothing running. Past it, a run is pre-empted.
+        spare_places: usize = "runs.spare_places", default "16", range 0..=10_000;
+        /// How long a token with nothing running waits before it gets a spare place, whatever the priorities.
+        spare_after: Duration = "runs.spare_after", default "1s";
+        /// How long a run goes on before it yields, between two cases, to runs that have waited.
+        time_slice: Duration = "runs.time_slice", default "5s";
         /// Bytes in a run's request.
         request_size: Limit = "runs.request_size", default "32MiB", range 1024..=256 << 20;
         /// Cases in a run.
@@ -27,13 +33,15 @@ settings! {
         languages_file: Option<PathBuf> = "languages_file", default "";
         /// Bytes in a result, collected files included. Past it, texts are cut and verdicts kept.
         result_size: Limit = "runs.result_size", default "32MiB", range 4096..=256 << 20;
-        /// Runs that are accepted and have not ended.
+        /// Runs of one token that are accepted and have not ended. The more tokens have runs, the fewer each may have, and
+        /// all together have at most twice as many.
         queue_length: Limit = "runs.queue_length", default "100000";
-        /// Bytes in the requests of those runs.
+        /// Bytes in the requests of those runs, shared in the same way.
         queue_size: Limit = "runs.queue_size", default "4GiB";
         /// How long a run is kept after it has ended.
         keep_time: Duration = "runs.keep_time", default "30d", range 1..=u64::MAX;
-        /// Bytes in the requests and results of ended runs. Past it, the oldest are erased.
+        /// Bytes in the requests and results of ended runs. Past it, the token that holds most loses the outputs of its
+        /// oldest runs, and then those runs.
         keep_size: Limit = "runs.keep_size", default "16GiB";
         /// The delay before a run's second delivery. The third waits twice as long.
         retry_delay: Duration = "runs.retry_delay", default "2s";

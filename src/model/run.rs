@@ -94,6 +94,15 @@ pub struct ProblemVersion {
     pub version: String,
 }
 
+named! {
+    /// A foreign API that runs come through.
+    pub enum Dialect {
+        Jobe = "jobe",
+        Judge0 = "judge0",
+        Piston = "piston",
+    }
+}
+
 /// A run without its outputs.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -102,6 +111,12 @@ pub struct RunSummary {
     pub status: RunStatus,
     /// The first verdict that is not `ok`. Only a run that is `done` has one.
     pub verdict: Option<Verdict>,
+    /// The points that it earned, once it is `done`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
+    /// The points that it could earn, where that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_score: Option<f64>,
     /// Deliveries to a worker.
     pub attempts: u32,
     /// Why the last delivery failed, unless the run is `done`.
@@ -127,6 +142,23 @@ pub struct RunSummary {
     pub retried_as: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub callback: Option<Callback>,
+    /// The foreign API that it came through.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dialect: Option<Dialect>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    /// The version of `problem` that grades it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem_version: Option<String>,
+    /// The name of the token that owned `problem` when the run was admitted.
+    #[serde(skip)]
+    pub problem_owner: Option<String>,
+    /// Its outputs, and its request if that was large, have been dropped to make room for newer runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trimmed: bool,
+    /// The size of its stored request and outcome.
+    #[serde(skip)]
+    pub stored_bytes: usize,
 }
 
 /// How posting the result to `callbackUrl` went.

@@ -1,28 +1,32 @@
 //! Admits runs: checks a request, drops a duplicate, and answers once the run is on disk.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
+use url::Url;
 use uuid::Uuid;
 
 use super::{
     error::RunError,
-    job,
+    job::{self, Job},
     native::RunRequest,
     offload::offload_if_large,
     queue::{
         broker::Full,
         ledger::{Refusal, now},
     },
-    service::{Runs, Scope, detached},
+    service::{Runs, detached},
     stored,
     submitter::Submitter,
 };
 use crate::{
-    model::run::RunStatus,
+    model::{
+        Environment,
+        run::{Dialect, RunStatus},
+    },
     store::runs::{EarlierRun, Idempotency, NewRun, Trace},
 };
 
@@ -34,6 +38,20 @@ pub struct Submission {
     pub idempotency_key: Option<String>,
 }
 
+/// A job that a foreign API has made.
+pub struct JobSubmission {
+    pub id: Uuid,
+    pub dialect: Dialect,
+    pub job: Job,
+    pub environment: Arc<Environment>,
+    /// The JSON that asked for it, which is kept to be shown.
+    pub request: Bytes,
+    /// A JSON object.
+    pub metadata: Option<String>,
+    /// A URL that `Runs::allowed_callback` has passed.
+    pub callback: Option<Url>,
+}
+
 /// A run that is on disk.
 pub struct Accepted {
     pub id: Uuid,
@@ -42,9 +60,9 @@ pub struct Accepted {
 }
 
 /// The run that a new one repeats.
-struct Retried {
-    id: Uuid,
-    owner: String,
+pub(super) struct Retried {
+    pub id: Uuid,
+    pub owner: String,
 }
 
 impl Runs {
@@ -53,23 +71,40 @@ impl Runs {
         self.admit(submitter, submission, None).await
     }
 
-    /// Queues the request of a run that has ended as a new run, with the same owner and priority.
-    pub async fn retry(&self, submitter: &Submitter, id: Uuid, scope: Scope<'_>) -> Result<Accepted, RunError> {
-        let (old, body) = self.request(id, scope).await?;
-        if !old.status.has_ended() {
-            let status = old.status.as_str();
-            return Err(RunError::Conflict(format!("the run is {status}: wait for its end, or cancel it")));
-        }
-        let body = Bytes::from(body);
-        let json = body.clone();
-        let request = offload_if_large(body.len(), move || serde_json::from_slice::<RunRequest>(&json)).await;
-        let mut request = request.map_err(|_| RunError::Unreadable("request"))?;
-        request.priority = Some(old.priority);
-        let submission = Submission { request, body, idempotency_key: None };
-        self.admit(submitter, submission, Some(Retried { id, owner: old.owner })).await
+    /// Queues a foreign API's job, under the same caps and limits as a native run.
+    pub async fn submit_job(&self, submitter: &Submitter, submission: JobSubmission) -> Result<Accepted, RunError> {
+        self.admit_job(submitter, submission, None).await
     }
 
-    async fn admit(
+    /// Parses a callback's URL, and checks it against the allow-list.
+    pub fn allowed_callback(&self, url: &str) -> Result<Url, RunError> {
+        Ok(self.0.webhooks.allowed(url)?)
+    }
+
+    pub(super) async fn admit_job(
+        &self,
+        submitter: &Submitter,
+        submission: JobSubmission,
+        retried: Option<Retried>,
+    ) -> Result<Accepted, RunError> {
+        let JobSubmission { id, dialect, job, environment, request, metadata, callback } = submission;
+        submitter.check_environment(environment.spec.id)?;
+        job.check_limits(self.settings())?;
+        let run = NewRun {
+            id,
+            owner: retried.as_ref().map_or(&submitter.name, |retried| &retried.owner).clone(),
+            dialect: Some(dialect),
+            priority: submitter.priority(None)?,
+            metadata,
+            callback,
+            retry_of: retried.map(|retried| retried.id),
+            request,
+            ..NewRun::default()
+        };
+        self.enqueue(submitter, run, job, &environment).await
+    }
+
+    pub(super) async fn admit(
         &self,
         submitter: &Submitter,
         submission: Submission,
@@ -108,28 +143,44 @@ impl Runs {
             return self.repeated(earlier).await;
         }
         let environment = self.choose_environment(submitter, wanted_environment, language_id.as_deref()).await?;
-        job.check_fits(&environment.spec, self.0.pool.limits(&environment.spec).disk_bytes)?;
-
-        let job = offload_if_large(body.len(), move || stored::encode_job(&job)).await;
-        let (id, queued_at) = (Uuid::now_v7(), now());
         let run = NewRun {
-            id,
-            owner: owner.clone(),
-            environment: environment.spec.id,
+            id: Uuid::now_v7(),
+            owner,
             priority,
             key,
             idempotency,
             metadata,
             callback,
-            queued_at,
             // The time is rounded up, so that the run never starts a moment early.
-            due: not_before.map_or(queued_at, |time| queued_at.max((time.as_microsecond() + 999) / 1000)),
+            due: not_before.map_or(0, |time| (time.as_microsecond() + 999) / 1000),
             retry_of: retried.map(|retried| retried.id),
-            trace: current_trace(),
             request: body.slice_ref(crate::text::strip_bom(&body)),
-            job: job.into(),
+            ..NewRun::default()
         };
-        match detached(ledger.accept(run, submitter.max_queued_runs)).await {
+        self.enqueue(submitter, run, job, &environment).await
+    }
+
+    /// Completes `run` with its job, its environment and its time of arrival, and stores it.
+    async fn enqueue(
+        &self,
+        submitter: &Submitter,
+        run: NewRun,
+        job: Job,
+        environment: &Environment,
+    ) -> Result<Accepted, RunError> {
+        job.check_fits(&environment.spec, self.0.pool.limits(&environment.spec).disk_bytes)?;
+        let job = offload_if_large(run.request.len(), move || stored::encode_job(&job)).await;
+        let (id, owner, queued_at) = (run.id, run.owner.clone(), now());
+        let run = NewRun {
+            environment: environment.spec.id,
+            environment_uid: environment.pin.uid,
+            queued_at,
+            due: run.due.max(queued_at),
+            trace: current_trace(),
+            job: job.into(),
+            ..run
+        };
+        match detached(self.ledger().await?.accept(run, submitter.max_queued_runs)).await {
             Ok(()) => Ok(Accepted { id, status: RunStatus::Queued }),
             Err(Refusal::Repeated(earlier)) => self.repeated(earlier).await,
             Err(Refusal::Store(error)) => Err(error.into()),

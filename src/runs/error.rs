@@ -3,6 +3,7 @@
 use crate::{
     model::{EnvironmentId, InvalidField},
     pool::PoolError,
+    spool::Busy,
     store::runs::StoreError,
 };
 
@@ -26,6 +27,10 @@ pub enum RunError {
     /// The named part of a run is damaged, or was stored by a later release.
     #[error("the run's stored {0} cannot be read")]
     Unreadable(&'static str),
+    #[error("the run's request has been dropped to make room for newer runs")]
+    RequestDropped,
+    #[error(transparent)]
+    Busy(#[from] Busy),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]

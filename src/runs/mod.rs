@@ -15,6 +15,8 @@ mod offload;
 pub(crate) mod outcome;
 mod queue;
 mod report;
+mod retention;
+mod retry;
 mod served;
 mod service;
 pub(crate) mod stored;
@@ -22,16 +24,17 @@ mod submitter;
 mod webhooks;
 
 pub use self::{
-    admission::{Accepted, Submission},
+    admission::{Accepted, JobSubmission, Submission},
     error::RunError,
     job::Compare,
     native::{RequestSize, RunCase, RunFile, RunReport, RunRequest, StepResult},
-    report::{Queue, Run, RunPage},
+    report::{JsonView, Queue, Run, RunPage, View},
+    retry::RetriedRuns,
     served::{LanguageList, ServedLanguage},
     service::{Runs, Scope, ShownRun},
     submitter::Submitter,
 };
 pub use crate::{
-    model::run::{RunStatus, RunSummary, Verdict},
+    model::run::{Dialect, RunStatus, RunSummary, Verdict},
     store::runs::{Filter, StoreError},
 };

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{error::RunError, native::RunReport, offload::offload_if_large, stored};
+use super::{error::RunError, native::RunReport, offload::offload_if_large, outcome::Outcome, stored};
 use crate::{
     model::run::{RunStatus, RunSummary, Seq},
+    spool::{CHUNK_BYTES, Spool, Spooled},
     store::runs::RunStore,
 };
 
@@ -18,18 +19,75 @@ pub struct Run {
     pub report: RunReport,
 }
 
-/// Gives a stored run as JSON: a `Run` if it is `done`, and else its summary.
-pub(super) async fn run_json(store: &RunStore, seq: Seq, summary: RunSummary) -> Result<Vec<u8>, RunError> {
+/// One way to show a run.
+pub trait View: Send + 'static {
+    /// Tells this view from every other. Clients that read a run in views of the same name get the same bytes.
+    fn name(&self) -> String;
+
+    /// Only a run that is `done` has an outcome. Its hidden cases are not redacted yet.
+    fn render(self, summary: RunSummary, outcome: Option<Outcome>) -> Result<Vec<u8>, RunError>;
+}
+
+/// The native JSON: a `Run` if it is `done`, and else its summary.
+pub struct JsonView {
+    /// Shows what hidden cases read and printed.
+    pub reveal: bool,
+}
+
+impl View for JsonView {
+    fn name(&self) -> String {
+        format!("json, reveal={}", self.reveal)
+    }
+
+    fn render(self, summary: RunSummary, outcome: Option<Outcome>) -> Result<Vec<u8>, RunError> {
+        let Some(mut outcome) = outcome else {
+            return Ok(serde_json::to_vec(&summary).expect("a summary is valid JSON"));
+        };
+        if !self.reveal {
+            outcome.redact();
+        }
+        Ok(serde_json::to_vec(&Run { summary, report: outcome.into() }).expect("a run is valid JSON"))
+    }
+}
+
+/// Shows a stored run. All who read a large one at the same time share one copy of it in the spool.
+pub(super) async fn render(
+    store: &RunStore,
+    spool: &Spool,
+    (seq, summary): (Seq, RunSummary),
+    view: impl View,
+) -> Result<Spooled, RunError> {
+    let bytes = outcome_bytes(&summary);
+    let name = (bytes > CHUNK_BYTES).then(|| format!("{}: {summary:?}", view.name()));
+    let build = async {
+        let room = spool.reserve(&summary.owner, bytes).await?;
+        let outcome = read_outcome(store, seq, &summary).await?;
+        let rendered = offload_if_large(bytes, move || view.render(summary, outcome)).await?;
+        Ok(spool.keep(room, rendered).await)
+    };
+    match name {
+        Some(name) => spool.share(name, build).await,
+        None => build.await,
+    }
+}
+
+/// At least the size of a run's stored outcome.
+pub(super) fn outcome_bytes(summary: &RunSummary) -> usize {
+    if summary.status == RunStatus::Done { summary.stored_bytes } else { 0 }
+}
+
+/// Reads the outcome of a run, if it is `done`.
+pub(super) async fn read_outcome(
+    store: &RunStore,
+    seq: Seq,
+    summary: &RunSummary,
+) -> Result<Option<Outcome>, RunError> {
     if summary.status != RunStatus::Done {
-        return Ok(serde_json::to_vec(&summary).expect("a summary is valid JSON"));
+        return Ok(None);
     }
     let encoded = store.outcome(seq).await?.ok_or(RunError::UnknownRun)?;
-    let json = offload_if_large(encoded.len(), move || {
-        let outcome = stored::decode_outcome(&encoded).map_err(|_| RunError::Unreadable("result"))?;
-        drop(encoded);
-        Ok(serde_json::to_vec(&Run { summary, report: outcome.into() }).expect("a run is valid JSON"))
-    });
-    json.await
+    let outcome = offload_if_large(encoded.len(), move || stored::decode_outcome(&encoded)).await;
+    outcome.map(Some).map_err(|_| RunError::Unreadable("result"))
 }
 
 /// Runs, the newest first.

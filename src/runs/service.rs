@@ -10,12 +10,14 @@ use uuid::Uuid;
 use super::{
     error::RunError,
     native::RequestSize,
+    outcome::Outcome,
     queue::{
         broker::{Counts, Rules},
         dispatch, gauges,
-        ledger::{Ledger, now},
+        ledger::Ledger,
     },
-    report::{EnvironmentQueue, Queue, QueueCounts, RunPage, run_json},
+    report::{self, EnvironmentQueue, Queue, QueueCounts, RunPage, View},
+    retention,
     webhooks::Webhooks,
 };
 use crate::{
@@ -27,16 +29,18 @@ use crate::{
         run::{Millis, RunStatus, RunSummary, Seq},
     },
     pool::Pool,
+    spool::{Spool, Spooled},
     store::runs::{Filter, RunStore, StoreError},
 };
 
 const REOPEN_DELAY: Duration = Duration::from_secs(5);
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+/// About the most bytes that a run takes in a list.
+const LISTED_RUN_BYTES: usize = 20 << 10;
 
 /// A run as a client reads it.
 pub struct ShownRun {
     pub status: RunStatus,
-    pub json: Vec<u8>,
+    pub body: Spooled,
 }
 
 /// Whose runs a caller may reach: those of the token with this name, or all.
@@ -51,6 +55,9 @@ pub(super) struct Service {
     pub catalogue: Catalogue,
     settings: Settings,
     pub webhooks: Arc<Webhooks>,
+    spool: Spool,
+    /// Held while all failed runs are retried, so that none is retried twice.
+    pub retrying: tokio::sync::Mutex<()>,
     /// `None` until this server is the active one and has tried to open the store.
     ledger: watch::Sender<Option<Result<Arc<Ledger>, StoreError>>>,
     stopping: CancellationToken,
@@ -66,11 +73,14 @@ impl Runs {
         data: &DataDir,
         events: Events,
     ) -> anyhow::Result<Self> {
+        let spool = Spool::new(&settings.limits, data);
         let runs = Self(Arc::new(Service {
             pool,
             catalogue,
             settings: settings.clone(),
-            webhooks: Arc::new(Webhooks::new(&settings.runs, data)?),
+            webhooks: Arc::new(Webhooks::new(&settings.runs, data, spool.clone())?),
+            spool,
+            retrying: tokio::sync::Mutex::default(),
             ledger: watch::Sender::new(None),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -95,22 +105,45 @@ impl Runs {
         size.check(self.settings())
     }
 
-    /// Reads a run. With `wait`, the run has ended unless that took too long.
-    pub async fn get(&self, id: Uuid, scope: Scope<'_>, wait: bool) -> Result<ShownRun, RunError> {
-        let ledger = self.ledger().await?;
-        let (seq, mut summary) = find(&ledger, id, scope).await?;
-        if wait && !summary.status.has_ended() {
-            tokio::select! {
-                () = ledger.ended(seq) => {}
-                () = tokio::time::sleep(self.settings().wait_timeout) => {}
-                () = ledger.closed.cancelled() => {}
-            }
-            summary = find(&ledger, id, scope).await?.1;
-        }
-        Ok(ShownRun { status: summary.status, json: run_json(&ledger.store, seq, summary).await? })
+    /// Where large responses wait for their clients.
+    pub fn spool(&self) -> &Spool {
+        &self.0.spool
     }
 
-    pub(super) async fn summary(&self, id: Uuid, scope: Scope<'_>) -> Result<RunSummary, RunError> {
+    /// How long a client that gives no time waits for a run's end.
+    pub fn wait_timeout(&self) -> Duration {
+        self.settings().wait_timeout
+    }
+
+    /// Shows a run in `view`. With `wait`, the run has ended unless that took longer.
+    pub async fn show(
+        &self,
+        id: Uuid,
+        scope: Scope<'_>,
+        wait: Option<Duration>,
+        view: impl View,
+    ) -> Result<ShownRun, RunError> {
+        let ledger = self.ledger().await?;
+        let found = find_ended(&ledger, id, scope, wait).await?;
+        Ok(ShownRun { status: found.1.status, body: report::render(&ledger.store, self.spool(), found, view).await? })
+    }
+
+    /// Reads a run, with its outcome if it is `done`. No budget counts the outcome afterwards, so a response that may
+    /// be large comes from `show` instead.
+    pub async fn read(
+        &self,
+        id: Uuid,
+        scope: Scope<'_>,
+        wait: Option<Duration>,
+    ) -> Result<(RunSummary, Option<Outcome>), RunError> {
+        let ledger = self.ledger().await?;
+        let (seq, summary) = find_ended(&ledger, id, scope, wait).await?;
+        let _room = self.spool().reserve(&summary.owner, report::outcome_bytes(&summary)).await?;
+        let outcome = report::read_outcome(&ledger.store, seq, &summary).await?;
+        Ok((summary, outcome))
+    }
+
+    pub async fn summary(&self, id: Uuid, scope: Scope<'_>) -> Result<RunSummary, RunError> {
         Ok(find(&*self.ledger().await?, id, scope).await?.1)
     }
 
@@ -118,8 +151,26 @@ impl Runs {
     pub async fn request(&self, id: Uuid, scope: Scope<'_>) -> Result<(RunSummary, Vec<u8>), RunError> {
         let ledger = self.ledger().await?;
         let (seq, summary) = find(&ledger, id, scope).await?;
-        let body = ledger.store.request(seq).await?.ok_or(RunError::UnknownRun)?;
+        let body = ledger.store.request(seq).await?.ok_or(RunError::RequestDropped)?;
         Ok((summary, body))
+    }
+
+    /// The body that was submitted, as a response.
+    pub async fn show_request(&self, id: Uuid, scope: Scope<'_>) -> Result<Spooled, RunError> {
+        let summary = self.summary(id, scope).await?;
+        let build = async {
+            let room = self.spool().reserve(&summary.owner, summary.stored_bytes).await?;
+            let (_, body) = self.request(id, scope).await?;
+            Ok(self.spool().keep(room, body).await)
+        };
+        self.spool().share(format!("request: {id}"), build).await
+    }
+
+    /// One page of runs, as JSON for `token`.
+    pub async fn show_list(&self, token: &str, filter: Filter) -> Result<Spooled, RunError> {
+        let room = self.spool().reserve(token, filter.limit as usize * LISTED_RUN_BYTES).await?;
+        let page = serde_json::to_vec(&self.list(filter).await?).expect("a page is valid JSON");
+        Ok(self.spool().keep(room, page).await)
     }
 
     pub async fn list(&self, filter: Filter) -> Result<RunPage, RunError> {
@@ -142,9 +193,16 @@ impl Runs {
         if !summary.status.has_ended() {
             detached(ledger.cancel(seq)).await?;
         } else if erase {
-            ledger.store.erase(id).await?;
+            ledger.store.erase(vec![id]).await?;
         }
         Ok(())
+    }
+
+    /// Cancels a run that no worker has at the moment, and tells whether it did.
+    pub async fn cancel_unstarted(&self, id: Uuid, scope: Scope<'_>) -> Result<bool, RunError> {
+        let ledger = self.ledger().await?;
+        let (seq, _) = find(&ledger, id, scope).await?;
+        Ok(detached(ledger.cancel_unstarted(seq)).await?)
     }
 
     pub async fn queue(&self) -> Result<Queue, RunError> {
@@ -209,7 +267,7 @@ impl Runs {
             tokio::select! {
                 () = dispatch::run(&ledger, pool, settings, stopping) => {}
                 () = webhooks.deliver(&ledger) => {}
-                () = self.expire(&ledger) => {}
+                () = retention::enforce(&ledger, &settings.runs) => {}
             }
             ledger.closed.cancel();
         } else {
@@ -241,16 +299,6 @@ impl Runs {
             tokio::time::sleep(REOPEN_DELAY).await;
         }
     }
-
-    /// Erases ended runs for as long as the server serves.
-    async fn expire(&self, ledger: &Ledger) {
-        let keep_time = self.settings().keep_time.as_millis() as i64;
-        loop {
-            if ledger.store.erase_expired(now() - keep_time, self.settings().keep_size.max).await != Ok(true) {
-                tokio::time::sleep(EXPIRY_INTERVAL).await;
-            }
-        }
-    }
 }
 
 /// Finishes a change even if its caller hangs up, so that the broker and the store stay in step.
@@ -258,7 +306,24 @@ pub(super) async fn detached<T: Send + 'static>(change: impl Future<Output = T> 
     tokio::spawn(change).await.expect("a change of the queue does not panic")
 }
 
-async fn find(ledger: &Ledger, id: Uuid, scope: Scope<'_>) -> Result<(Seq, RunSummary), RunError> {
+/// Like `find`, after waiting at most `wait` for the run's end.
+async fn find_ended(
+    ledger: &Ledger,
+    id: Uuid,
+    scope: Scope<'_>,
+    wait: Option<Duration>,
+) -> Result<(Seq, RunSummary), RunError> {
+    let (seq, summary) = find(ledger, id, scope).await?;
+    let Some(wait) = wait.filter(|_| !summary.status.has_ended()) else { return Ok((seq, summary)) };
+    tokio::select! {
+        () = ledger.ended(seq) => {}
+        () = tokio::time::sleep(wait) => {}
+        () = ledger.closed.cancelled() => {}
+    }
+    find(ledger, id, scope).await
+}
+
+pub(super) async fn find(ledger: &Ledger, id: Uuid, scope: Scope<'_>) -> Result<(Seq, RunSummary), RunError> {
     let read = async || {
         let found = ledger.store.find(id).await?;
         found.filter(|(_, summary)| scope.is_none_or(|owner| owner == summary.owner)).ok_or(RunError::UnknownRun)

@@ -1,9 +1,11 @@
 //! Posts results to `callbackUrl`, signed as the Standard Webhooks specification says.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
@@ -16,9 +18,8 @@ use uuid::Uuid;
 
 use super::{
     error::RunError,
-    offload::offload_if_large,
     queue::ledger::{Ledger, now},
-    report::run_json,
+    report::{self, JsonView},
 };
 use crate::{
     backoff::{Backoff, Jitter},
@@ -27,13 +28,15 @@ use crate::{
         InvalidField,
         run::{Callback, CallbackStatus, RunSummary},
     },
+    spool::{Spool, Spooled},
     store::runs::{PendingWebhook, RunStore},
 };
 
 const SECRET_FILE: &str = "webhook-secret";
 const MAX_URL_BYTES: usize = 2048;
-const AT_ONCE: usize = 32;
-/// The most attempts at once for one receiver, so that one which hangs leaves room for the others.
+const AT_ONCE: usize = 64;
+/// The most attempts at once for one token, and for one of its receivers, so that those which hang leave room.
+const AT_ONCE_PER_TOKEN: usize = 16;
 const AT_ONCE_PER_RECEIVER: usize = 4;
 const MAX_DELAY: Duration = Duration::from_secs(12 * 3600);
 /// The longest sleep, in case the wall clock is set or the store fails.
@@ -43,6 +46,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Webhooks {
     settings: RunSettings,
     secrets: Vec<WebhookSecret>,
+    spool: Spool,
     /// `None` while the allow-list is empty.
     client: Option<reqwest::Client>,
 }
@@ -63,8 +67,9 @@ impl Failure {
 }
 
 impl Webhooks {
-    pub fn new(settings: &RunSettings, data: &DataDir) -> anyhow::Result<Self> {
-        let mut webhooks = Self { settings: settings.clone(), secrets: settings.webhook_secrets.clone(), client: None };
+    pub fn new(settings: &RunSettings, data: &DataDir, spool: Spool) -> anyhow::Result<Self> {
+        let mut webhooks =
+            Self { settings: settings.clone(), secrets: settings.webhook_secrets.clone(), spool, client: None };
         if settings.webhook_hosts.is_empty() {
             return Ok(webhooks);
         }
@@ -104,10 +109,7 @@ impl Webhooks {
             for pending in pending.unwrap_or_default() {
                 if let Ok(wait @ 1..) = u64::try_from(pending.due - now()) {
                     idle = idle.min(Duration::from_millis(wait));
-                } else if under_way.len() < AT_ONCE
-                    && under_way.values().all(|other| other.seq != pending.seq)
-                    && under_way.values().filter(|other| other.origin == pending.origin).count() < AT_ONCE_PER_RECEIVER
-                {
+                } else if has_room(&under_way, &pending) {
                     let span = tracing::info_span!("run.webhook", run = %pending.id, origin = pending.origin);
                     let attempt = self.clone().attempt(ledger.clone(), pending.clone()).instrument(span);
                     under_way.insert(attempts.spawn(attempt).id(), pending);
@@ -159,19 +161,19 @@ impl Webhooks {
         let url = self.allowed(&pending.url).map_err(|error| Failure { last: true, ..Failure::new(error.problem) })?;
         let client = self.client.as_ref().expect("an allow-list with entries has a client");
         let run = pending.id;
-        let body = match body(&ledger.store, run).await {
+        let body = match self.body(&ledger.store, run).await {
             Ok(body) => body,
             Err(RunError::UnknownRun) => return Err(Failure { last: true, ..Failure::new("the run was erased") }),
             Err(error) => return Err(Failure::new(error)),
         };
-        let (webhooks, id, timestamp) = (self.clone(), format!("msg_{}", run.simple()), Timestamp::now().as_second());
+        let (id, timestamp) = (format!("msg_{}", run.simple()), Timestamp::now().as_second());
+        let signature = signatures(&self.secrets, &id, timestamp, body.clone().chunks()).await.map_err(Failure::new)?;
         let request = client.post(url).header(header::CONTENT_TYPE, "application/json");
         let request = request.header("webhook-id", &id).header("webhook-timestamp", timestamp);
-        let request = offload_if_large(body.len(), move || {
-            request.header("webhook-signature", signatures(&webhooks.secrets, &id, timestamp, &body)).body(body)
-        });
+        let request = request.header("webhook-signature", signature).header(header::CONTENT_LENGTH, body.size());
+        let request = request.body(body.whole().map_or_else(|| reqwest::Body::wrap_stream(body.chunks()), Into::into));
         // The URL may hold the receiver's own secret, so errors leave it out.
-        let response = request.await.send().await.map_err(|error| anyhow::Error::new(error.without_url()));
+        let response = request.send().await.map_err(|error| anyhow::Error::new(error.without_url()));
         let response = response.map_err(|error| Failure::new(format!("{error:#}")))?;
         let status = response.status();
         if status.is_success() {
@@ -185,21 +187,41 @@ impl Webhooks {
             wait: Duration::from_secs(wait.unwrap_or(0)),
         })
     }
+
+    /// The run as JSON, without the fields that change after its end, so that each attempt sends the same body.
+    async fn body(&self, store: &RunStore, id: Uuid) -> Result<Spooled, RunError> {
+        let (seq, summary) = store.find(id).await?.ok_or(RunError::UnknownRun)?;
+        let summary = RunSummary { callback: None, retried_as: None, ..summary };
+        report::render(store, &self.spool, (seq, summary), JsonView { reveal: false }).await
+    }
 }
 
-/// The run as JSON, without the fields that change after its end, so that each attempt sends the same body.
-async fn body(store: &RunStore, id: Uuid) -> Result<Vec<u8>, RunError> {
-    let (seq, summary) = store.find(id).await?.ok_or(RunError::UnknownRun)?;
-    run_json(store, seq, RunSummary { callback: None, retried_as: None, ..summary }).await
+/// Whether an attempt at `next` may start beside those under way.
+fn has_room(under_way: &HashMap<Id, PendingWebhook>, next: &PendingWebhook) -> bool {
+    let same_token = || under_way.values().filter(|other| other.owner == next.owner);
+    under_way.len() < AT_ONCE
+        && same_token().all(|other| other.seq != next.seq)
+        && same_token().count() < AT_ONCE_PER_TOKEN
+        && same_token().filter(|other| other.origin == next.origin).count() < AT_ONCE_PER_RECEIVER
 }
 
-fn signatures(secrets: &[WebhookSecret], id: &str, timestamp: i64, body: &[u8]) -> String {
-    let sign = |secret: &WebhookSecret| {
+async fn signatures(
+    secrets: &[WebhookSecret],
+    id: &str,
+    timestamp: i64,
+    body: impl Stream<Item = io::Result<Bytes>>,
+) -> io::Result<String> {
+    let start = |secret: &WebhookSecret| {
         let mac = Hmac::<Sha256>::new_from_slice(secret.key()).expect("HMAC takes a key of any length");
-        let mac = mac.chain_update(format!("{id}.{timestamp}.")).chain_update(body);
-        format!("v1,{}", STANDARD.encode(mac.finalize().into_bytes()))
+        mac.chain_update(format!("{id}.{timestamp}."))
     };
-    secrets.iter().map(sign).collect::<Vec<_>>().join(" ")
+    let mut macs: Vec<_> = secrets.iter().map(start).collect();
+    let mut body = std::pin::pin!(body);
+    while let Some(chunk) = body.try_next().await? {
+        macs.iter_mut().for_each(|mac| mac.update(&chunk));
+    }
+    let signed = macs.into_iter().map(|mac| format!("v1,{}", STANDARD.encode(mac.finalize().into_bytes())));
+    Ok(signed.collect::<Vec<_>>().join(" "))
 }
 
 #[cfg(test)]
@@ -207,10 +229,11 @@ mod tests {
     use super::*;
 
     /// The vector that the specification's reference libraries test with.
-    #[test]
-    fn the_signature_is_that_of_the_standard() {
+    #[tokio::test]
+    async fn the_signature_is_that_of_the_standard() {
         let secret = WebhookSecret::parse("whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw", "").unwrap();
-        let signed = signatures(&[secret], "msg_p5jXN8AQM9LWM0D4loKWxJek", 1614265330, br#"{"test": 2432232314}"#);
+        let body = futures_util::stream::iter([r#"{"test": "#, "2432232314}"].map(|chunk| Ok(chunk.into())));
+        let signed = signatures(&[secret], "msg_p5jXN8AQM9LWM0D4loKWxJek", 1614265330, body).await.unwrap();
         assert_eq!(signed, "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=");
     }
 }

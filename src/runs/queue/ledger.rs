@@ -26,6 +26,7 @@ use crate::{
         EnvironmentId,
         run::{Millis, RunStatus, Seq, Verdict},
     },
+    runs::outcome::Score,
     store::runs::{Backlog, EarlierRun, End, NewRun, RunStore, StoreError},
 };
 
@@ -58,7 +59,7 @@ pub struct Ledger {
     pub closed: CancellationToken,
     state: Mutex<State>,
     switching: tokio::sync::Mutex<()>,
-    events: Events,
+    pub events: Events,
     epoch: Instant,
 }
 
@@ -72,6 +73,7 @@ pub enum Refusal {
 /// What a worker has to store.
 pub struct Graded {
     pub verdict: Verdict,
+    pub score: Option<Score>,
     /// The encoded outcome.
     pub outcome: Bytes,
 }
@@ -163,7 +165,7 @@ impl Ledger {
             environment: new.environment,
             priority: new.priority,
             key: new.key.as_deref().map(|key| Key::new(&new.owner, key)),
-            size: new.request.len() as u64,
+            size: new.size(),
             due: new.due,
             attempts: 0,
         };
@@ -183,8 +185,14 @@ impl Ledger {
     }
 
     /// Stores the result of a delivery that the broker has acked.
-    pub async fn finish(self: Arc<Self>, seq: Seq, Graded { verdict, outcome }: Graded) {
-        let end = End { verdict: Some(verdict), outcome: Some(outcome), ..self.end_now(seq, RunStatus::Done) };
+    pub async fn finish(self: Arc<Self>, seq: Seq, Graded { verdict, score, outcome }: Graded) {
+        let end = End {
+            verdict: Some(verdict),
+            score: score.map(|score| score.earned),
+            max_score: score.and_then(|score| score.max),
+            outcome: Some(outcome),
+            ..self.end_now(seq, RunStatus::Done)
+        };
         if let Err(error) = self.store_ends(vec![end]).await {
             let nacked = self.state().broker.result_lost(seq, now());
             self.nacked(seq, nacked, format!("its result could not be stored: {error}"));
@@ -231,6 +239,18 @@ impl Ledger {
         self.store_cancelled(&[seq]).await
     }
 
+    /// Cancels a run that no worker has, and tells whether it did.
+    pub async fn cancel_unstarted(self: Arc<Self>, seq: Seq) -> Result<bool, StoreError> {
+        let cancelled = {
+            let broker = &mut self.state().broker;
+            broker.started(seq).is_none() && broker.cancel(seq)
+        };
+        if cancelled {
+            self.store_cancelled(&[seq]).await?;
+        }
+        Ok(cancelled)
+    }
+
     pub async fn flush(self: Arc<Self>) -> Result<(), StoreError> {
         let waiting = self.state().broker.flush();
         self.changed.notify_one();
@@ -261,7 +281,18 @@ impl Ledger {
     fn end_now(&self, seq: Seq, status: RunStatus) -> End {
         let broker = &self.state().broker;
         let (attempts, started_at) = (broker.run(seq).map_or(0, |run| run.attempts), broker.started(seq));
-        End { seq, status, verdict: None, error: None, attempts, started_at, finished_at: now(), outcome: None }
+        End {
+            seq,
+            status,
+            verdict: None,
+            score: None,
+            max_score: None,
+            error: None,
+            attempts,
+            started_at,
+            finished_at: now(),
+            outcome: None,
+        }
     }
 
     async fn store_ends(&self, ends: Vec<End>) -> Result<(), StoreError> {

@@ -18,6 +18,7 @@ use crate::{
 /// The queue's counters and histograms.
 pub struct Metrics {
     pub nacks: Counter<u64>,
+    pub evictions: Counter<u64>,
     pub webhooks: Counter<u64>,
     pub cpu: Counter<f64>,
     runs: Counter<u64>,
@@ -40,6 +41,7 @@ impl Metrics {
         let cpu = meter.f64_counter("tidepool_run_cpu").with_description("CPU time of compilers and cases");
         Self {
             nacks: counter("tidepool_run_nacks", "Deliveries of runs that the platform failed"),
+            evictions: counter("tidepool_run_evictions", "Ended runs that were trimmed or erased to make room"),
             webhooks: counter("tidepool_webhooks", "Attempts to post a result, by outcome"),
             cpu: cpu.with_unit("s").build(),
             runs: counter("tidepool_runs", "Graded runs that have ended, by status and verdict"),

@@ -100,10 +100,10 @@ impl Worker {
         let span = info_span!(parent: None, "run", run = %id, %environment, %runner, attempts, cases, verdict = Empty);
         telemetry::continue_trace(&span, trace.parent.as_deref(), trace.state.as_deref());
         let outcome = self.grade(&job, lease, progress.unwrap_or_default()).instrument(span.clone()).await?;
-        let verdict = outcome.verdict();
+        let (verdict, score) = (outcome.verdict(), outcome.score);
         span.record("verdict", verdict.as_str());
         let encoded = offload_if_large(outcome.size(), move || stored::encode_outcome(&outcome)).await;
-        Ok(Graded { verdict, outcome: encoded.into() })
+        Ok(Graded { verdict, score, outcome: encoded.into() })
     }
 
     async fn read_job(&self) -> anyhow::Result<(Job, Trace)> {

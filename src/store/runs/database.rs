@@ -7,7 +7,7 @@ use std::{
     fs::File,
     os::unix::fs::OpenOptionsExt,
     path::Path,
-    sync::{Arc, mpsc},
+    sync::{Arc, OnceLock, mpsc},
     thread,
     time::Duration,
 };
@@ -17,11 +17,16 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode};
 use tokio::sync::oneshot;
 
-use super::reserve::Reserve;
+use super::{
+    files::{self, Files},
+    listing,
+    reserve::Reserve,
+};
 
 pub(super) const FILE_NAME: &str = "runs.db";
 /// Each script leads to the next format, starting from an empty file.
-const MIGRATIONS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
+const MIGRATIONS: [&str; 3] =
+    [include_str!("format_1.sql"), include_str!("format_2.sql"), include_str!("format_3.sql")];
 const FORMAT: i64 = MIGRATIONS.len() as i64;
 const READERS: usize = 2;
 /// The most writes, and about the most bytes, in one transaction.
@@ -35,15 +40,49 @@ pub enum StoreError {
     Full,
     #[error("the server is stopping")]
     Closed,
+    /// No write can succeed until the store or its disk is repaired.
+    #[error("the store of runs is out of service: {0}")]
+    OutOfService(String),
+    /// This operation failed, and others may not.
     #[error("the store of runs failed: {0}")]
     Failed(String),
 }
 
 impl StoreError {
-    fn from_sqlite(error: rusqlite::Error) -> Self {
+    /// Whether the cause lies in the store and not in the operation, which is therefore worth trying again.
+    pub fn is_outage(&self) -> bool {
+        !matches!(self, Self::Failed(_))
+    }
+}
+
+/// The first sign that the file is corrupt. From then on nothing is written, since that could spread the damage.
+#[derive(Clone, Default)]
+struct Damage(Arc<OnceLock<StoreError>>);
+
+impl Damage {
+    fn record(&self, sign: &str) -> StoreError {
+        let problem = || format!("{FILE_NAME} is corrupt ({sign:.200}). Stop the server and restore a backup");
+        self.0.get_or_init(|| StoreError::OutOfService(problem())).clone()
+    }
+
+    /// Converts an error of SQLite, and records it if it is a sign of damage.
+    fn convert(&self, error: rusqlite::Error) -> StoreError {
         match error.sqlite_error_code() {
-            Some(ErrorCode::DiskFull) => Self::Full,
-            _ => Self::Failed(error.to_string()),
+            Some(ErrorCode::DiskFull) => StoreError::Full,
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => self.record(&error.to_string()),
+            Some(
+                ErrorCode::SystemIoFailure | ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::DatabaseBusy,
+            ) => StoreError::OutOfService(error.to_string()),
+            _ => StoreError::Failed(error.to_string()),
+        }
+    }
+
+    /// Reads the whole file, so that damage is found before a client needs the page that it is in.
+    fn search(&self, db: &Connection) {
+        match db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)) {
+            Ok(finding) if finding == "ok" => {}
+            Ok(finding) => drop(self.record(&finding.replace('\n', " "))),
+            Err(error) => drop(self.convert(error)),
         }
     }
 }
@@ -83,6 +122,8 @@ type Read = Box<dyn FnOnce(&Connection) + Send>;
 pub(super) struct Database {
     writes: mpsc::Sender<Pending>,
     reads: mpsc::Sender<Read>,
+    scans: mpsc::Sender<Read>,
+    damage: Damage,
 }
 
 impl Database {
@@ -93,24 +134,27 @@ impl Database {
     }
 
     fn open_at(path: &Path) -> anyhow::Result<Self> {
+        if !path.metadata().is_ok_and(|file| file.len() > 0) {
+            files::check_may_create(path)?;
+            if path.with_extension("reserve").exists() {
+                tracing::warn!("{} has been removed or emptied; starting with no runs", path.display());
+            }
+        }
         // SQLite gives its other files the mode of this one.
-        File::options().create(true).append(true).mode(0o600).open(path)?;
+        let file = File::options().create(true).read(true).append(true).mode(0o600).open(path)?;
         let mut reserve = Reserve::new(path.with_extension("reserve"));
         let db = prepare(path).or_else(|error| if reserve.release() { prepare(path) } else { Err(error) })?;
+        let files = Files::watch(path, file)?;
         reserve.restore();
 
-        let (reads, waiting) = mpsc::channel::<Read>();
-        let waiting = Arc::new(Mutex::new(waiting));
-        for _ in 0..READERS {
-            let (db, waiting) = (connect(path)?, waiting.clone());
-            db.pragma_update(None, "query_only", true)?;
-            let next = move || waiting.lock().recv().ok();
-            let serve = move || std::iter::from_fn(next).for_each(|read| read(&db));
-            thread::Builder::new().name("runs-read".into()).spawn(serve)?;
-        }
+        let (reads, scans) = (start_readers(path, READERS)?, start_readers(path, 1)?);
+        let damage = Damage::default();
+        let (found, searched) = (damage.clone(), connect(path)?);
+        thread::Builder::new().name("runs-check".into()).spawn(move || found.search(&searched))?;
         let (writes, waiting) = mpsc::channel();
-        thread::Builder::new().name("runs-write".into()).spawn(move || Writer { db, reserve }.serve(&waiting))?;
-        Ok(Self { writes, reads })
+        let writer = Writer { db, reserve, files, damage: damage.clone() };
+        thread::Builder::new().name("runs-write".into()).spawn(move || writer.serve(&waiting))?;
+        Ok(Self { writes, reads, scans, damage })
     }
 
     /// Resolves once the change is on disk. Changes are made in the order of these calls, even if
@@ -131,14 +175,43 @@ impl Database {
         &self,
         query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
+        self.read_on(&self.reads, query).await
+    }
+
+    /// Like `read`, for a query that may pass over many rows. It holds up no `read`, and so no grading.
+    pub async fn scan<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.read_on(&self.scans, query).await
+    }
+
+    async fn read_on<T: Send + 'static>(
+        &self,
+        readers: &mpsc::Sender<Read>,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.reads.send(Box::new(move |db| {
+        let _ = readers.send(Box::new(move |db| {
             if !reply.is_closed() {
                 let _ = reply.send(db.unchecked_transaction().and_then(|snapshot| query(&snapshot)));
             }
         }));
-        answer.await.map_err(|_| StoreError::Closed)?.map_err(StoreError::from_sqlite)
+        answer.await.map_err(|_| StoreError::Closed)?.map_err(|error| self.damage.convert(error))
     }
+}
+
+fn start_readers(path: &Path, count: usize) -> anyhow::Result<mpsc::Sender<Read>> {
+    let (reads, waiting) = mpsc::channel::<Read>();
+    let waiting = Arc::new(Mutex::new(waiting));
+    for _ in 0..count {
+        let (db, waiting) = (connect(path)?, waiting.clone());
+        db.pragma_update(None, "query_only", true)?;
+        let next = move || waiting.lock().recv().ok();
+        let serve = move || std::iter::from_fn(next).for_each(|read| read(&db));
+        thread::Builder::new().name("runs-read".into()).spawn(serve)?;
+    }
+    Ok(reads)
 }
 
 pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
@@ -155,11 +228,18 @@ pub(super) fn prepare(path: &Path) -> anyhow::Result<Connection> {
     if !(0..=FORMAT).contains(&format) {
         bail!("it has format {format}, and this release of Tidepool reads format {FORMAT}");
     }
+    if format == 0 {
+        files::check_may_create(path)?;
+    }
     db.pragma_update_and_check(None, "journal_mode", "WAL", |_| Ok(()))?;
     db.pragma_update_and_check(None, "journal_size_limit", 8 << 20, |_| Ok(()))?;
     if format < FORMAT {
         let scripts = MIGRATIONS[format as usize..].concat();
-        db.execute_batch(&format!("BEGIN; {scripts} PRAGMA user_version = {FORMAT}; COMMIT"))?;
+        db.execute_batch(&format!("BEGIN; {scripts} PRAGMA user_version = {FORMAT}"))?;
+        if format < 3 {
+            listing::index_all(&db)?;
+        }
+        db.execute_batch("COMMIT")?;
     }
     Ok(db)
 }
@@ -167,6 +247,8 @@ pub(super) fn prepare(path: &Path) -> anyhow::Result<Connection> {
 struct Writer {
     db: Connection,
     reserve: Reserve,
+    files: Files,
+    damage: Damage,
 }
 
 impl Writer {
@@ -193,6 +275,7 @@ impl Writer {
     }
 
     fn commit(&mut self, group: &mut [Pending]) -> Result<(), StoreError> {
+        self.verify()?;
         if group.iter().any(|pending| pending.new_bytes > 0) && !self.reserve.restore() {
             return Err(StoreError::Full);
         }
@@ -207,6 +290,14 @@ impl Writer {
                 self.reserve.release();
             }
         }
-        committed.map_err(StoreError::from_sqlite)
+        committed.map_err(|error| self.damage.convert(error))?;
+        // The files may have gone while they were written.
+        self.verify()
+    }
+
+    fn verify(&mut self) -> Result<(), StoreError> {
+        let advice = "Put it back, or restore a backup and restart the server";
+        self.files.verify().map_err(|problem| StoreError::OutOfService(format!("{problem}. {advice}")))?;
+        self.damage.0.get().cloned().map_or(Ok(()), Err)
     }
 }

@@ -2,6 +2,9 @@
 
 mod callbacks;
 mod database;
+mod files;
+mod holdings;
+mod listing;
 mod operations;
 mod records;
 mod reserve;
@@ -11,4 +14,6 @@ mod tests;
 
 pub use database::StoreError;
 pub use operations::RunStore;
-pub use records::{Backlog, EarlierRun, End, Filter, Idempotency, NewRun, PendingWebhook, StoredJob, Trace};
+pub use records::{
+    Backlog, EarlierRun, End, EndedRun, Filter, Holding, Idempotency, NewRun, PendingWebhook, StoredJob, Trace,
+};

@@ -1,6 +1,6 @@
 //! The operations on stored runs.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use bytes::Bytes;
 use uuid::Uuid;
@@ -8,7 +8,10 @@ use uuid::Uuid;
 use super::{
     callbacks,
     database::{Database, StoreError},
-    records::{Backlog, EarlierRun, End, Filter, Idempotency, NewRun, PendingWebhook, StoredJob, Trace},
+    holdings, listing,
+    records::{
+        Backlog, EarlierRun, End, EndedRun, Filter, Holding, Idempotency, NewRun, PendingWebhook, StoredJob, Trace,
+    },
     rows,
 };
 use crate::model::{
@@ -18,15 +21,24 @@ use crate::model::{
 
 type Result<T> = std::result::Result<T, StoreError>;
 
-/// The stored runs. A change is on disk when its future resolves, and every later read sees it.
+/// An outcome up to this size may use the last room on a full disk.
+const MAX_SMALL_OUTCOME_BYTES: usize = 64 << 10;
+
+/// The stored runs. A change is on disk when its future resolves, and every later read sees it. It is cheap to clone.
+#[derive(Clone)]
 pub struct RunStore {
-    database: Database,
+    database: Arc<Database>,
 }
 
 impl RunStore {
     /// Opens the store in a data directory, whose lock the caller holds. This blocks.
     pub fn open(directory: &Path) -> anyhow::Result<Self> {
-        Ok(Self { database: Database::open(directory)? })
+        Ok(Self { database: Arc::new(Database::open(directory)?) })
+    }
+
+    /// Waits for the changes under way, and tells whether a new run could be kept now.
+    pub async fn check(&self) -> Result<()> {
+        self.database.write(1, |_| Ok(())).await
     }
 
     pub async fn backlog(&self) -> Result<Backlog> {
@@ -48,10 +60,19 @@ impl RunStore {
         drop(self.database.write(0, move |db| rows::postpone(db, seq, attempts, due, &error)));
     }
 
+    /// Keeps what has been graded of a run that has not ended, in place of what was kept before.
+    pub async fn save_progress(&self, seq: Seq, progress: Bytes) -> Result<()> {
+        self.database.write(progress.len(), move |db| rows::save_progress(db, seq, &progress)).await
+    }
+
+    pub async fn progress(&self, seq: Seq) -> Result<Option<Vec<u8>>> {
+        self.database.read(move |db| rows::body(db, "progress", seq)).await
+    }
+
     /// Records all of these ends or none, and tells whether a webhook became due. A run keeps its first end.
     pub async fn end(&self, ends: Vec<End>) -> Result<bool> {
-        let bytes = ends.iter().filter_map(|end| end.outcome.as_ref()).map(Bytes::len).sum();
-        let write = self.database.write(bytes, move |db| {
+        let bytes = ends.iter().filter_map(|end| end.outcome.as_ref()).map(Bytes::len);
+        let write = self.database.write(bytes.filter(|bytes| *bytes > MAX_SMALL_OUTCOME_BYTES).sum(), move |db| {
             let mut webhook_due = false;
             for end in &ends {
                 webhook_due |= rows::end(db, end)?;
@@ -61,19 +82,33 @@ impl RunStore {
         write.await
     }
 
-    /// Erases a run that has ended.
-    pub async fn erase(&self, id: Uuid) -> Result<()> {
-        self.database.write(0, move |db| rows::erase(db, id)).await
+    /// Erases runs that have ended.
+    pub async fn erase(&self, ids: Vec<Uuid>) -> Result<()> {
+        self.database.write(0, move |db| ids.iter().try_for_each(|id| rows::erase(db, *id))).await
     }
 
-    /// Erases some of the runs that ended before `cutoff`, or that make the ended runs larger than `max_bytes`.
-    /// Tells whether there were any.
-    pub async fn erase_expired(&self, cutoff: Millis, max_bytes: u64) -> Result<bool> {
-        if self.database.read(move |db| rows::expired(db, cutoff, max_bytes)).await?.is_none() {
-            return Ok(false);
-        }
-        self.database.write(0, move |db| rows::expire(db, cutoff, max_bytes)).await?;
-        Ok(true)
+    /// Replaces the outcomes of ended runs with smaller ones, and drops their requests if those are large.
+    pub async fn trim(&self, runs: Vec<(Seq, Option<Vec<u8>>)>, max_request_bytes: u32) -> Result<()> {
+        let write = self.database.write(0, move |db| {
+            runs.iter().try_for_each(|(seq, outcome)| holdings::trim(db, *seq, outcome.as_deref(), max_request_bytes))
+        });
+        write.await
+    }
+
+    /// Tells what each token's ended runs take up.
+    pub async fn holdings(&self) -> Result<Vec<Holding>> {
+        self.database.read(holdings::all).await
+    }
+
+    /// Lists the runs that ended before `cutoff`, the earliest first.
+    pub async fn ended_before(&self, cutoff: Millis, limit: u32) -> Result<Vec<EndedRun>> {
+        self.database.read(move |db| holdings::ended_before(db, cutoff, limit)).await
+    }
+
+    /// Lists a token's ended runs, the earliest first. A run is `awaited` while its webhook is pending, or while it has
+    /// failed and not been retried.
+    pub async fn oldest(&self, owner: String, trimmed: bool, awaited: bool, limit: u32) -> Result<Vec<EndedRun>> {
+        self.database.read(move |db| holdings::oldest(db, &owner, trimmed, awaited, limit)).await
     }
 
     /// Records whether the queue starts runs.
@@ -82,22 +117,22 @@ impl RunStore {
     }
 
     pub async fn find(&self, id: Uuid) -> Result<Option<(Seq, RunSummary)>> {
-        self.database.read(move |db| rows::find(db, id)).await
+        self.database.read(move |db| listing::find(db, id)).await
     }
 
     /// Lists runs, the newest first. The store does not know which unfinished runs are `running`, so the caller tells.
     pub async fn list(&self, filter: Filter, running: Vec<Seq>) -> Result<Vec<(Seq, RunSummary)>> {
-        self.database.read(move |db| rows::list(db, &filter, &running)).await
+        self.database.scan(move |db| listing::list(db, &filter, &running)).await
     }
 
     /// Counts the failed runs that have not been retried.
     pub async fn failed_by_environment(&self) -> Result<Vec<(EnvironmentId, u32)>> {
-        self.database.read(rows::failed_by_environment).await
+        self.database.read(listing::failed_by_environment).await
     }
 
     /// Reads the body that asked for a run.
     pub async fn request(&self, seq: Seq) -> Result<Option<Vec<u8>>> {
-        self.database.read(move |db| rows::request(db, seq)).await
+        self.database.read(move |db| rows::body(db, "requests", seq)).await
     }
 
     /// Reads the job of a run that has not ended.
@@ -105,12 +140,17 @@ impl RunStore {
         self.database.read(move |db| rows::job(db, seq)).await
     }
 
-    /// Reads the encoded outcome of a run that is `done`.
-    pub async fn outcome(&self, seq: Seq) -> Result<Option<Vec<u8>>> {
-        self.database.read(move |db| rows::outcome(db, seq)).await
+    /// Reads the job of a foreign run that has failed or been cancelled.
+    pub async fn kept_job(&self, seq: Seq) -> Result<Option<Vec<u8>>> {
+        self.database.read(move |db| rows::body(db, "jobs", seq)).await
     }
 
-    /// Lists the next `each` webhooks of every receiver, the earliest first. One receiver's backlog hides no other's.
+    /// Reads the encoded outcome of a run that is `done`.
+    pub async fn outcome(&self, seq: Seq) -> Result<Option<Vec<u8>>> {
+        self.database.read(move |db| rows::body(db, "outcomes", seq)).await
+    }
+
+    /// Lists the next `each` webhooks of every token and receiver, the earliest first. No backlog hides another.
     pub async fn pending_webhooks(&self, each: u32) -> Result<Vec<PendingWebhook>> {
         self.database.read(move |db| callbacks::pending(db, each)).await
     }

@@ -6,7 +6,8 @@ use uuid::Uuid;
 
 use crate::model::{
     EnvironmentId,
-    run::{Millis, RunStatus, Seq, Verdict},
+    problem::ProblemRef,
+    run::{Dialect, Millis, RunStatus, Seq, Verdict},
 };
 
 /// The trace in which a run was submitted, as its two headers.
@@ -30,6 +31,10 @@ pub struct NewRun {
     /// The name of the token that it belongs to.
     pub owner: String,
     pub environment: EnvironmentId,
+    /// Tells that environment from a later one with the same id.
+    pub environment_uid: Option<Uuid>,
+    pub dialect: Option<Dialect>,
+    pub problem: Option<ProblemRef>,
     pub priority: u8,
     pub key: Option<String>,
     pub idempotency: Option<Idempotency>,
@@ -41,10 +46,17 @@ pub struct NewRun {
     pub due: Millis,
     pub retry_of: Option<Uuid>,
     pub trace: Trace,
-    /// The body that asked for the run. It is kept to be shown and retried, and its length is the run's size.
+    /// The body that asked for the run. It is kept to be shown and retried.
     pub request: Bytes,
     /// The encoded job, which is kept until the run ends.
     pub job: Bytes,
+}
+
+impl NewRun {
+    /// The bytes that count against the queue's size. A foreign run's job may hold files that its request only names.
+    pub fn size(&self) -> u64 {
+        (self.request.len() + self.dialect.map_or(0, |_| self.job.len())) as u64
+    }
 }
 
 /// The run that first used an `Idempotency-Key`.
@@ -66,9 +78,11 @@ pub struct UnfinishedRun {
     pub id: Uuid,
     pub owner: String,
     pub environment: EnvironmentId,
+    pub environment_uid: Option<Uuid>,
     pub priority: u8,
     pub key: Option<String>,
     pub size: u64,
+    pub progress_bytes: u64,
     pub due: Millis,
     pub attempts: u32,
 }
@@ -87,6 +101,8 @@ pub struct End {
     pub seq: Seq,
     pub status: RunStatus,
     pub verdict: Option<Verdict>,
+    pub score: Option<f64>,
+    pub max_score: Option<f64>,
     pub error: Option<String>,
     pub attempts: u32,
     pub started_at: Option<Millis>,
@@ -101,6 +117,14 @@ pub struct Filter {
     pub owner: Option<String>,
     pub status: Option<RunStatus>,
     pub key: Option<String>,
+    pub verdict: Option<Verdict>,
+    pub problem: Option<String>,
+    pub environment: Option<EnvironmentId>,
+    pub dialect: Option<Dialect>,
+    /// A part of the run's id, of its key or of a value in its metadata, in any letter case.
+    pub search: Option<String>,
+    /// Leaves out the runs that have been retried.
+    pub not_retried: bool,
     pub before: Option<Seq>,
     pub limit: u32,
 }
@@ -111,9 +135,28 @@ pub struct PendingWebhook {
     pub seq: Seq,
     /// The run's id.
     pub id: Uuid,
+    pub owner: String,
     /// The receiver: the scheme, host and port of `url`.
     pub origin: String,
     pub url: String,
     pub attempts: u32,
     pub due: Millis,
+}
+
+/// What one token's ended runs take up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holding {
+    pub owner: String,
+    pub bytes: u64,
+    /// The part of `bytes` that is in trimmed runs.
+    pub trimmed_bytes: u64,
+}
+
+/// A run that may be trimmed or erased.
+#[derive(Clone, Debug)]
+pub struct EndedRun {
+    pub seq: Seq,
+    pub id: Uuid,
+    pub size: u64,
+    pub webhook_pending: bool,
 }

@@ -1,4 +1,4 @@
-//! Disk space that is set aside, so that a full disk can still be told that a run has failed.
+//! Disk space that is set aside, so that a full disk still takes the ends of the runs under way.
 
 use std::{
     fs::{self, File},
@@ -10,6 +10,8 @@ use rustix::{fs::FallocateFlags, io::Errno};
 
 /// Enough for the write-ahead log to fill and be checkpointed.
 const SIZE: u64 = 12 << 20;
+/// With less room than this beside the reserve, the disk counts as full.
+const MIN_FREE_BYTES: u64 = 1 << 20;
 
 /// A file that holds the space.
 pub(super) struct Reserve {
@@ -30,22 +32,23 @@ impl Reserve {
 
     /// Sets the space aside unless that would leave less than as much again. Tells whether it is held.
     pub fn restore(&mut self) -> bool {
+        self.held = if self.held { self.has_room(MIN_FREE_BYTES) } else { self.allocate().is_ok() };
         if !self.held {
-            self.held = self.allocate().is_ok();
-            if !self.held {
-                self.release();
-            }
+            self.release();
         }
         self.held
     }
 
+    fn has_room(&self, bytes: u64) -> bool {
+        let directory = self.path.parent().unwrap_or(&self.path);
+        crate::disk::free_bytes(directory).is_none_or(|free| free >= bytes)
+    }
+
     fn allocate(&self) -> io::Result<()> {
-        let mut file = File::create(&self.path)?;
-        let disk = rustix::fs::fstatvfs(&file)?;
-        // A file system without a size reports no blocks at all.
-        if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < 2 * SIZE {
+        if !self.has_room(2 * SIZE) {
             return Err(io::ErrorKind::StorageFull.into());
         }
+        let mut file = File::create(&self.path)?;
         match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, SIZE) {
             Err(Errno::OPNOTSUPP) => io::copy(&mut io::repeat(1).take(SIZE), &mut file).map(drop),
             allocated => Ok(allocated?),

@@ -1,25 +1,30 @@
 //! The statements that read and write runs.
 
-use std::str::FromStr;
-
-use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params, types::Type};
+use rusqlite::{Connection, OptionalExtension, Result, params};
 use uuid::Uuid;
 
-use super::records::{Backlog, EarlierRun, End, Filter, Idempotency, NewRun, StoredJob, Trace, UnfinishedRun};
+use super::{
+    listing,
+    records::{Backlog, EarlierRun, End, Idempotency, NewRun, StoredJob, Trace, UnfinishedRun},
+};
 use crate::model::{
     EnvironmentId,
-    run::{Callback, Millis, RunStatus, RunSummary, Seq, Verdict},
+    run::{Dialect, Millis, RunStatus, Seq, Verdict},
 };
 
-/// The bytes that count for an ended run's row and its entries in the indexes, beside its bodies.
-const ROW_BYTES: i64 = 512;
+/// The size of an ended run: its bodies, its metadata in the row and in `search`, and 512 bytes for the rest.
+pub(super) const SIZE: &str = "512 + 2 * ifnull(octet_length(metadata), 0)
+    + ifnull((SELECT length(body) FROM requests WHERE requests.seq = runs.seq), 0)
+    + ifnull((SELECT length(body) FROM jobs WHERE jobs.seq = runs.seq), 0)
+    + ifnull((SELECT length(body) FROM outcomes WHERE outcomes.seq = runs.seq), 0)";
 
 pub(super) fn backlog(db: &Connection) -> Result<Backlog> {
     let last_seq = db.query_one("SELECT ifnull(max(seq), 0) FROM runs", [], |row| row.get(0))?;
     let enabled = db.query_one("SELECT enabled FROM queue", [], |row| row.get(0))?;
     let mut queued = db.prepare(
-        "SELECT seq, id, owner, environment, priority, key, size, due, attempts FROM runs WHERE status = 'queued'",
+        "SELECT seq, id, owner, environment, priority, key, size, due, attempts, environment_uid,
+                ifnull((SELECT length(body) FROM progress WHERE progress.seq = runs.seq), 0)
+         FROM runs WHERE status = 'queued' ORDER BY seq",
     )?;
     let runs = queued.query_map([], |row| {
         Ok(UnfinishedRun {
@@ -32,6 +37,8 @@ pub(super) fn backlog(db: &Connection) -> Result<Backlog> {
             size: row.get::<_, u32>(6)?.into(),
             due: row.get(7)?,
             attempts: row.get(8)?,
+            environment_uid: row.get::<_, Option<[u8; 16]>>(9)?.map(Uuid::from_bytes),
+            progress_bytes: row.get::<_, u32>(10)?.into(),
         })
     })?;
     Ok(Backlog { last_seq, enabled, runs: runs.collect::<Result<_>>()? })
@@ -55,8 +62,8 @@ pub(super) fn insert(db: &Connection, seq: Seq, run: &NewRun) -> Result<Option<E
     }
     db.prepare_cached(
         "INSERT INTO runs (seq, id, owner, environment, priority, key, idempotency_key, fingerprint, size, due,
-                           queued_at, metadata, status)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
+                           queued_at, metadata, environment_uid, dialect, problem, problem_version, problem_owner, status)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
     )?
     .execute(params![
         seq,
@@ -67,17 +74,24 @@ pub(super) fn insert(db: &Connection, seq: Seq, run: &NewRun) -> Result<Option<E
         run.key,
         idempotency.as_ref().map(|idempotency| &idempotency.key),
         idempotency.as_ref().map(|idempotency| idempotency.fingerprint),
-        run.request.len() as i64,
+        run.size() as i64,
         run.due,
         run.queued_at,
         run.metadata,
+        run.environment_uid.map(Uuid::into_bytes),
+        run.dialect.map(Dialect::as_str),
+        run.problem.as_ref().map(|problem| &problem.id),
+        run.problem.as_ref().map(|problem| &problem.version),
+        run.problem.as_ref().map(|problem| &problem.owner),
     ])?;
+    listing::index(db, seq, run.id, run.key.as_deref(), run.metadata.as_deref())?;
     db.prepare_cached("INSERT INTO requests (seq, traceparent, tracestate, body) VALUES (?, ?, ?, ?)")?
         .execute(params![seq, run.trace.parent, run.trace.state, &*run.request])?;
     db.prepare_cached("INSERT INTO jobs (seq, body) VALUES (?, ?)")?.execute(params![seq, &*run.job])?;
     if let Some(url) = &run.callback {
-        db.prepare_cached("INSERT INTO callbacks (seq, origin, url) VALUES (?, ?, ?)")?.execute(params![
+        db.prepare_cached("INSERT INTO callbacks (seq, owner, origin, url) VALUES (?, ?, ?, ?)")?.execute(params![
             seq,
+            run.owner,
             url.origin().ascii_serialization(),
             url.as_str()
         ])?;
@@ -97,26 +111,35 @@ pub(super) fn postpone(db: &Connection, seq: Seq, attempts: u32, due: Millis, er
 
 /// Changes nothing in a run that has ended. Tells whether a webhook became due.
 pub(super) fn end(db: &Connection, end: &End) -> Result<bool> {
-    let changed = db
-        .prepare_cached(
-            "UPDATE runs SET status = ?, verdict = ?, error = ?, attempts = ?, started_at = ?, finished_at = ?,
-                             size = size + ?
-             WHERE seq = ? AND status = 'queued'",
-        )?
-        .execute(params![
-            end.status.as_str(),
-            end.verdict.map(Verdict::as_str),
-            end.error,
-            end.attempts,
-            end.started_at,
-            end.finished_at,
-            ROW_BYTES + end.outcome.as_ref().map_or(0, |outcome| outcome.len() as i64),
-            end.seq,
-        ])?;
-    db.prepare_cached("DELETE FROM jobs WHERE seq = ?")?.execute([end.seq])?;
-    if let Some(outcome) = end.outcome.as_deref().filter(|_| changed > 0) {
+    let mut unfinished =
+        db.prepare_cached("SELECT dialect IS NOT NULL FROM runs WHERE seq = ? AND status = 'queued'")?;
+    let Some(is_foreign) = unfinished.query_one([end.seq], |row| row.get::<_, bool>(0)).optional()? else {
+        return Ok(false);
+    };
+    // A native run is retried from its request. A foreign one has only its job for that.
+    if !is_foreign || end.status == RunStatus::Done {
+        db.prepare_cached("DELETE FROM jobs WHERE seq = ?")?.execute([end.seq])?;
+    }
+    db.prepare_cached("DELETE FROM progress WHERE seq = ?")?.execute([end.seq])?;
+    if let Some(outcome) = end.outcome.as_deref() {
         db.prepare_cached("INSERT INTO outcomes (seq, body) VALUES (?, ?)")?.execute(params![end.seq, outcome])?;
     }
+    db.prepare_cached(&format!(
+        "UPDATE runs SET status = ?, verdict = ?, score = ?, max_score = ?, error = ?, attempts = ?, started_at = ?,
+                         finished_at = ?, size = {SIZE}
+         WHERE seq = ?"
+    ))?
+    .execute(params![
+        end.status.as_str(),
+        end.verdict.map(Verdict::as_str),
+        end.score,
+        end.max_score,
+        end.error,
+        end.attempts,
+        end.started_at,
+        end.finished_at,
+        end.seq,
+    ])?;
     db.prepare_cached("SELECT 1 FROM callbacks WHERE seq = ?")?.exists([end.seq])
 }
 
@@ -128,31 +151,15 @@ pub(super) fn set_enabled(db: &Connection, enabled: bool) -> Result<()> {
     db.execute("UPDATE queue SET enabled = ?", [enabled]).map(drop)
 }
 
-/// The run that ended first, with its size, if it ended before `cutoff` or too much is stored.
-pub(super) fn expired(db: &Connection, cutoff: Millis, max_bytes: u64) -> Result<Option<(Seq, i64)>> {
-    db.prepare_cached(
-        "SELECT seq, size
-         FROM (SELECT seq, size, finished_at FROM runs WHERE finished_at IS NOT NULL ORDER BY finished_at LIMIT 1)
-         WHERE finished_at < ? OR (SELECT ended_bytes FROM queue) > ?",
-    )?
-    .query_one([cutoff, max_bytes as i64], |row| Ok((row.get(0)?, row.get(1)?)))
-    .optional()
+pub(super) fn save_progress(db: &Connection, seq: Seq, body: &[u8]) -> Result<()> {
+    db.prepare_cached("REPLACE INTO progress SELECT seq, ?2 FROM runs WHERE seq = ?1 AND status = 'queued'")?
+        .execute(params![seq, body])
+        .map(drop)
 }
 
-/// Erases some expired runs: few enough that other writes are not held up.
-pub(super) fn expire(db: &Connection, cutoff: Millis, max_bytes: u64) -> Result<()> {
-    let mut bytes = 0;
-    while bytes < 1 << 20
-        && let Some((seq, size)) = expired(db, cutoff, max_bytes)?
-    {
-        db.prepare_cached("DELETE FROM runs WHERE seq = ?")?.execute([seq])?;
-        bytes += size;
-    }
-    Ok(())
-}
-
-pub(super) fn request(db: &Connection, seq: Seq) -> Result<Option<Vec<u8>>> {
-    db.prepare_cached("SELECT body FROM requests WHERE seq = ?")?.query_one([seq], |row| row.get(0)).optional()
+/// Reads a run's entry in one of the tables of bodies.
+pub(super) fn body(db: &Connection, table: &'static str, seq: Seq) -> Result<Option<Vec<u8>>> {
+    db.prepare_cached(&format!("SELECT body FROM {table} WHERE seq = ?"))?.query_one([seq], |row| row.get(0)).optional()
 }
 
 pub(super) fn job(db: &Connection, seq: Seq) -> Result<Option<(StoredJob, Trace)>> {
@@ -166,88 +173,4 @@ pub(super) fn job(db: &Connection, seq: Seq) -> Result<Option<(StoredJob, Trace)
         Ok((job, Trace { parent: row.get(2)?, state: row.get(3)? }))
     });
     found.optional()
-}
-
-pub(super) fn outcome(db: &Connection, seq: Seq) -> Result<Option<Vec<u8>>> {
-    db.prepare_cached("SELECT body FROM outcomes WHERE seq = ?")?.query_one([seq], |row| row.get(0)).optional()
-}
-
-pub(super) fn failed_by_environment(db: &Connection) -> Result<Vec<(EnvironmentId, u32)>> {
-    db.prepare_cached(
-        "SELECT environment, count(*) FROM runs WHERE status = 'failed' AND retried_as IS NULL GROUP BY 1",
-    )?
-    .query_map([], |row| Ok((EnvironmentId(row.get(0)?), row.get(1)?)))?
-    .collect()
-}
-
-const SUMMARY: &str = "SELECT seq, id, runs.status, verdict, runs.attempts, runs.error, environment, owner, priority,
-        key, metadata, queued_at, started_at, finished_at, retried_as,
-        callbacks.status, callbacks.attempts, callbacks.error
-    FROM runs LEFT JOIN callbacks USING (seq)";
-
-pub(super) fn find(db: &Connection, id: Uuid) -> Result<Option<(Seq, RunSummary)>> {
-    db.prepare_cached(&format!("{SUMMARY} WHERE id = ?"))?.query_one([id.as_bytes()], summary).optional()
-}
-
-/// `running` tells which of the queued runs are delivered.
-pub(super) fn list(db: &Connection, filter: &Filter, running: &[Seq]) -> Result<Vec<(Seq, RunSummary)>> {
-    let (before, status) = (filter.before.unwrap_or(Seq::MAX), filter.status.map(RunStatus::as_str));
-    let running = serde_json::json!(running).to_string();
-    let mut conditions: Vec<(&str, &dyn ToSql)> = vec![("seq < ?", &before)];
-    // A unary plus keeps SQLite from a column's index where another one is narrower.
-    if let Some(key) = &filter.key {
-        conditions.push(("key = ?", key));
-    }
-    if let Some(owner) = &filter.owner {
-        conditions.push((if filter.key.is_some() || status.is_some() { "+owner = ?" } else { "owner = ?" }, owner));
-    }
-    conditions.extend(filter.status.map(|wanted| -> (&str, &dyn ToSql) {
-        match wanted {
-            RunStatus::Running => ("+runs.status = 'queued' AND seq IN (SELECT value FROM json_each(?))", &running),
-            RunStatus::Queued => ("runs.status = 'queued' AND seq NOT IN (SELECT value FROM json_each(?))", &running),
-            RunStatus::Failed => ("runs.status = ? AND retried_as IS NULL", &status),
-            _ if filter.key.is_some() => ("+runs.status = ?", &status),
-            _ => ("runs.status = ?", &status),
-        }
-    }));
-    let (conditions, mut values): (Vec<&str>, Vec<&dyn ToSql>) = conditions.into_iter().unzip();
-    values.push(&filter.limit);
-    db.prepare_cached(&format!("{SUMMARY} WHERE {} ORDER BY seq DESC LIMIT ?", conditions.join(" AND ")))?
-        .query_map(&*values, summary)?
-        .collect()
-}
-
-fn timestamp(time: Millis) -> Timestamp {
-    Timestamp::from_millisecond(time).unwrap_or_default()
-}
-
-fn parsed<T: FromStr<Err = String>>(row: &Row, column: usize) -> Result<Option<T>> {
-    let text: Option<String> = row.get(column)?;
-    let unreadable = |problem: String| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, problem.into());
-    text.map(|text| text.parse().map_err(unreadable)).transpose()
-}
-
-fn summary(row: &Row) -> Result<(Seq, RunSummary)> {
-    let callback = match parsed(row, 15)? {
-        Some(status) => Some(Callback { status, attempts: row.get(16)?, error: row.get(17)? }),
-        None => None,
-    };
-    let summary = RunSummary {
-        id: Uuid::from_bytes(row.get(1)?).to_string(),
-        status: parsed(row, 2)?.unwrap_or(RunStatus::Queued),
-        verdict: parsed(row, 3)?,
-        attempts: row.get(4)?,
-        error: row.get(5)?,
-        execution_environment_id: EnvironmentId(row.get(6)?),
-        owner: row.get(7)?,
-        priority: row.get(8)?,
-        key: row.get(9)?,
-        metadata: row.get::<_, Option<String>>(10)?.and_then(|json| serde_json::from_str(&json).ok()),
-        queued_at: timestamp(row.get(11)?),
-        started_at: row.get::<_, Option<Millis>>(12)?.map(timestamp),
-        finished_at: row.get::<_, Option<Millis>>(13)?.map(timestamp),
-        retried_as: row.get::<_, Option<[u8; 16]>>(14)?.map(|id| Uuid::from_bytes(id).to_string()),
-        callback,
-    };
-    Ok((row.get(0)?, summary))
 }
