@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     executions::{echoing, press_a_key},
-    measure::{Samples, Scale, breathe, echo_hi, server_with},
+    measure::{Samples, Scale, breathe, echo_hi, server_with, timed},
     report::{Figure, Report, Target},
     support::{Runner, Server, Terminal, proc_number},
 };
@@ -47,6 +47,24 @@ pub async fn idle(scale: Scale, report: &mut Report) {
     let charged = charged_kb(&server) + proc_number(server.pid(), "status", "VmRSS").unwrap() as f64;
     let what = format!("{count} idle runners and the server, kernel memory included");
     report.megabytes(what, charged.max(machine_in_use_kb() - before), (2048 * count / 1000) as f64);
+}
+
+pub async fn delete(scale: Scale, report: &mut Report) {
+    let (many, few) = (scale.of(2000), scale.of(200));
+    let server = server_with(json!({})).await;
+    let [mut large, mut small] = [Samples::default(), Samples::default()];
+    for _ in 0..3 {
+        for (count, samples) in [(few, &mut small), (many, &mut large)] {
+            server.put_environment(1, json!({"prewarmingPoolSize": count, "memoryLimit": 64})).await;
+            server.settled(1, count as u32).await;
+            let (took, reply) = timed(server.delete("/execution-environments/1")).await;
+            reply.expect(204);
+            assert_eq!(server.sandboxes().len(), 0);
+            samples.0.push(took);
+        }
+    }
+    let ours = Figure::median(format!("deleting an environment with {many} runners"), &large);
+    report.ratio(ours, Figure::median(format!("with {few}"), &small), Target::AtMost(15.0));
 }
 
 #[derive(Default)]

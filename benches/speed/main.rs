@@ -10,6 +10,7 @@ mod support;
 mod bare;
 mod crun;
 mod density;
+mod exam;
 mod executions;
 mod kubernetes;
 mod measure;
@@ -29,9 +30,22 @@ use support::Backend;
 
 fn groups(backend: Backend) -> &'static [&'static str] {
     match backend {
-        Backend::Local => {
-            &["echo", "keystroke", "loss", "output", "lease", "cold", "fresh", "idle", "crowd", "runs", "queue", "pool"]
-        }
+        Backend::Local => &[
+            "echo",
+            "keystroke",
+            "loss",
+            "output",
+            "lease",
+            "cold",
+            "fresh",
+            "idle",
+            "crowd",
+            "exam",
+            "delete",
+            "runs",
+            "queue",
+            "pool",
+        ],
         Backend::Nomad => &["echo", "click", "loss"],
         Backend::Kubernetes => &["echo", "claim", "loss"],
         Backend::Slurm => &["echo", "loss"],
@@ -52,6 +66,8 @@ async fn run(backend: Backend, group: &str, scale: Scale, report: &mut Report) {
         (_, "fresh") => sandboxes::fresh(scale, report).await,
         (_, "idle") => density::idle(scale, report).await,
         (_, "crowd") => density::crowd(scale, report).await,
+        (_, "exam") => exam::exam(scale, report).await,
+        (_, "delete") => density::delete(scale, report).await,
         (_, "runs") => runs::runs(scale, report).await,
         (_, "queue") => runs::queue(scale, report).await,
         (_, "pool") => pool::pool(scale, report).await,

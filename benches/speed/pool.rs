@@ -173,6 +173,7 @@ impl Backend for Fake {
             runs_at_once: 1,
             boot_timeout: Duration::from_secs(60),
             needs_filler: false,
+            descriptors_of_a_runner: None,
         }
     }
 

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::capacity::Capacity;
 use crate::model::{
     Ending, Environment, EnvironmentId, EnvironmentSpec, MappedPort, Record, RunnerId, StoredEnvironments,
 };
@@ -54,6 +55,8 @@ pub struct Capabilities {
     pub boot_timeout: Duration,
     /// The stream delays a frame that arrives in parts until more bytes follow.
     pub needs_filler: bool,
+    /// The server's file descriptors that each runner takes, if it takes any.
+    pub descriptors_of_a_runner: Option<u64>,
 }
 
 /// The limits that really apply in a runner. A limit is `None` if there is none, or the backend cannot learn it.
@@ -78,14 +81,6 @@ impl RunnerLimits {
             own_disk: true,
         }
     }
-}
-
-/// How many runners of one environment fit at once.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Capacity {
-    pub runners: u32,
-    /// What bounds that number, as a phrase: "the 7000 MB for all runners (TIDEPOOL_LOCAL_MEMORY)".
-    pub bound: String,
 }
 
 /// Where a sandbox is in its life, as the backend sees it.
@@ -160,7 +155,7 @@ pub trait Backend: Send + Sync + 'static {
     /// The limits that a runner made from `spec` gets.
     fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits;
 
-    /// How many runners made from `spec` fit at once, if the backend can tell.
+    /// How many learners with runners made from `spec` the backend holds at once, if it can tell.
     fn capacity(&self, _spec: &EnvironmentSpec) -> Option<Capacity> {
         None
     }

@@ -3,6 +3,7 @@
 mod binds;
 mod blocking;
 pub mod bootstrap;
+mod capacity;
 mod contract;
 mod engine;
 mod files;
@@ -12,15 +13,17 @@ pub mod nomad;
 mod observed;
 mod slurm;
 
+pub use capacity::Capacity;
 pub use contract::{
-    Backend, BackendError, ByteStream, Capabilities, Capacity, EnvironmentStore, Finding, Hint, Leadership, Parts,
-    Phase, Progress, RecordStore, RunnerInfo, RunnerLimits, Severity,
+    Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Finding, Hint, Leadership, Parts, Phase,
+    Progress, RecordStore, RunnerInfo, RunnerLimits, Severity,
 };
 
 use crate::config::{BackendKind, DataDir, Settings};
 
 /// Opens the configured backend. It checks the host or the settings, and changes nothing that another server may be using.
 pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> {
+    capacity::raise_descriptor_limit();
     let parts = match settings.server.backend {
         BackendKind::Local => local::open(settings, data).await?,
         BackendKind::Nomad => nomad::open(settings, data).await?,

@@ -7,9 +7,12 @@ use futures_util::{future::BoxFuture, stream::BoxStream};
 use opentelemetry::{KeyValue, metrics::Histogram};
 use tracing::Instrument;
 
-use super::contract::{
-    Backend, BackendError, ByteStream, Capabilities, Capacity, EnvironmentStore, Hint, Parts, Progress, RecordStore,
-    Result, RunnerInfo, RunnerLimits,
+use super::{
+    capacity::Capacity,
+    contract::{
+        Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Hint, Parts, Progress, RecordStore, Result,
+        RunnerInfo, RunnerLimits,
+    },
 };
 use crate::{
     model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId, StoredEnvironments},

@@ -11,10 +11,11 @@ use tokio_tungstenite::tungstenite::Message;
 
 use super::{client::Client, environments, options::ServerOptions, output, run, session};
 use crate::{
-    backend::{self, Backend, BackendError, Finding, Phase, Severity},
+    backend::{self, Backend, BackendError, Capacity, Finding, Phase, Severity},
     config::{BackendKind, DataDir, Settings},
     link::{Command, Link, LinkOptions, Output},
     model::{Environment, EnvironmentSpec, Megabytes, Megahertz, Record, RunnerId},
+    pool,
 };
 
 const COMMAND: &str = "echo $((6 * 7))";
@@ -40,9 +41,9 @@ pub async fn run(Doctor { options, image }: Doctor, json: bool) -> anyhow::Resul
     if findings.iter().all(|finding| finding.severity != Severity::Problem) {
         spinner.set_message("trying a sandbox");
         let tried = if data.try_lock()? {
-            try_without_server(&settings, &data, image).await
+            try_without_server(&settings, &data, image, &mut findings).await
         } else {
-            try_through_server(&settings, &data).await
+            try_through_server(&settings, &data, &mut findings).await
         };
         findings.push(match tried {
             Ok(Trial::Works(how)) => Finding::new(Severity::Ok, "sandbox", how),
@@ -76,13 +77,50 @@ fn check_output(output: &[u8]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The environment that stands in while there is none.
+fn example(image: String) -> EnvironmentSpec {
+    EnvironmentSpec { image, cpu_limit: Megahertz(20), memory_limit: Megabytes(256), ..Default::default() }
+}
+
+/// How many learners of `spec` fit, and its sizes that pass that. `stored` is false for the example.
+fn capacity_finding(spec: &EnvironmentSpec, stored: bool, capacity: &Capacity) -> Finding {
+    let subject =
+        if stored { format!("environment {}", spec.id) } else { format!("with {} MB each", spec.memory_limit.0) };
+    let warnings = pool::size_warnings(spec, capacity, jiff::Timestamp::now());
+    let severity = if warnings.is_empty() { Severity::Ok } else { Severity::Warning };
+    Finding::new(severity, "capacity", [vec![format!("{subject}: {capacity}")], warnings].concat().join("; "))
+}
+
+/// Asks the running server, since its limits need not be this process's.
+async fn capacity_through_server(client: &Client, stored: &[Value]) -> anyhow::Result<Vec<Finding>> {
+    let example = [json!(example("host".into()))];
+    let mut findings = Vec::new();
+    for environment in if stored.is_empty() { &example } else { stored } {
+        let spec: EnvironmentSpec = serde_json::from_value(environment.clone())?;
+        let request = client.request(Method::PUT, &format!("/execution-environments/{}?dryRun=true", spec.id));
+        let mut preview: Value = Client::fetch(request.json(environment)).await?;
+        findings.push(capacity_finding(
+            &spec,
+            !stored.is_empty(),
+            &serde_json::from_value(preview["capacity"].take())?,
+        ));
+    }
+    Ok(findings)
+}
+
 /// Runs a command through the running server, which owns the backend.
-async fn try_through_server(settings: &Settings, data: &DataDir) -> anyhow::Result<Trial> {
+async fn try_through_server(settings: &Settings, data: &DataDir, findings: &mut Vec<Finding>) -> anyhow::Result<Trial> {
     let client =
         Client::new(None, settings.server.token.as_ref().map(|token| token.expose().into()), Some(data.path()))?;
-    let Some(environment) =
-        environments::list(&client, false).await?.first().map(|environment| environment["id"].clone())
-    else {
+    let stored = environments::list(&client, false).await?;
+    // An older server would take a dry run for an update.
+    if environments::has_dry_runs(&client).await? {
+        match capacity_through_server(&client, &stored).await {
+            Ok(found) => findings.extend(found),
+            Err(error) => findings.push(Finding::new(Severity::Warning, "capacity", format!("unknown: {error:#}"))),
+        }
+    }
+    let Some(environment) = stored.first().map(|environment| environment["id"].clone()) else {
         return Ok(Trial::Skipped("the running server has no environment yet"));
     };
     let id = run::claim(&client, serde_json::from_value(environment.clone())?).await?;
@@ -109,7 +147,12 @@ async fn try_through_server(settings: &Settings, data: &DataDir) -> anyhow::Resu
 }
 
 /// Makes one trial runner and touches nothing else, so it is safe beside Poseidon or stored leases.
-async fn try_without_server(settings: &Settings, data: &DataDir, image: Option<String>) -> anyhow::Result<Trial> {
+async fn try_without_server(
+    settings: &Settings,
+    data: &DataDir,
+    image: Option<String>,
+    findings: &mut Vec<Finding>,
+) -> anyhow::Result<Trial> {
     let parts = backend::open(settings, data).await?;
     let backend = &parts.backend;
     let Ok(lead) = timeout(LEAD_TIMEOUT, parts.lead()).await else {
@@ -118,14 +161,16 @@ async fn try_without_server(settings: &Settings, data: &DataDir, image: Option<S
     let (lead, id) = (lead?, RunnerId::trial(uuid::Uuid::new_v4()));
     let has_host = matches!(settings.server.backend, BackendKind::Local | BackendKind::Slurm);
     let trial = async {
-        let stored = parts.environments.load().await?.readable.into_iter().next().map(|environment| environment.spec);
-        let spec = |image| EnvironmentSpec {
-            image,
-            cpu_limit: Megahertz(20),
-            memory_limit: Megabytes(256),
-            ..Default::default()
-        };
-        let Some(spec) = image.or(has_host.then(|| "host".into())).map(spec).or(stored) else {
+        let stored: Vec<_> = parts.environments.load().await?.readable.into_iter().map(|stored| stored.spec).collect();
+        let stand_in = [example(String::new())];
+        for spec in if stored.is_empty() { &stand_in[..] } else { &stored } {
+            findings.push(capacity_finding(
+                spec,
+                !stored.is_empty(),
+                &pool::capacity(spec, backend.as_ref(), settings),
+            ));
+        }
+        let Some(spec) = image.or(has_host.then(|| "host".into())).map(example).or(stored.into_iter().next()) else {
             return Ok(Trial::Skipped("there is no environment yet; name an image with --image"));
         };
         let image = spec.image.clone();

@@ -183,7 +183,7 @@ async fn confirm(question: &str) -> anyhow::Result<bool> {
 
 /// Whether the server knows `?dryRun=true`, which came together with `ETag`. An older one would ignore
 /// that parameter, and carry the update out.
-async fn has_dry_runs(client: &Client) -> anyhow::Result<bool> {
+pub async fn has_dry_runs(client: &Client) -> anyhow::Result<bool> {
     Ok(Client::send(client.request(Method::GET, PATH)).await?.headers().contains_key(header::ETAG))
 }
 

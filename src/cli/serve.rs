@@ -12,7 +12,6 @@ use std::{
 
 use anyhow::Context;
 use futures_util::FutureExt;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
@@ -30,7 +29,6 @@ use crate::{
 pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let catalogue = Catalogue::load(settings.runs.languages_file.as_deref())?;
-    raise_descriptor_limit();
     tokio::spawn(return_freed_memory());
     let inherited = if settings.server.socket_activation { systemd::listeners()? } else { Vec::new() };
     let listeners = Listeners::bind(&settings, inherited)?;
@@ -133,14 +131,6 @@ async fn return_freed_memory() {
     loop {
         tokio::time::sleep(Duration::from_secs(10)).await;
         let _ = tokio::task::spawn_blocking(crate::heap::trim).await;
-    }
-}
-
-/// Raises the soft limit on open files to the hard one. Each socket and each runner takes descriptors.
-fn raise_descriptor_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::warn!(%error, "cannot raise the limit on open files");
     }
 }
 

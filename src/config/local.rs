@@ -26,6 +26,8 @@ settings! {
         /// The share of its `memoryLimit` that is set aside for each runner, used or not. With 1,
         /// all runners can reach their limits at once.
         memory_reserve: f64 = "local.memory_reserve", default "0.02";
+        /// The percentage of the runners' CPU time that busy leases cannot take from graded runs.
+        grading_percent: u32 = "local.grading_percent", default "50", range 0..=90;
         /// How long a sandbox that is not held outlives its server.
         orphan_timeout: Duration = "local.orphan_timeout", default "5m", range 1..=604_800;
         /// How long an environment's `setup` command may take.

@@ -51,6 +51,7 @@ impl Pool {
         probes: Vec<LanguageProbe>,
     ) -> Self {
         let rules = Rules::new(settings, &parts.backend.capabilities());
+        tracing::info!("at most {}", rules.max_runners);
         let (pool, task) = Self::new(parts, rules, probes, uuid::Uuid::new_v4().as_u64_pair().1, events);
         let task = tokio::spawn(task.run(Some(data.clone())));
         tokio::spawn(async {

@@ -5,6 +5,7 @@
 //! `preview` and `refresh` add to it the steps of changing an environment.
 
 mod agent_link;
+mod capacity;
 mod guard;
 mod handle;
 mod machine;
@@ -22,6 +23,7 @@ mod turns;
 mod types;
 mod update;
 
+pub use capacity::{capacity, size_warnings};
 pub use guard::RunnerGuard;
 pub use handle::Pool;
 pub use preview::Preview;

@@ -5,9 +5,9 @@ use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
-use super::{agent_link::AgentLink, handle::Pool, types::PoolError};
+use super::{agent_link::AgentLink, capacity, handle::Pool, types::PoolError};
 use crate::{
-    backend::{Backend, RunnerLimits},
+    backend::{Backend, Capacity, RunnerLimits},
     model::{Environment, EnvironmentId, EnvironmentSpec, FieldChange},
 };
 
@@ -23,6 +23,8 @@ pub struct Preview {
     pub ends_leases: usize,
     /// Each starts with the field whose value would not apply as written, and a colon.
     pub warnings: Vec<String>,
+    /// How many of its learners fit at once, if no other environment has runners.
+    pub capacity: Capacity,
 }
 
 impl<L: AgentLink> Pool<L> {
@@ -43,10 +45,11 @@ impl<L: AgentLink> Pool<L> {
         }
 
         let changes = spec.changes_from(former_spec);
-        let warnings = warnings(&spec, backend, Timestamp::now());
+        let capacity = capacity::of_environment(&spec, backend, &self.shared.rules);
+        let warnings = warnings(&spec, backend, &capacity, Timestamp::now());
         let drains = !keep_leases && former.is_some_and(|former| renews_runners(&former, &spec, backend));
         let ends_leases = self.read(move |machine| machine.leases_ended_by(&spec, drains, Instant::now())).await?;
-        Ok(Preview { changes, ends_leases, warnings })
+        Ok(Preview { changes, ends_leases, warnings, capacity })
     }
 }
 
@@ -57,34 +60,18 @@ fn renews_runners(former: &Environment, spec: &EnvironmentSpec, backend: &dyn Ba
     former.spec.shape() != spec.shape() || counts_as_new_image || backend.image_changed(former)
 }
 
-fn warnings(spec: &EnvironmentSpec, backend: &dyn Backend, now: Timestamp) -> Vec<String> {
+fn warnings(spec: &EnvironmentSpec, backend: &dyn Backend, capacity: &Capacity, now: Timestamp) -> Vec<String> {
     let mut warnings = limit_warnings(spec, backend.limits(spec));
     if !spec.network_access && !spec.exposed_ports.is_empty() {
         warnings.push("exposedPorts: they are ignored without networkAccess".into());
     }
-
-    let mut sizes = vec![("prewarmingPoolSize".to_owned(), spec.prewarming_pool_size)];
-    if let Some(size) = spec.max_pool_size {
-        if size < spec.prewarming_pool_size {
-            warnings.push(format!("maxPoolSize: {size} is below prewarmingPoolSize, so it has no effect"));
-        }
-        sizes.push(("maxPoolSize".into(), size));
+    if let Some(size) = spec.max_pool_size.filter(|size| *size < spec.prewarming_pool_size) {
+        warnings.push(format!("maxPoolSize: {size} is below prewarmingPoolSize, so it has no effect"));
     }
-    for (index, window) in spec.warm_ups().iter().enumerate() {
-        if window.until <= now {
-            warnings.push(format!("warmUp[{index}]: it is in the past; it ended at {}", window.until));
-        } else {
-            sizes.push((format!("warmUp[{index}].poolSize"), window.pool_size));
-        }
+    for (index, window) in spec.warm_ups().iter().enumerate().filter(|(_, window)| window.until <= now) {
+        warnings.push(format!("warmUp[{index}]: it is in the past; it ended at {}", window.until));
     }
-    let capacity = backend.capacity(spec);
-    for (field, size) in sizes {
-        if let Some(max) = spec.max_runners.filter(|max| size > *max) {
-            warnings.push(format!("{field}: {size} is above the maxRunners of {max}"));
-        } else if let Some(capacity) = capacity.as_ref().filter(|capacity| size > capacity.runners) {
-            warnings.push(format!("{field}: only {} of {size} runners fit into {}", capacity.runners, capacity.bound));
-        }
-    }
+    warnings.extend(capacity::size_warnings(spec, capacity, now));
     warnings
 }
 

@@ -13,6 +13,7 @@ use tracing::{Instrument, Span};
 
 use super::{
     agent_link::AgentLink,
+    capacity,
     guard::{LinkWatch, RunnerGuard},
     machine::{Action, Answer, Event, Listing, Machine, Now, RequestId},
     mailbox::{Inbox, Mailbox, Message, Reply, Requester},
@@ -246,7 +247,12 @@ impl<'a, L: AgentLink> Term<'a, L> {
                     link.set_held(held);
                 }
             }
-            Action::Publish(id, Some(environment)) => drop(self.shared.served.write().insert(id, environment)),
+            Action::Publish(id, Some(environment)) => {
+                let former = self.shared.served.write().insert(id, environment.clone());
+                if former.is_none_or(|former| former.spec != environment.spec) {
+                    capacity::log(&environment.spec, backend.as_ref(), &self.shared.rules);
+                }
+            }
             Action::Publish(id, None) => drop(self.shared.served.write().remove(&id)),
             Action::Outage(outage) => self.set_outage(outage),
             Action::Report(notice) => self.shared.reporter.notice(notice),

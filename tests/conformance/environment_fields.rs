@@ -119,7 +119,9 @@ async fn a_dry_run_changes_nothing_and_counts_the_leases_that_the_update_ends() 
     let changes =
         json!([{"field": "memoryLimit", "from": 256, "to": 300}, {"field": "name", "from": "old", "to": null}]);
     let preview = dry_run(&own, "", larger.clone()).await.expect(200);
-    assert_eq!(preview, json!({"changes": changes, "endsLeases": 2, "warnings": []}));
+    let capacity = &preview["capacity"];
+    assert!(capacity["learners"].as_u64() > Some(3) && capacity["bound"].is_string(), "{capacity}");
+    assert_eq!(preview, json!({"changes": changes, "endsLeases": 2, "warnings": [], "capacity": capacity}));
     assert_eq!(dry_run(&own, "&keepLeases=true", larger.clone()).await.expect(200)["endsLeases"], 0);
     assert_eq!(dry_run(&own, "", json!({"prewarmingPoolSize": 1})).await.expect(200)["endsLeases"], 0);
     dry_run(&own, "", json!({"memoryLimit": 1})).await.expect_error(400, "memoryLimit");

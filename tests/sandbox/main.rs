@@ -1,5 +1,6 @@
 //! The local backend's own promises, among them each claim of `docs/security.md`.
 
+mod capacity;
 #[path = "../images/fixtures.rs"]
 mod fixtures;
 mod hardening;
@@ -8,13 +9,14 @@ mod images;
 mod lifetime;
 mod probe;
 mod resources;
+mod shares;
 mod steps;
 #[path = "../support/mod.rs"]
 mod support;
 mod unprivileged;
 
 use serde_json::{Value, json};
-use support::{Runner, Server};
+use support::{Runner, Server, Socket};
 
 /// A server that shows the probe, and a lease on a runner of its environment 1.
 async fn leased(changes: Value) -> (Server, Runner) {
@@ -22,6 +24,13 @@ async fn leased(changes: Value) -> (Server, Runner) {
     server.put_environment(1, changes).await;
     let runner = server.claim(1).await;
     (server, runner)
+}
+
+/// Starts the probe, and waits until it prints `word`.
+async fn start(runner: &Runner, order: &str, word: &str) -> Socket {
+    let mut socket = runner.open(json!({"command": probe::command(order)})).await;
+    socket.until(word).await;
+    socket
 }
 
 /// The host's number for a runner's first process.
@@ -44,6 +53,7 @@ fn each_test_that_the_security_page_names_exists() {
         include_str!("images.rs"),
         include_str!("lifetime.rs"),
         include_str!("resources.rs"),
+        include_str!("shares.rs"),
         include_str!("steps.rs"),
         include_str!("unprivileged.rs"),
         include_str!("../network/main.rs"),

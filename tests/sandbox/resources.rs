@@ -1,43 +1,13 @@
-//! Memory, CPU and storage are shared out so that one runner cannot take them from the others.
+//! Memory and storage are shared out so that one runner cannot take them from the others.
 
 use std::fs;
 
 use serde_json::json;
 
 use crate::{
-    init_pid, leased, probe,
-    support::{End, Runner, Server, Socket, environment, eventually, proc_number},
+    init_pid, leased, probe, start,
+    support::{End, Server, environment, eventually, proc_number},
 };
-
-async fn start(runner: &Runner, order: &str, word: &str) -> Socket {
-    let mut socket = runner.open(json!({"command": probe::command(order)})).await;
-    socket.until(word).await;
-    socket
-}
-
-/// The CPU time of a runner's living processes, in hundredths of a second.
-fn ticks(server: &Server, runner: &Runner) -> u64 {
-    let of = |pid: &u32| {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        Some(stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2).flat_map(str::parse::<u64>).sum::<u64>())
-    };
-    server.sandbox_processes()[&runner.id].iter().filter_map(of).sum()
-}
-
-/// Both are kept to one core and their shares compared, so the machine's other load does not matter.
-#[tokio::test]
-async fn many_threads_get_no_more_cpu_than_a_neighbours_one() {
-    let (server, greedy) = leased(json!({})).await;
-    let modest = server.claim(1).await;
-    let _spinning = (start(&greedy, "spin 8", "spinning").await, start(&modest, "spin 1", "spinning").await);
-    let before = (ticks(&server, &greedy), ticks(&server, &modest));
-    let (many, one) = eventually("they have had two seconds of CPU", async || {
-        let used = (ticks(&server, &greedy) - before.0, ticks(&server, &modest) - before.1);
-        (used.0 + used.1 >= 200).then_some(used)
-    })
-    .await;
-    assert!(many < one * 3 / 2, "eight threads got {many} ticks, and one got {one}");
-}
 
 #[tokio::test]
 async fn claims_are_refused_while_memory_is_full_and_served_when_it_is_free() {

@@ -27,6 +27,7 @@ pub struct Options {
     variables: Vec<(OsString, Option<OsString>)>,
     arguments: Vec<OsString>,
     files: Vec<(PathBuf, Vec<u8>)>,
+    open_files: Option<u64>,
 }
 
 impl Options {
@@ -51,6 +52,11 @@ impl Options {
     pub fn file(mut self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Self {
         self.files.push((path.as_ref().into(), content.as_ref().into()));
         self
+    }
+
+    /// A hard limit on the open files of the server and of its command line.
+    pub fn open_files(self, limit: u64) -> Self {
+        Self { open_files: Some(limit), ..self }
     }
 
     /// Makes the directories and the tenant, and starts nothing.
@@ -138,6 +144,10 @@ impl Server {
     /// The binary with none of this machine's own settings, in the server's working directory.
     fn command(&self) -> Command {
         let mut command = Command::new(process::binary());
+        if let Some(limit) = self.options.open_files {
+            command = Command::new("prlimit");
+            command.arg(format!("--nofile={limit}")).arg(process::binary());
+        }
         let starts = |name: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();

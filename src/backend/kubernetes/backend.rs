@@ -78,6 +78,7 @@ impl Backend for Kubernetes {
             runs_at_once: 16,
             boot_timeout: Duration::from_secs(600),
             needs_filler: false,
+            descriptors_of_a_runner: Some(1),
         }
     }
 

@@ -7,14 +7,16 @@ use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{
-    Result, blocking, fault,
+    Result, blocking,
+    capacity::capacity,
+    fault,
     fleet::Fleet,
     host::{self, Host},
-    setup,
+    scheduler, setup,
 };
 use crate::{
     backend::{
-        Backend, BackendError, ByteStream, Capabilities, Finding, Hint, Parts, Phase, Progress, RecordStore,
+        Backend, BackendError, ByteStream, Capabilities, Capacity, Finding, Hint, Parts, Phase, Progress, RecordStore,
         RunnerInfo, RunnerLimits, Severity,
     },
     config::{DataDir, Settings},
@@ -35,7 +37,7 @@ pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> 
         }
         let environments = EnvironmentFiles::open(data.path().join("local/environments"))?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let fleet = Arc::new(Fleet::new(host, &settings, &data)?);
+        let fleet = Arc::new(Fleet::new(host, cores, &settings, &data)?);
         let local = Arc::new(Local { environments: environments.clone(), fleet, cores });
         Ok(Parts { backend: local.clone(), leadership: None, environments: Arc::new(environments), records: local })
     })
@@ -47,6 +49,35 @@ pub async fn diagnose(settings: &Settings, data: &DataDir) -> Vec<Finding> {
     let (settings, data) = (settings.clone(), data.clone());
     let findings = tokio::task::spawn_blocking(move || host::diagnose(&settings, &data)).await;
     findings.unwrap_or_else(|failure| vec![Finding::new(Severity::Problem, "sandbox", failure.to_string())])
+}
+
+/// Shares out the cores, for as long as it is polled.
+async fn schedule(fleet: Arc<Fleet>) {
+    loop {
+        tokio::time::sleep(scheduler::INTERVAL).await;
+        let fleet = fleet.clone();
+        let _ = tokio::task::spawn_blocking(move || fleet.scheduler.round(&fleet.host.cgroups)).await;
+    }
+}
+
+/// Removes leftovers and unused images, for as long as it is polled.
+async fn clean_up(fleet: Arc<Fleet>, environments: EnvironmentFiles) {
+    loop {
+        tokio::time::sleep(CLEAN_UP_INTERVAL).await;
+        let (sweeping, environments) = (fleet.clone(), environments.clone());
+        let stored = blocking(move || {
+            sweeping.sweep();
+            Ok((environments.load().map_err(fault)?, sweeping.list()))
+        });
+        // A damaged environment may pin any image, so none is removed until it is repaired.
+        if let Ok((stored, runners)) = stored.await
+            && stored.damaged.is_empty()
+        {
+            let pinned = stored.readable.into_iter().map(|environment| environment.pin.digest);
+            let running = runners.into_iter().map(|runner| runner.digest);
+            fleet.images.collect(pinned.chain(running).flatten().collect()).await;
+        }
+    }
 }
 
 struct Local {
@@ -69,35 +100,26 @@ impl Backend for Local {
             runs_at_once: cores,
             boot_timeout: Duration::from_secs(60),
             needs_filler: false,
+            // A pidfd and the link.
+            descriptors_of_a_runner: Some(2),
         }
     }
 
     async fn start(&self) -> Result<BoxFuture<'static, ()>> {
         let (fleet, environments) = (self.fleet.clone(), self.environments.clone());
-        let recovering = fleet.clone();
-        blocking(move || recovering.recover().map_err(fault)).await?;
+        let (recovering, stored) = (fleet.clone(), environments.clone());
+        blocking(move || recovering.recover(&stored.load().map_err(fault)?.readable).map_err(fault)).await?;
         Ok(Box::pin(async move {
-            loop {
-                tokio::time::sleep(CLEAN_UP_INTERVAL).await;
-                let (sweeping, environments) = (fleet.clone(), environments.clone());
-                let stored = blocking(move || {
-                    sweeping.sweep();
-                    Ok((environments.load().map_err(fault)?, sweeping.list()))
-                });
-                // A damaged environment may pin any image, so none is removed until it is repaired.
-                if let Ok((stored, runners)) = stored.await
-                    && stored.damaged.is_empty()
-                {
-                    let pinned = stored.readable.into_iter().map(|environment| environment.pin.digest);
-                    let running = runners.into_iter().map(|runner| runner.digest);
-                    fleet.images.collect(pinned.chain(running).flatten().collect()).await;
-                }
-            }
+            tokio::join!(schedule(fleet.clone()), clean_up(fleet, environments));
         }))
     }
 
     fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
         self.fleet.limits(spec)
+    }
+
+    fn capacity(&self, spec: &EnvironmentSpec) -> Option<Capacity> {
+        Some(capacity(&self.fleet.memory, spec))
     }
 
     fn check(&self, spec: &EnvironmentSpec) -> std::result::Result<(), String> {

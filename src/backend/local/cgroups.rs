@@ -11,7 +11,10 @@ use std::{
 use anyhow::{Context, bail};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::delegation::{self, CONTROLLERS, Hierarchy, Parent};
+use super::{
+    delegation::{self, CONTROLLERS, Hierarchy, Parent},
+    shares::{MAX_WEIGHT, resting_weight},
+};
 use crate::{
     model::{Megahertz, RunnerId},
     sandbox::{Bind, Cgroup},
@@ -127,12 +130,8 @@ impl Cgroups {
                 other => other?,
             }
         }
-        if let Some(all) = self.tree("pids") {
-            // Fork bombs in many runners at once must leave the machine some process ids.
-            let most = ["pid_max", "threads-max"].map(|name| number(&Path::new("/proc/sys/kernel").join(name)));
-            if let Some(most) = most.into_iter().flatten().min() {
-                set(all, "pids.max", (most / 4 * 3).min(4_000_000))?;
-            }
+        if let (Some(all), Some(max)) = (self.tree("pids"), max_processes()) {
+            set(all, "pids.max", max)?;
         }
         Ok(())
     }
@@ -163,18 +162,28 @@ impl Cgroups {
             if tree.has("pids") {
                 set(path, "pids.max", limits.pids)?;
             }
-            if tree.has("cpu") {
-                // A weight counts only against the other runners', and never leaves a core idle.
-                let weight = limits.cpu.0.clamp(1, 10_000);
-                let (file, value) = self.by_version(("cpu.shares", weight * 10), ("cpu.weight", weight));
-                set(path, file, value)?;
-            }
         }
+        self.set_weight(id, resting_weight(limits.cpu))?;
         Ok(match directories.as_slice() {
             [] => Cgroup::Inherited,
             [only] if self.parent.is_some() => Cgroup::V2(only.clone()),
             _ => Cgroup::V1(directories),
         })
+    }
+
+    /// Sets a runner's weight, which counts only against other runners' and never leaves a core idle.
+    pub fn set_weight(&self, id: &RunnerId, weight: f64) -> anyhow::Result<()> {
+        let Some(all) = self.tree("cpu") else { return Ok(()) };
+        let (file, unit) = self.by_version(("cpu.shares", 10.0), ("cpu.weight", 1.0));
+        let least = self.by_version(2.0, 1.0);
+        set(&all.join(id.as_str()), file, (weight.min(MAX_WEIGHT) * unit).max(least).round())
+    }
+
+    /// The ids of a runner's threads.
+    pub fn threads(&self, id: &RunnerId) -> Vec<i32> {
+        let file = self.tree("cpu").map(|all| all.join(id.as_str()).join(self.by_version("tasks", "cgroup.threads")));
+        let list = file.and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
+        list.lines().flat_map(str::parse).collect()
     }
 
     /// Shows a runner its own limits, by which Java, Node.js and .NET size their heaps.
@@ -263,7 +272,13 @@ fn set(cgroup: &Path, file: &str, value: impl ToString) -> anyhow::Result<()> {
     written.with_context(|| format!("cannot write {value} to {}", path.display()))
 }
 
-fn number(path: &Path) -> Option<u64> {
+/// The processes and threads for all runners together. Fork bombs in many at once must leave the machine some.
+pub fn max_processes() -> Option<u64> {
+    let limits = ["pid_max", "threads-max"].map(|name| number(&Path::new("/proc/sys/kernel").join(name)));
+    limits.into_iter().flatten().min().map(|lowest| (lowest / 4 * 3).min(4_000_000))
+}
+
+pub fn number(path: &Path) -> Option<u64> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 

@@ -13,7 +13,6 @@ use std::{
 
 use anyhow::Context;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sha2::{Digest, Sha256};
 use tokio::{net::UnixStream, sync::broadcast};
 
@@ -26,14 +25,20 @@ use super::{
     launcher::{Launcher, Started},
     memory::Memory,
     network::{HostAddresses, Networking},
+    removals::Removals,
     runner::{self, Facts, Runner},
+    scheduler::Scheduler,
+    shares::resting_weight,
 };
 use crate::{
     backend::binds,
     config::{DataDir, LocalSettings, Settings},
-    model::{Ending, Environment, EnvironmentSpec, IdleBehavior, Record, RunnerId},
+    model::{Ending, Environment, EnvironmentSpec, IdleBehavior, Megahertz, Purpose, Record, RunnerId},
     sandbox::{Bind, Network, Spec},
 };
+
+/// The `cpuLimit` of a recovered runner whose environment cannot be read.
+const FALLBACK_CPU_LIMIT: Megahertz = Megahertz(20);
 
 /// All sandboxes of this server.
 pub struct Fleet {
@@ -43,6 +48,8 @@ pub struct Fleet {
     mount_sources: Vec<String>,
     data_dir: PathBuf,
     pub memory: Memory,
+    pub scheduler: Scheduler,
+    removals: Removals,
     /// The sandboxes of `setup` commands, which are no leftovers although they are not in the table.
     pub setups: Mutex<HashSet<RunnerId>>,
     networking: Networking,
@@ -64,11 +71,11 @@ struct Table {
     leading: bool,
 }
 
-/// What a sandbox is made for.
+/// What becomes of the files that a sandbox writes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Runner,
-    Setup,
+pub enum Writes {
+    Discarded,
+    Kept,
 }
 
 /// A new sandbox.
@@ -94,15 +101,14 @@ fn rules_hash(network: &Network) -> String {
 }
 
 impl Fleet {
-    pub fn new(host: Host, settings: &Settings, data: &DataDir) -> anyhow::Result<Self> {
-        // Each runner takes two descriptors, and the usual soft limit is 1,024.
-        let hard = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+    pub fn new(host: Host, cores: usize, settings: &Settings, data: &DataDir) -> anyhow::Result<Self> {
         let directory = data.path().join("local/runners");
         let handle = fs::create_dir_all(&directory).and_then(|()| File::open(&directory));
         Ok(Self {
             images: Images::open(settings, data, host.setup.ids)?,
             memory: Memory::new(&settings.local, &host.cgroups)?,
+            scheduler: Scheduler::new(cores, settings.local.grading_percent),
+            removals: Removals::default(),
             networking: Networking::new(settings)?,
             settings: settings.local.clone(),
             mount_sources: settings.pool.mount_sources.clone(),
@@ -183,13 +189,17 @@ impl Fleet {
     }
 
     /// Takes over the runners of the server before.
-    pub fn recover(self: &Arc<Self>) -> anyhow::Result<()> {
+    pub fn recover(self: &Arc<Self>, environments: &[Environment]) -> anyhow::Result<()> {
         self.table().leading = true;
         self.launcher()?;
         for id in self.runners_with_files() {
+            let own = environments.iter().find(|environment| Some(environment.spec.id) == id.environment());
+            let cpu_limit = own.map_or(FALLBACK_CPU_LIMIT, |environment| environment.spec.cpu_limit);
             if self.get(&id).is_err()
-                && let Some(runner) = Runner::load(&self.directory, &id)?
+                && let Some(runner) = Runner::load(&self.directory, &id, cpu_limit)?
             {
+                // The last server may have lowered it. This fails only for a runner that has ended.
+                let _ = self.host.cgroups.set_weight(&id, resting_weight(cpu_limit));
                 self.memory.adopt(runner.facts.memory_limit);
                 self.track(runner);
             }
@@ -222,6 +232,7 @@ impl Fleet {
     fn track(self: &Arc<Self>, runner: Runner) -> Arc<Runner> {
         let (fleet, runner) = (self.clone(), Arc::new(runner));
         self.table().runners.insert(runner.id.clone(), runner.clone());
+        self.schedule(&runner, &runner.file.record());
         let watched = runner.clone();
         tokio::spawn(async move {
             // If it cannot be watched, the next listing notices its end.
@@ -231,6 +242,14 @@ impl Fleet {
             fleet.has_ended(&watched);
         });
         runner
+    }
+
+    /// Tells the scheduler of a runner that is in use.
+    fn schedule(&self, runner: &Runner, record: &Record) {
+        if record.used && !record.is_final() {
+            let purpose = record.lease.as_ref().map_or(Purpose::Interactive, |lease| lease.purpose);
+            self.scheduler.add(&self.host.cgroups, &runner.id, runner.cpu_limit, runner.facts.pid, purpose);
+        }
     }
 
     /// Checks whether the sandbox has exited, and records the cause.
@@ -306,7 +325,7 @@ impl Fleet {
         id: &RunnerId,
         wanted: &EnvironmentSpec,
         contents: Contents,
-        purpose: Purpose,
+        writes: Writes,
     ) -> Result<Launched> {
         let cgroups = &self.host.cgroups;
         let mounts = self.mounts(wanted).map_err(BackendError::Rejected)?;
@@ -326,7 +345,7 @@ impl Fleet {
         })?;
         let spec = Spec {
             root: contents.root,
-            keep_writes: purpose == Purpose::Setup,
+            keep_writes: writes == Writes::Kept,
             binds: [contents.binds, mounts, cgroups.views(id)].concat(),
             socket: self.directory.join(format!("{id}.sock")),
             cgroup,
@@ -355,7 +374,7 @@ impl Fleet {
         let wanted = &environment.spec;
         let contents = self.images.contents(&wanted.image, environment.pin.digest.as_deref().unwrap_or_default())?;
         let (digest, ports) = (contents.digest.clone(), wanted.open_ports());
-        let Launched { started, addresses, firewall } = self.launch(id, wanted, contents, Purpose::Runner)?;
+        let Launched { started, addresses, firewall } = self.launch(id, wanted, contents, Writes::Discarded)?;
         let init = started.init;
         let register = || {
             let facts = Facts {
@@ -371,7 +390,7 @@ impl Fleet {
                 },
                 firewall,
             };
-            Runner::save(&self.directory, id, record, facts)
+            Runner::save(&self.directory, id, record, facts, wanted.cpu_limit)
         };
         match register() {
             Ok(mut runner) => {
@@ -393,7 +412,12 @@ impl Fleet {
 
     pub fn write_record(&self, id: &RunnerId, expected: &Record, new: &Record) -> Result<()> {
         let runner = self.get(id)?;
-        if self.has_ended(&runner) { Err(BackendError::Gone) } else { Ok(runner.file.swap_record(expected, new)?) }
+        if self.has_ended(&runner) {
+            return Err(BackendError::Gone);
+        }
+        runner.file.swap_record(expected, new)?;
+        self.schedule(&runner, new);
+        Ok(())
     }
 
     /// Refuses further writes to the runner's record, if that record permits destroying it.
@@ -406,10 +430,18 @@ impl Fleet {
         let _lock = self.lock_runner(id);
         let Ok(runner) = self.get(id) else { return Ok(()) };
         let _ = runner.ending.set(Ending::Lost("it was destroyed".into()));
+        let removal = self.removals.begin();
+        self.scheduler.remove(&self.host.cgroups, id);
         if let Some(init) = &runner.init {
             init.kill()?;
         }
-        self.erase(id, &runner.facts.cgroups)?;
+        // The network helper lives outside the sandbox, and ends only with the cgroup.
+        if runner.facts.firewall.is_some() {
+            self.erase(id, &runner.facts.cgroups)?;
+        } else {
+            self.erase(id, &[])?;
+            removal.remove_later(&runner.facts.cgroups);
+        }
         self.table().runners.remove(id);
         self.memory.release(runner.facts.memory_limit);
         Ok(())

@@ -9,7 +9,7 @@ use anyhow::Context;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::cgroups::{Cgroups, field};
-use crate::config::LocalSettings;
+use crate::{backend::Capacity, config::LocalSettings};
 
 const MEGABYTE: u64 = 1 << 20;
 
@@ -69,6 +69,14 @@ impl Memory {
         Ok(())
     }
 
+    /// How many runners with this limit `admit` lets in while each holds no more than is set aside for it.
+    pub fn capacity(&self, limit: u64) -> Capacity {
+        let each = self.reservation(limit);
+        let runners = self.budget.checked_sub(limit).map_or(0, |room| room / each + 1);
+        let (budget, each) = (self.budget / MEGABYTE, each as f64 / MEGABYTE as f64);
+        Capacity::new(runners, format!("the {budget} MB for all runners (TIDEPOOL_LOCAL_MEMORY), at {each:.1} MB each"))
+    }
+
     /// Counts a runner that is already there.
     pub fn adopt(&self, limit: u64) {
         *self.reserved() += self.reservation(limit);
@@ -85,7 +93,9 @@ mod tests {
 
     fn admitted(budget_mb: u64, share: f64, limit_mb: u64) -> usize {
         let memory = Memory { budget: budget_mb * MEGABYTE, share, reserved: Mutex::new(0) };
-        (0..).take_while(|_| memory.admit(limit_mb * MEGABYTE, &Cgroups::default()).is_ok()).count()
+        let count = (0..).take_while(|_| memory.admit(limit_mb * MEGABYTE, &Cgroups::default()).is_ok()).count();
+        assert_eq!(memory.capacity(limit_mb * MEGABYTE).learners as usize, count, "the forecast");
+        count
     }
 
     #[test]

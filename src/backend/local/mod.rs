@@ -3,6 +3,7 @@
 //! `crate::sandbox` builds the sandboxes. This module decides what they get, and keeps track of them.
 
 mod backend;
+mod capacity;
 mod cgroups;
 mod delegation;
 mod fleet;
@@ -12,9 +13,12 @@ mod launcher;
 mod memory;
 mod network;
 mod process;
+mod removals;
 mod runner;
+mod scheduler;
 mod setup;
 mod setup_sandbox;
+mod shares;
 
 pub use backend::{diagnose, open};
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::process::Init;
 use crate::{
     backend::{Phase, RunnerInfo},
-    model::{Ending, MappedPort, Record, RunnerId},
+    model::{Ending, MappedPort, Megahertz, Record, RunnerId},
     store::runner_file::{Layout, RunnerFile},
 };
 
@@ -42,6 +42,7 @@ pub struct Facts {
 pub struct Runner {
     pub id: RunnerId,
     pub facts: Facts,
+    pub cpu_limit: Megahertz,
     /// Its first process; `None` if that was already gone when this server started.
     pub init: Option<Init>,
     pub ending: OnceLock<Ending>,
@@ -60,10 +61,11 @@ pub fn start_time(pid: i32) -> Option<String> {
 }
 
 impl Runner {
-    fn new(id: &RunnerId, file: RunnerFile<Facts>, init: Option<Init>) -> Self {
+    fn new(id: &RunnerId, file: RunnerFile<Facts>, cpu_limit: Megahertz, init: Option<Init>) -> Self {
         Self {
             id: id.clone(),
             facts: file.details(),
+            cpu_limit,
             init,
             ending: OnceLock::new(),
             oom_kills_survived: AtomicU64::new(0),
@@ -72,14 +74,20 @@ impl Runner {
     }
 
     /// Writes the file of a new runner. The caller adds its first process.
-    pub fn save(directory: &Path, id: &RunnerId, record: &Record, facts: Facts) -> anyhow::Result<Self> {
+    pub fn save(
+        directory: &Path,
+        id: &RunnerId,
+        record: &Record,
+        facts: Facts,
+        cpu_limit: Megahertz,
+    ) -> anyhow::Result<Self> {
         let file = RunnerFile::new(directory.join(id.as_str()), Layout::InPlace, record.clone(), facts);
         file.save()?;
-        Ok(Self::new(id, file, None))
+        Ok(Self::new(id, file, cpu_limit, None))
     }
 
     /// Reads the file of an earlier server's runner. `None` if the file is missing or damaged, which makes the runner a leftover.
-    pub fn load(directory: &Path, id: &RunnerId) -> anyhow::Result<Option<Self>> {
+    pub fn load(directory: &Path, id: &RunnerId, cpu_limit: Megahertz) -> anyhow::Result<Option<Self>> {
         let Some(file) = RunnerFile::<Facts>::recover(directory.join(id.as_str()), Layout::InPlace)? else {
             return Ok(None);
         };
@@ -91,7 +99,7 @@ impl Runner {
             other => other.and_then(std::result::Result::ok),
         };
         let init = pidfd.filter(|_| start_time(facts.pid).as_ref() == Some(&facts.start_time));
-        Ok(Some(Self::new(id, file, init.map(|pidfd| Init { pid: facts.pid, pidfd }))))
+        Ok(Some(Self::new(id, file, cpu_limit, init.map(|pidfd| Init { pid: facts.pid, pidfd }))))
     }
 
     pub fn is_running(&self) -> bool {

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{
     BackendError, Result, fault,
-    fleet::{Fleet, Purpose},
+    fleet::{Fleet, Writes},
     launcher::Started,
     process::Init,
 };
@@ -71,7 +71,7 @@ impl Fleet {
         self.memory.admit(memory_limit.bytes(), &self.host.cgroups).map_err(BackendError::AtCapacity)?;
         let mut sandbox = SetupSandbox { fleet: self.clone(), id: RunnerId::trial(Uuid::new_v4()), init: None };
         self.setups.lock().insert(sandbox.id.clone());
-        let Started { init, writes } = self.launch(&sandbox.id, &wanted, contents, Purpose::Setup)?.started;
+        let Started { init, writes } = self.launch(&sandbox.id, &wanted, contents, Writes::Kept)?.started;
         sandbox.init = Some(init);
         Ok((sandbox, writes.context("the server has too many open files").map_err(fault)?))
     }

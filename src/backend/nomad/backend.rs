@@ -75,6 +75,7 @@ impl Backend for Nomad {
             // Nomad gives up on a pull after five minutes, and then tells why.
             boot_timeout: Duration::from_secs(360),
             needs_filler: false,
+            descriptors_of_a_runner: Some(1),
         }
     }
 

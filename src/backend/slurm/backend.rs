@@ -42,6 +42,8 @@ impl Backend for Slurm {
             // A node may have to be powered up first.
             boot_timeout: Duration::from_secs(600),
             needs_filler: true,
+            // The three streams of `srun`, and its pidfd.
+            descriptors_of_a_runner: Some(4),
         }
     }
 

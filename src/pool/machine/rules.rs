@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    backend::Capabilities,
+    backend::{Capabilities, Capacity},
     config::{Limit, PoolSettings, Settings},
     model::EnvironmentSpec,
 };
@@ -12,6 +12,9 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub pool: PoolSettings,
+    /// The lower of the setting and of what the limit on open files allows.
+    pub max_runners: Capacity,
+    pub connections: Limit,
     pub executions: Limit,
     pub creates_at_once: usize,
     pub updates_at_once: usize,
@@ -23,7 +26,11 @@ pub struct Rules {
 impl Rules {
     pub fn new(settings: &Settings, capabilities: &Capabilities) -> Self {
         let pool = settings.pool.clone();
+        let setting = format!("the {} runners of a server (TIDEPOOL_POOL_MAX_RUNNERS)", pool.max_runners.max);
+        let descriptors = capabilities.descriptors_of_a_runner.and_then(Capacity::of_descriptors);
         Self {
+            max_runners: descriptors.into_iter().fold(Capacity::new(pool.max_runners.max, setting), Capacity::lower),
+            connections: settings.limits.connections,
             executions: settings.limits.executions,
             creates_at_once: pool.creates_at_once.unwrap_or(capabilities.creates_at_once),
             updates_at_once: pool.updates_at_once.unwrap_or(capabilities.updates_at_once),

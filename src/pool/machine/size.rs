@@ -91,15 +91,15 @@ impl Machine {
     /// What keeps the pool from making runners, other than a back-off.
     pub(super) fn obstacle(&self, group: &Group) -> Option<String> {
         let own_cap = group.environment.as_ref().and_then(|environment| environment.spec.max_runners);
-        let cap = self.rules.pool.max_runners;
+        let cap = &self.rules.max_runners;
         if self.closed {
             Some("the server is stopping".into())
         } else if let Some(reason) = self.listings.outage.as_ref().or(self.unhealthy.as_ref()) {
             Some(reason.clone())
         } else if let Some(max) = own_cap.filter(|max| group.counts.total() >= *max) {
             Some(format!("the environment is at its maxRunners of {max}"))
-        } else if self.runners.len() >= cap.as_usize() {
-            Some(format!("the server's runners are at their limit of {cap}"))
+        } else if self.runners.len() >= cap.learners as usize {
+            Some(format!("the server's runners are at their limit: {cap}"))
         } else if let Some((BackendError::Rejected(cause), _)) = &group.failure
             && group.retry.failures() >= MAX_REJECTIONS
             && group.queue.len() == 0

@@ -1,0 +1,117 @@
+//! Who gets the cores. The probe spins on one core and shares are compared, so other load does not matter.
+
+use std::{fs, path::Path};
+
+use serde_json::json;
+
+use crate::{
+    leased, probe, start,
+    support::{Runner, Server, Socket, eventually},
+};
+
+async fn spin(runner: &Runner) -> Socket {
+    start(runner, "spin 1", "spinning").await
+}
+
+/// The CPU time of a runner's living processes, in hundredths of a second.
+fn ticks(server: &Server, runner: &Runner) -> u64 {
+    let of = |pid: &u32| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        Some(stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2).flat_map(str::parse::<u64>).sum::<u64>())
+    };
+    server.sandbox_processes()[&runner.id].iter().filter_map(of).sum()
+}
+
+/// How the next `total` ticks of these runners are divided among them.
+async fn divide(server: &Server, runners: &[&Runner], total: u64) -> Vec<u64> {
+    let before: Vec<_> = runners.iter().map(|runner| ticks(server, runner)).collect();
+    eventually("they have had their CPU time", async || {
+        let used: Vec<_> = runners.iter().zip(&before).map(|(runner, before)| ticks(server, runner) - before).collect();
+        (used.iter().sum::<u64>() >= total).then_some(used)
+    })
+    .await
+}
+
+/// The weight of a runner's cgroup, in the unit of version 2.
+fn weight(server: &Server, runner: &Runner) -> f64 {
+    let read =
+        |cgroup: &String, name| fs::read_to_string(Path::new(cgroup).join(name)).ok()?.trim().parse::<f64>().ok();
+    let own = server.traces().into_iter().filter(|cgroup| cgroup.ends_with(&runner.id));
+    let mut weights =
+        own.filter_map(|cgroup| read(&cgroup, "cpu.weight").or(read(&cgroup, "cpu.shares").map(|n| n / 10.0)));
+    weights.next().expect("the runner has a weight")
+}
+
+async fn has_yielded(server: &Server, runner: &Runner, to: f64) {
+    eventually("the runner has yielded", async || weight(server, runner) <= to).await
+}
+
+#[tokio::test]
+async fn many_threads_get_no_more_cpu_than_a_neighbours_one() {
+    let (server, greedy) = leased(json!({})).await;
+    let modest = server.claim(1).await;
+    let _spinning = (start(&greedy, "spin 64", "spinning").await, spin(&modest).await);
+    for runner in [&greedy, &modest] {
+        has_yielded(&server, runner, 2.1).await;
+    }
+    let used = divide(&server, &[&greedy, &modest], 200).await;
+    assert!(used[0] < used[1] * 3 / 2, "64 threads and one got {used:?} ticks");
+}
+
+#[tokio::test]
+async fn a_runner_that_burns_cpu_yields_to_a_new_command_and_recovers_when_it_rests() {
+    let (mut server, burner) = leased(json!({})).await;
+    let (newcomer, resting) = (server.claim(1).await, weight(&server, &burner));
+    let spinning = start(&burner, "spin 64", "spinning").await;
+    has_yielded(&server, &burner, resting / 400.0).await;
+    assert_eq!(weight(&server, &newcomer), resting);
+
+    let new = spin(&newcomer).await;
+    let used = divide(&server, &[&burner, &newcomer], 20).await;
+    assert!(used[1] > 4 * used[0], "the burner and the newcomer got {used:?} ticks");
+    divide(&server, &[&burner], 2).await;
+
+    spinning.close().await;
+    eventually("the burner has recovered", async || weight(&server, &burner) == resting).await;
+    assert!(weight(&server, &newcomer) < resting);
+    new.close().await;
+    server.kill();
+    server.start_again().await;
+    assert_eq!(weight(&server, &newcomer), resting, "a restart leaves no runner with a lowered weight");
+}
+
+#[tokio::test]
+async fn the_cpu_limit_ranks_runners_that_have_both_yielded() {
+    let (server, small) = leased(json!({"cpuLimit": 1000})).await;
+    server.put_environment(2, json!({"cpuLimit": 4000})).await;
+    let large = server.claim(2).await;
+    let _spinning = (start(&small, "spin 64", "spinning").await, start(&large, "spin 64", "spinning").await);
+    has_yielded(&server, &small, 5.5).await;
+    has_yielded(&server, &large, 21.0).await;
+    let used = divide(&server, &[&small, &large], 100).await;
+    assert!((2 * used[0]..8 * used[0]).contains(&used[1]), "1000 and 4000 MHz got {used:?} ticks");
+}
+
+#[tokio::test]
+async fn leases_cannot_take_the_share_of_grading() {
+    let server = probe::server().start().await;
+    // By their limits alone, the leases would get 800 times as much as the run.
+    server.put_environment(1, json!({"cpuLimit": 1})).await;
+    server.put_environment(2, json!({"cpuLimit": 200})).await;
+    let command = format!("sleep 3600 | {}", probe::command("spin 1"));
+    server.post("/runs", json!({"executionEnvironmentId": 1, "command": command, "timeLimit": 600})).await.expect(202);
+    let graded = eventually("the run has its runner", async || server.runners_in(1, "leased").await.pop()).await;
+
+    let (mut leases, mut spinning) = (Vec::new(), Vec::new());
+    for _ in 0..4 {
+        leases.push(server.claim(2).await);
+    }
+    for lease in &leases {
+        spinning.push(start(lease, "spin 16", "spinning").await);
+    }
+    for lease in &leases {
+        has_yielded(&server, lease, 9000.0).await;
+    }
+    let used = divide(&server, &std::iter::once(&graded).chain(&leases).collect::<Vec<_>>(), 100).await;
+    assert!(used[0] * 3 > used.iter().sum(), "the run and four leases got {used:?} ticks");
+}
