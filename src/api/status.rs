@@ -40,10 +40,10 @@ async fn health(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
     Ok(HttpResponse::NoContent().finish())
 }
 
-/// Check that the server can lease runners
+/// Check that the server can lease runners and grade runs
 #[utoipa::path(tag = "Status", security(()), responses(
-    (status = 204, description = "It is active, and its backend is healthy"),
-    (status = 503, description = "It is starting, stopping or the standby, or its backend is unreachable or unhealthy"),
+    (status = 204, description = "It is active, and its backend and its queue are healthy"),
+    (status = 503, description = "It is starting, stopping or the standby, its backend is unreachable or unhealthy, or it cannot grade or keep runs"),
 ))]
 #[get("/ready")]
 async fn ready(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
@@ -51,6 +51,7 @@ async fn ready(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
         return Err(ApiError::unavailable("the server is stopping"));
     }
     state.pool.ready().map_err(ApiError::unavailable)?;
+    state.runs.ready().await.map_err(ApiError::unavailable)?;
     Ok(HttpResponse::NoContent().finish())
 }
 

@@ -18,7 +18,7 @@ use super::{
         broker::Full,
         ledger::{Refusal, now},
     },
-    service::{Runs, detached},
+    service::Runs,
     stored,
     submitter::Submitter,
 };
@@ -180,13 +180,20 @@ impl Runs {
             job: job.into(),
             ..run
         };
-        match detached(self.ledger().await?.accept(run, submitter.max_queued_runs)).await {
+        let ledger = self.ledger().await?;
+        match ledger.detach(ledger.clone().accept(run, submitter.max_queued_runs)).await {
             Ok(()) => Ok(Accepted { id, status: RunStatus::Queued }),
             Err(Refusal::Repeated(earlier)) => self.repeated(earlier).await,
             Err(Refusal::Store(error)) => Err(error.into()),
             Err(Refusal::Full(full)) => Err(RunError::QueueFull(match full {
-                Full::Runs => format!("the queue is full: its limit in runs is {}", self.settings().queue_length),
-                Full::Bytes => format!("the queue is full: its limit in bytes is {}", self.settings().queue_size),
+                Full::Runs => format!(
+                    "the queue is full for the token {owner}: its limit in runs is {}",
+                    self.settings().queue_length
+                ),
+                Full::Bytes => format!(
+                    "the queue is full for the token {owner}: its limit in bytes is {}",
+                    self.settings().queue_size
+                ),
                 Full::Owner(cap) => format!("the token {owner} has {cap} unfinished runs (its cap maxQueuedRuns)"),
             })),
         }

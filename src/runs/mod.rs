@@ -21,6 +21,7 @@ mod served;
 mod service;
 pub(crate) mod stored;
 mod submitter;
+mod tasks;
 mod webhooks;
 
 pub use self::{

@@ -128,6 +128,9 @@ pub struct EnvironmentQueue {
 #[serde(rename_all = "camelCase")]
 pub struct Queue {
     pub enabled: bool,
+    /// Why no run starts although the queue is enabled. It goes on by itself when the cause has gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stalled: Option<String>,
     pub runs_at_once: usize,
     #[serde(flatten)]
     pub counts: QueueCounts,

@@ -1,4 +1,4 @@
-//! The handle through which the rest of the server reads and changes runs, and the task behind it.
+//! The handle through which the rest of the server reads and changes runs.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -9,15 +9,12 @@ use uuid::Uuid;
 
 use super::{
     error::RunError,
+    grader::Grader,
     native::RequestSize,
     outcome::Outcome,
-    queue::{
-        broker::{Counts, Rules},
-        dispatch, gauges,
-        ledger::Ledger,
-    },
+    queue::{broker::Counts, ledger::Ledger},
     report::{self, EnvironmentQueue, Queue, QueueCounts, RunPage, View},
-    retention,
+    tasks::{OpenLedger, Tasks},
     webhooks::Webhooks,
 };
 use crate::{
@@ -30,10 +27,11 @@ use crate::{
     },
     pool::Pool,
     spool::{Spool, Spooled},
-    store::runs::{Filter, RunStore, StoreError},
+    store::runs::{Filter, StoreError},
 };
 
-const REOPEN_DELAY: Duration = Duration::from_secs(5);
+/// How long `ready` waits for the store to be opened.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
 /// About the most bytes that a run takes in a list.
 const LISTED_RUN_BYTES: usize = 20 << 10;
 
@@ -58,8 +56,7 @@ pub(super) struct Service {
     spool: Spool,
     /// Held while all failed runs are retried, so that none is retried twice.
     pub retrying: tokio::sync::Mutex<()>,
-    /// `None` until this server is the active one and has tried to open the store.
-    ledger: watch::Sender<Option<Result<Arc<Ledger>, StoreError>>>,
+    ledger: watch::Sender<OpenLedger>,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -85,7 +82,17 @@ impl Runs {
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
         }));
-        runs.0.tasks.spawn(runs.clone().serve(data.clone(), events));
+        let tasks = Tasks {
+            pool: runs.0.pool.clone(),
+            grader: Grader::new(runs.0.pool.clone(), settings),
+            settings: Arc::new(settings.clone()),
+            data: data.clone(),
+            events,
+            webhooks: runs.0.webhooks.clone(),
+            ledger: runs.0.ledger.clone(),
+            stopping: runs.0.stopping.clone(),
+        };
+        runs.0.tasks.spawn(tasks.serve());
         Ok(runs)
     }
 
@@ -94,6 +101,14 @@ impl Runs {
         self.0.stopping.cancel();
         self.0.tasks.close();
         self.0.tasks.wait().await;
+    }
+
+    /// Why runs cannot be graded or kept, if they cannot. Ask only while the pool is active.
+    pub async fn ready(&self) -> Result<(), String> {
+        let opened = tokio::time::timeout(OPEN_TIMEOUT, self.ledger()).await;
+        let ledger = opened.map_err(|_| "the store of runs is being opened")?.map_err(|error| error.to_string())?;
+        let outage = ledger.state().outage.clone();
+        outage.map_or(Ok(()), |cause| Err(format!("grading is paused: {cause}")))
     }
 
     pub fn request_limit(&self) -> Limit {
@@ -191,7 +206,7 @@ impl Runs {
         let ledger = self.ledger().await?;
         let (seq, summary) = find(&ledger, id, scope).await?;
         if !summary.status.has_ended() {
-            detached(ledger.cancel(seq)).await?;
+            ledger.detach(ledger.clone().cancel(seq)).await?;
         } else if erase {
             ledger.store.erase(vec![id]).await?;
         }
@@ -202,7 +217,7 @@ impl Runs {
     pub async fn cancel_unstarted(&self, id: Uuid, scope: Scope<'_>) -> Result<bool, RunError> {
         let ledger = self.ledger().await?;
         let (seq, _) = find(&ledger, id, scope).await?;
-        Ok(detached(ledger.cancel_unstarted(seq)).await?)
+        Ok(ledger.detach(ledger.clone().cancel_unstarted(seq)).await?)
     }
 
     pub async fn queue(&self) -> Result<Queue, RunError> {
@@ -229,24 +244,23 @@ impl Runs {
             failed: sum(|counts| counts.failed),
         };
         let environments = all.into_iter().map(|(environment, queue)| (environment.to_string(), queue)).collect();
-        Ok(Queue { enabled: state.broker.enabled, runs_at_once: self.at_once(), counts, environments })
+        let (enabled, stalled) = (state.broker.is_enabled(), state.outage.as_ref().map(StoreError::to_string));
+        Ok(Queue { enabled, stalled, runs_at_once: ledger.at_once, counts, environments })
     }
 
     pub async fn set_enabled(&self, enabled: bool) -> Result<(), RunError> {
-        Ok(detached(self.ledger().await?.set_enabled(enabled)).await?)
+        let ledger = self.ledger().await?;
+        Ok(ledger.detach(ledger.clone().set_enabled(enabled)).await?)
     }
 
     /// Cancels every run that waits.
     pub async fn flush(&self) -> Result<(), RunError> {
-        Ok(detached(self.ledger().await?.flush()).await?)
+        let ledger = self.ledger().await?;
+        Ok(ledger.detach(ledger.clone().flush()).await?)
     }
 
     pub(super) fn settings(&self) -> &RunSettings {
         &self.0.settings.runs
-    }
-
-    fn at_once(&self) -> usize {
-        self.settings().at_once.unwrap_or(self.0.pool.capabilities().runs_at_once)
     }
 
     pub(super) async fn ledger(&self) -> Result<Arc<Ledger>, RunError> {
@@ -258,52 +272,6 @@ impl Runs {
         let opened = ledger.wait_for(Option::is_some).await.ok().and_then(|opened| opened.clone());
         Ok(opened.unwrap_or(Err(StoreError::Closed))?)
     }
-
-    async fn serve(self, data: DataDir, events: Events) {
-        let Service { pool, settings, webhooks, stopping, .. } = &*self.0;
-        if let Some(ledger) = stopping.run_until_cancelled(self.open(data, events)).await {
-            self.0.ledger.send_replace(Some(Ok(ledger.clone())));
-            gauges::observe_queue(&ledger);
-            tokio::select! {
-                () = dispatch::run(&ledger, pool, settings, stopping) => {}
-                () = webhooks.deliver(&ledger) => {}
-                () = retention::enforce(&ledger, &settings.runs) => {}
-            }
-            ledger.closed.cancel();
-        } else {
-            self.0.ledger.send_replace(Some(Err(StoreError::Closed)));
-        }
-    }
-
-    /// Tries to open the store until that succeeds. Meanwhile the routes of runs fail, and leases stay in service.
-    async fn open(&self, data: DataDir, events: Events) -> Arc<Ledger> {
-        self.0.pool.active().await;
-        let rules = Rules {
-            at_once: self.at_once(),
-            max_runs: self.settings().queue_length.max,
-            max_bytes: self.settings().queue_size.max,
-            retry_delay: self.settings().retry_delay.as_millis() as i64,
-        };
-        loop {
-            let directory = data.path().to_owned();
-            let opened = async {
-                let store = tokio::task::spawn_blocking(move || RunStore::open(&directory)).await??;
-                anyhow::Ok(Ledger::recover(store, rules, events.clone()).await?)
-            };
-            let error = match opened.await {
-                Ok(ledger) => return Arc::new(ledger),
-                Err(error) => format!("{error:#}"),
-            };
-            tracing::error!(error, "graded runs are out of service");
-            self.0.ledger.send_replace(Some(Err(StoreError::Failed(error))));
-            tokio::time::sleep(REOPEN_DELAY).await;
-        }
-    }
-}
-
-/// Finishes a change even if its caller hangs up, so that the broker and the store stay in step.
-pub(super) async fn detached<T: Send + 'static>(change: impl Future<Output = T> + Send + 'static) -> T {
-    tokio::spawn(change).await.expect("a change of the queue does not panic")
 }
 
 /// Like `find`, after waiting at most `wait` for the run's end.

@@ -6,6 +6,7 @@
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
+    grader::Progress,
     job::{Job, Task},
     native::{RunReport, RunRequest},
     outcome::Outcome,
@@ -55,6 +56,14 @@ pub fn decode_outcome(stored: &[u8]) -> Result<Outcome, Unreadable> {
     if stored.starts_with(b"{") {
         return Ok(serde_json::from_slice::<RunReport>(stored)?.into_outcome()?);
     }
+    decode(stored)
+}
+
+pub fn encode_progress(progress: &Progress) -> Vec<u8> {
+    encode(progress)
+}
+
+pub fn decode_progress(stored: &[u8]) -> Result<Progress, Unreadable> {
     decode(stored)
 }
 

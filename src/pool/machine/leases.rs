@@ -10,7 +10,7 @@ use super::{
     state::{Machine, WaitFor},
 };
 use crate::{
-    model::{IdleBehavior, RunnerId},
+    model::{IdleBehavior, Purpose, RunnerId},
     pool::types::{Access, AccessKind, EndReason, PoolError},
 };
 
@@ -119,7 +119,8 @@ impl Machine {
             cause: "its lease was inactive for too long",
         });
         let max_lease_time = self.group_of(runner).and_then(|group| group.environment.as_ref()?.spec.max_lease_time);
-        let too_old = max_lease_time.map(|seconds| LeaseEnd {
+        // A graded run is bounded by its own time limits.
+        let too_old = max_lease_time.filter(|_| lease.purpose == Purpose::Interactive).map(|seconds| LeaseEnd {
             at: runner.lease_reaches(Duration::from_secs(seconds.into())),
             reason: EndReason::TimedOut,
             cause: "its lease reached the environment's maxLeaseTime",

@@ -14,7 +14,7 @@ const FILE_BYTES: usize = 96;
 const HEAD_BYTES: usize = 3000;
 
 /// What is left of a result's size for outputs.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(super) struct Budget {
     bytes_left: usize,
     files_left: usize,

@@ -10,6 +10,6 @@ mod grade;
 mod progress;
 mod runner;
 
-pub use contract::{Leased, Stop, Supervisor};
+pub use contract::{Fault, Leased, Stop, Supervisor};
 pub use grade::Grader;
 pub use progress::Progress;

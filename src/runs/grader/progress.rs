@@ -13,7 +13,7 @@ use crate::{
 
 /// The part of a job's outcome that is known. It changes only when a whole step has been graded, so grading can be
 /// interrupted at any time and go on later.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Progress {
     outcome: Outcome,
     budget: Budget,

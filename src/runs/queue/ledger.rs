@@ -1,9 +1,9 @@
 //! Keeps the broker and the store in step, and tells listeners what has happened.
 //!
-//! The futures here change the broker, write, and change it again, so they must run to their end.
+//! A change alters the broker, writes, and alters it again, so it must run to its end: it is started with `detach`.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -13,11 +13,11 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use tokio::sync::{Notify, watch};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use uuid::Uuid;
 
 use super::{
-    broker::{Broker, DeliveryId, Full, Key, Nacked, QueuedRun, Rules},
+    broker::{Broker, DeliveryId, Full, Interruption, Key, Nacked, QueuedRun, Rules},
     metrics::Metrics,
 };
 use crate::{
@@ -32,7 +32,10 @@ use crate::{
 
 const FLUSH_STEP: usize = 1000;
 const WRITE_RETRY_DELAY: Duration = Duration::from_secs(1);
-const MAX_CAUSE_BYTES: usize = 1000;
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// A store that takes longer than this over its writes is out of service.
+const STORE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_CAUSE_BYTES: usize = 2000;
 
 pub fn now() -> Millis {
     Timestamp::now().as_millisecond()
@@ -43,6 +46,12 @@ pub struct State {
     pub broker: Broker,
     /// Why the last claim in an environment failed.
     pub shortages: HashMap<EnvironmentId, String>,
+    /// The environments that have a runner at hand.
+    pub supplied: BTreeSet<EnvironmentId>,
+    /// Why the store is out of service. The queue is stalled while this is set.
+    pub outage: Option<StoreError>,
+    /// The writes that have met an outage and are being tried again.
+    retried_writes: usize,
     /// Each sender is dropped when its run ends, which wakes those who wait for the run.
     awaited: HashMap<Seq, watch::Sender<()>>,
 }
@@ -57,6 +66,9 @@ pub struct Ledger {
     pub webhook_due: Notify,
     /// Nothing more will end in this server.
     pub closed: CancellationToken,
+    /// A task or a change has panicked, so the broker and the store may disagree.
+    pub broken: CancellationToken,
+    changes: TaskTracker,
     state: Mutex<State>,
     switching: tokio::sync::Mutex<()>,
     pub events: Events,
@@ -68,6 +80,12 @@ pub enum Refusal {
     Full(Full),
     Repeated(EarlierRun),
     Store(StoreError),
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
 }
 
 /// What a worker has to store.
@@ -95,14 +113,16 @@ impl Ledger {
     /// Takes over the runs that the last server left in `store`.
     pub async fn recover(store: RunStore, rules: Rules, events: Events) -> Result<Self, StoreError> {
         let Backlog { last_seq, enabled, runs } = store.backlog().await?;
-        let mut broker = Broker::new(rules, last_seq, enabled);
         let recovered_at = now();
+        let mut broker = Broker::new(rules, last_seq, enabled, recovered_at);
         for stored in runs {
             let run = QueuedRun {
                 id: stored.id,
                 key: stored.key.map(|key| Key::new(&stored.owner, &key)),
                 owner: stored.owner.into(),
                 environment: stored.environment,
+                environment_uid: stored.environment_uid,
+                progress_bytes: stored.progress_bytes,
                 priority: stored.priority,
                 size: stored.size,
                 due: stored.due,
@@ -117,7 +137,16 @@ impl Ledger {
             changed: Notify::new(),
             webhook_due: Notify::new(),
             closed: CancellationToken::new(),
-            state: Mutex::new(State { broker, shortages: HashMap::new(), awaited: HashMap::new() }),
+            broken: CancellationToken::new(),
+            changes: TaskTracker::new(),
+            state: Mutex::new(State {
+                broker,
+                shortages: HashMap::new(),
+                supplied: BTreeSet::new(),
+                outage: None,
+                retried_writes: 0,
+                awaited: HashMap::new(),
+            }),
             switching: tokio::sync::Mutex::default(),
             events,
             epoch: Instant::now(),
@@ -126,6 +155,93 @@ impl Ledger {
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
+    }
+
+    /// Starts a change, which is finished even if its caller hangs up. It fails if the ledger is broken.
+    pub fn detach<T, E, F>(self: &Arc<Self>, change: F) -> impl Future<Output = Result<T, E>> + use<T, E, F>
+    where
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        let broken = self.broken.clone();
+        let task = self.changes.spawn(async move {
+            if broken.is_cancelled() {
+                return Err(StoreError::Closed.into());
+            }
+            let unless_finished = broken.drop_guard();
+            let outcome = change.await;
+            unless_finished.disarm();
+            outcome
+        });
+        async { task.await.unwrap_or_else(|_| Err(StoreError::Closed.into())) }
+    }
+
+    /// Refuses further changes, and waits for those under way. Another ledger may take over the store then.
+    pub async fn retire(&self) {
+        self.broken.cancel();
+        self.closed.cancel();
+        self.changes.close();
+        self.changes.wait().await;
+    }
+
+    /// Stalls the queue while the store is out of service, and lets it go on afterwards. This never returns.
+    pub async fn watch_store(&self) {
+        loop {
+            let check = self.store.check();
+            tokio::pin!(check);
+            let checked = match tokio::time::timeout(STORE_TIMEOUT, &mut check).await {
+                Ok(checked) => checked,
+                Err(_) => {
+                    self.stall(&StoreError::OutOfService(format!("its disk has not answered for {STORE_TIMEOUT:?}")));
+                    check.await
+                }
+            };
+            match checked {
+                Ok(()) => self.resume(),
+                Err(error) => self.stall(&error),
+            }
+            tokio::time::sleep(CHECK_INTERVAL).await;
+        }
+    }
+
+    fn stall(&self, error: &StoreError) {
+        let mut state = self.state();
+        if state.outage.as_ref() != Some(error) {
+            tracing::error!(%error, "grading is paused, and new runs are refused");
+            state.outage = Some(error.clone());
+            state.broker.set_stalled(true, now());
+        }
+    }
+
+    fn resume(&self) {
+        let mut state = self.state();
+        if state.retried_writes == 0 && state.outage.take().is_some() {
+            tracing::info!("the store of runs is in service again, and grading goes on");
+            state.broker.set_stalled(false, now());
+            self.changed.notify_one();
+        }
+    }
+
+    /// Repeats a write until the store is in service, or the ledger is closed. The queue is stalled meanwhile.
+    async fn persist<F>(&self, write: impl Fn() -> F) -> Result<(), StoreError>
+    where
+        F: Future<Output = Result<(), StoreError>>,
+    {
+        let mut written = write().await;
+        if !written.as_ref().is_err_and(StoreError::is_outage) {
+            return written;
+        }
+        self.state().retried_writes += 1;
+        while let Some(error) = written.as_ref().err().filter(|error| error.is_outage()) {
+            self.stall(error);
+            if self.closed.run_until_cancelled(tokio::time::sleep(WRITE_RETRY_DELAY)).await.is_none() {
+                break;
+            }
+            written = write().await;
+        }
+        self.state().retried_writes -= 1;
+        written
     }
 
     /// The clock of the broker's deadlines.
@@ -163,6 +279,8 @@ impl Ledger {
             id: new.id,
             owner: new.owner.as_str().into(),
             environment: new.environment,
+            environment_uid: new.environment_uid,
+            progress_bytes: 0,
             priority: new.priority,
             key: new.key.as_deref().map(|key| Key::new(&new.owner, key)),
             size: new.size(),
@@ -178,25 +296,69 @@ impl Ledger {
                 return Ok(());
             }
             Ok(Some(earlier)) => Refusal::Repeated(earlier),
-            Err(error) => Refusal::Store(error),
+            Err(error) => {
+                if error.is_outage() {
+                    self.stall(&error);
+                }
+                Refusal::Store(error)
+            }
         };
         self.state().broker.remove(seq);
         Err(refusal)
     }
 
-    /// Stores the result of a delivery that the broker has acked.
-    pub async fn finish(self: Arc<Self>, seq: Seq, Graded { verdict, score, outcome }: Graded) {
+    /// Stores the result of a delivery that the broker has acked. It waits in memory while the store is out of service.
+    pub async fn finish(self: Arc<Self>, seq: Seq, graded: Graded) -> Result<(), StoreError> {
         let end = End {
-            verdict: Some(verdict),
-            score: score.map(|score| score.earned),
-            max_score: score.and_then(|score| score.max),
-            outcome: Some(outcome),
+            verdict: Some(graded.verdict),
+            score: graded.score.map(|score| score.earned),
+            max_score: graded.score.and_then(|score| score.max),
+            outcome: Some(graded.outcome),
             ..self.end_now(seq, RunStatus::Done)
         };
-        if let Err(error) = self.store_ends(vec![end]).await {
+        let stored = self.persist(|| self.store_ends(vec![end.clone()])).await;
+        if let Err(error @ StoreError::Failed(_)) = &stored {
             let nacked = self.state().broker.result_lost(seq, now());
             self.nacked(seq, nacked, format!("its result could not be stored: {error}"));
         }
+        stored
+    }
+
+    /// Queues a run again whose delivery the broker has acked. It goes on after `progress` if there is room for that,
+    /// and else after the progress that was stored before.
+    pub async fn requeue(
+        self: Arc<Self>,
+        seq: Seq,
+        why: Interruption,
+        progress: Option<Bytes>,
+    ) -> Result<(), StoreError> {
+        let mut stored_bytes = None;
+        let has_room = why == Interruption::Yielded || self.state().broker.has_room_for_progress(seq);
+        if let Some(progress) = progress.filter(|_| has_room) {
+            let stored = self.persist(|| self.store.save_progress(seq, progress.clone())).await;
+            stored_bytes = stored.ok().map(|()| progress.len() as u64);
+        }
+        let broker = &mut self.state().broker;
+        broker.requeue(seq, why, stored_bytes, now());
+        if let Some(run) = broker.run(seq) {
+            self.metrics.interrupted(why);
+            self.publish(run, RunStatus::Queued, None, Some(why.as_str()));
+        }
+        self.changed.notify_one();
+        Ok(())
+    }
+
+    /// Ends runs as `failed`, which the broker has acked or cancelled.
+    pub async fn fail(self: Arc<Self>, runs: Vec<Seq>, cause: String) -> Result<(), StoreError> {
+        let error = Some(shortened(cause));
+        for step in runs.chunks(FLUSH_STEP) {
+            let ends = step.iter().map(|seq| End { error: error.clone(), ..self.end_now(*seq, RunStatus::Failed) });
+            let ends: Vec<End> = ends.collect();
+            while let Err(error) = self.persist(|| self.store_ends(ends.clone())).await {
+                self.closed.run_until_cancelled(tokio::time::sleep(WRITE_RETRY_DELAY)).await.ok_or(error)?;
+            }
+        }
+        Ok(())
     }
 
     /// Records that a delivery has failed, unless it is not the current one any more.
@@ -207,24 +369,22 @@ impl Ledger {
         }
     }
 
-    fn nacked(self: &Arc<Self>, seq: Seq, nacked: Nacked, mut cause: String) {
+    fn nacked(self: &Arc<Self>, seq: Seq, nacked: Nacked, cause: String) {
         let Some(run) = self.state().broker.run(seq).cloned() else { return };
-        cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
+        let cause = shortened(cause);
         self.metrics.nacks.add(1, &[]);
         // The cause may quote a learner's path, so it goes to the run and not to the log.
         tracing::warn!(run = %run.id, attempt = run.attempts, "a run's delivery failed; its error tells why");
-        if let Nacked::Again { due } = nacked {
-            self.publish(&run, RunStatus::Queued, None, Some(&cause));
-            // If this write is lost, the run gets one more delivery after a restart.
-            self.store.postpone(seq, run.attempts, due, cause);
-            return self.changed.notify_one();
-        }
-        let (ledger, end) = (self.clone(), End { error: Some(cause), ..self.end_now(seq, RunStatus::Failed) });
-        tokio::spawn(async move {
-            while ledger.store_ends(vec![end.clone()]).await.is_err() {
-                tokio::time::sleep(WRITE_RETRY_DELAY).await;
+        match nacked {
+            Nacked::Exhausted => drop(self.detach(self.clone().fail(vec![seq], cause))),
+            Nacked::Excused => self.publish(&run, RunStatus::Queued, None, Some(&cause)),
+            Nacked::Again { due } => {
+                self.publish(&run, RunStatus::Queued, None, Some(&cause));
+                // If this write is lost, the run gets one more delivery after a restart.
+                self.store.postpone(seq, run.attempts, due, cause);
             }
-        });
+        }
+        self.changed.notify_one();
     }
 
     /// Cancels a run. One that ends by itself meanwhile keeps its result.
@@ -233,6 +393,12 @@ impl Ledger {
             // A write about it is under way, after which it has ended or is queued.
             if tokio::time::timeout(Duration::from_millis(20), self.ended(seq)).await.is_ok() {
                 return Ok(());
+            }
+            if let Some(outage) = self.state().outage.clone() {
+                return Err(outage);
+            }
+            if self.closed.is_cancelled() {
+                return Err(StoreError::Closed);
             }
         }
         self.changed.notify_one();
@@ -252,7 +418,7 @@ impl Ledger {
     }
 
     pub async fn flush(self: Arc<Self>) -> Result<(), StoreError> {
-        let waiting = self.state().broker.flush();
+        let waiting = self.state().broker.cancel_waiting(|_, _| true);
         self.changed.notify_one();
         let mut outcome = Ok(());
         for step in waiting.chunks(FLUSH_STEP) {
@@ -264,7 +430,7 @@ impl Ledger {
     pub async fn set_enabled(self: Arc<Self>, enabled: bool) -> Result<(), StoreError> {
         let _one_at_a_time = self.switching.lock().await;
         self.store.set_enabled(enabled).await?;
-        self.state().broker.enabled = enabled;
+        self.state().broker.set_enabled(enabled, now());
         self.changed.notify_one();
         Ok(())
     }
@@ -311,4 +477,9 @@ impl Ledger {
         self.changed.notify_one();
         Ok(())
     }
+}
+
+fn shortened(mut cause: String) -> String {
+    cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
+    cause
 }

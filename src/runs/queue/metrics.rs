@@ -5,7 +5,7 @@ use opentelemetry::{
     metrics::{Counter, Histogram},
 };
 
-use super::broker::QueuedRun;
+use super::broker::{Interruption, QueuedRun};
 use crate::{
     model::{
         EnvironmentId,
@@ -21,6 +21,7 @@ pub struct Metrics {
     pub evictions: Counter<u64>,
     pub webhooks: Counter<u64>,
     pub cpu: Counter<f64>,
+    interruptions: Counter<u64>,
     runs: Counter<u64>,
     waits: Histogram<f64>,
     durations: Histogram<f64>,
@@ -44,10 +45,22 @@ impl Metrics {
             evictions: counter("tidepool_run_evictions", "Ended runs that were trimmed or erased to make room"),
             webhooks: counter("tidepool_webhooks", "Attempts to post a result, by outcome"),
             cpu: cpu.with_unit("s").build(),
+            interruptions: counter("tidepool_run_interruptions", "Deliveries that were given back, by cause"),
             runs: counter("tidepool_runs", "Graded runs that have ended, by status and verdict"),
             waits: telemetry::seconds("tidepool_run_wait", "Time from a run's being due to its start"),
             durations: telemetry::seconds("tidepool_run_duration", "Time from a run's start to its end"),
         }
+    }
+
+    pub fn interrupted(&self, why: Interruption) {
+        let cause = match why {
+            Interruption::NoRunner => "no_runner",
+            Interruption::Outage => "outage",
+            Interruption::Preempted => "preempted",
+            Interruption::Yielded => "yielded",
+            Interruption::Overloaded => "overloaded",
+        };
+        self.interruptions.add(1, &[KeyValue::new("cause", cause)]);
     }
 
     pub fn ended(&self, run: &QueuedRun, end: &End) {

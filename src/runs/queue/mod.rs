@@ -8,5 +8,6 @@ pub mod dispatch;
 pub mod gauges;
 pub mod ledger;
 mod metrics;
+mod orphans;
 mod supply;
 mod worker;

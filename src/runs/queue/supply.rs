@@ -4,7 +4,7 @@
 //! place among the runs at once and no delivery, and runners boot while other runs execute.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::{Duration, Instant},
 };
 
@@ -23,7 +23,7 @@ use crate::{
 const OWNER: &str = "(graded runs)";
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
-/// How long a runner may lie unused where runners are limited in number or in age.
+/// How long a runner may lie unused where runners are limited in number.
 const MAX_UNUSED_TIME: Duration = Duration::from_secs(5);
 
 /// A claimed runner. Dropping it destroys the runner.
@@ -40,11 +40,9 @@ impl Lease {
         Ok(Self { claimed: pool.claim(claim).await?, since: Instant::now(), pool })
     }
 
-    /// Whether the runner has lain unused for too long. Giving it up lets an interactive claim have its place, and the
-    /// next run a whole `maxLeaseTime`.
+    /// Whether the runner has lain unused for too long. Giving it up lets an interactive claim have its place.
     fn is_stale(&self) -> bool {
-        let spec = &self.claimed.environment.spec;
-        (spec.max_runners.is_some() || spec.max_lease_time.is_some()) && self.since.elapsed() > MAX_UNUSED_TIME
+        self.claimed.environment.spec.max_runners.is_some() && self.since.elapsed() > MAX_UNUSED_TIME
     }
 
     pub fn access() -> Access {
@@ -94,6 +92,11 @@ impl Supply {
 
     pub fn has_runner(&self, environment: EnvironmentId) -> bool {
         self.stocks.get(&environment).is_some_and(|stock| !stock.at_hand.is_empty())
+    }
+
+    /// The environments that have a runner at hand.
+    pub fn supplied(&self) -> BTreeSet<EnvironmentId> {
+        self.stocks.keys().copied().filter(|environment| self.has_runner(*environment)).collect()
     }
 
     pub fn take(&mut self, environment: EnvironmentId) -> Option<Lease> {

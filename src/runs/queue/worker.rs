@@ -3,22 +3,24 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, field::Empty, info_span};
 
 use super::{
-    broker::{DeliveryId, QueuedRun},
-    ledger::{Graded, Ledger},
+    broker::{DeliveryId, Interruption, QueuedRun},
+    ledger::{Graded, Ledger, now},
     metrics,
     supply::Lease,
 };
 use crate::{
     config::{RunSettings, Settings},
     model::EnvironmentId,
-    pool::{Access, Claimed, Pool},
+    pool::{Access, Claimed},
     runs::{
-        grader::{Grader, Leased, Progress, Stop, Supervisor},
+        grader::{Fault, Grader, Leased, Progress, Stop, Supervisor},
         job::Job,
         offload::offload_if_large,
         outcome::Outcome,
@@ -28,11 +30,15 @@ use crate::{
     telemetry,
 };
 
-/// Why a delivery has no result. Neither is the learner's doing.
-pub enum Fault {
-    /// The runner had gone before it was used, or a further one did not come. That is part of waiting
-    /// for one, and the next delivery goes on from what has been graded.
-    NoRunner(Box<Progress>),
+/// Why a delivery has no result. None of these is the learner's doing.
+pub enum Ungraded {
+    /// The next delivery goes on from what has been graded. The bytes are that progress, if this delivery added to it.
+    Interrupted(Interruption, Option<Bytes>),
+    /// The runner is not from the environment that the run was admitted to, though that has the same id.
+    OtherEnvironment,
+    /// The platform's fault. The run is delivered again.
+    Fault(String),
+    /// The teacher's mistake. Another delivery would end in the same way.
     Failed(String),
 }
 
@@ -43,10 +49,12 @@ pub type RunnerRequest = (EnvironmentId, oneshot::Sender<Lease>);
 pub struct Worker {
     pub runner_requests: mpsc::UnboundedSender<RunnerRequest>,
     pub ledger: Arc<Ledger>,
-    pub pool: Pool,
+    pub grader: Grader,
     pub settings: Arc<Settings>,
     pub delivery: DeliveryId,
     pub run: QueuedRun,
+    /// Cancelled when the worker has to give its place up at once.
+    pub preempted: CancellationToken,
 }
 
 impl Supervisor for Worker {
@@ -60,7 +68,8 @@ impl Supervisor for Worker {
     }
 
     fn should_yield(&self) -> bool {
-        false
+        let state = self.ledger.state();
+        state.broker.should_yield(self.delivery, |environment| state.supplied.contains(&environment), now())
     }
 
     fn further_runner(&self, environment: EnvironmentId) -> BoxFuture<'_, Option<Box<dyn Leased>>> {
@@ -92,14 +101,17 @@ impl Worker {
         (settings.longest_time_limit.max + 2 * settings.step_timeout.as_secs() + 60) as u32
     }
 
-    pub async fn work(self, lease: Lease, progress: Option<Box<Progress>>) -> Result<Graded, Fault> {
+    pub async fn work(self, lease: Lease) -> Result<Graded, Ungraded> {
+        if lease.claimed.environment.pin.uid != self.run.environment_uid {
+            return Err(Ungraded::OtherEnvironment);
+        }
         let read = self.read_job().await;
-        let (job, trace) = read.map_err(|cause| Fault::Failed(format!("its job could not be read: {cause}")))?;
+        let (job, trace) = read.map_err(|cause| Ungraded::Fault(format!("its job could not be read: {cause}")))?;
         let QueuedRun { id, environment, attempts, .. } = self.run;
         let (cases, runner) = (job.cases.len(), &lease.claimed.id);
         let span = info_span!(parent: None, "run", run = %id, %environment, %runner, attempts, cases, verdict = Empty);
         telemetry::continue_trace(&span, trace.parent.as_deref(), trace.state.as_deref());
-        let outcome = self.grade(&job, lease, progress.unwrap_or_default()).instrument(span.clone()).await?;
+        let outcome = self.grade(&job, lease).instrument(span.clone()).await?;
         let (verdict, score) = (outcome.verdict(), outcome.score);
         span.record("verdict", verdict.as_str());
         let encoded = offload_if_large(outcome.size(), move || stored::encode_outcome(&outcome)).await;
@@ -115,18 +127,46 @@ impl Worker {
         Ok((job.await?, trace))
     }
 
-    async fn grade(&self, job: &Job, mut lease: Lease, mut progress: Box<Progress>) -> Result<Outcome, Fault> {
-        let grader = Grader::new(self.pool.clone(), &self.settings);
+    /// What earlier deliveries have graded. If that cannot be read, the run starts over.
+    async fn read_progress(&self) -> Option<Progress> {
+        if self.run.progress_bytes == 0 {
+            return None;
+        }
+        let encoded = self.ledger.store.progress(self.delivery.seq).await.ok()??;
+        offload_if_large(encoded.len(), move || stored::decode_progress(&encoded).ok()).await
+    }
+
+    async fn grade(&self, job: &Job, lease: Lease) -> Result<Outcome, Ungraded> {
+        let mut progress = self.read_progress().await.unwrap_or_default();
+        let cases_before = progress.cases_done();
+        let stop = self.preempted.run_until_cancelled(self.grade_in_runners(job, lease, &mut progress)).await;
+        let why = match stop.transpose().map_err(|fault| Ungraded::Fault(fault.0))? {
+            Some(Stop::Done(outcome)) => return Ok(*outcome),
+            Some(Stop::Failed(cause)) => return Err(Ungraded::Failed(cause)),
+            Some(Stop::RunnerGone | Stop::RunnerSpent) => Interruption::NoRunner,
+            Some(Stop::Yielded) => Interruption::Yielded,
+            Some(Stop::Starved) => Interruption::Overloaded,
+            None => Interruption::Preempted,
+        };
+        if progress.cases_done() == cases_before {
+            return Err(Ungraded::Interrupted(why, None));
+        }
+        let encoded = offload_if_large(progress.size(), move || stored::encode_progress(&progress)).await;
+        Err(Ungraded::Interrupted(why, Some(encoded.into())))
+    }
+
+    /// Grades in one runner after another, for as long as the next one comes in time.
+    async fn grade_in_runners(&self, job: &Job, mut lease: Lease, progress: &mut Progress) -> Result<Stop, Fault> {
         loop {
-            let stop = grader.grade(job, &lease.claimed, Lease::access(), &mut progress, self).await;
-            match stop.map_err(|fault| Fault::Failed(fault.0))? {
-                Stop::Done(outcome) => return Ok(*outcome),
+            match self.grader.grade(job, &lease.claimed, Lease::access(), progress, self).await? {
+                Stop::RunnerSpent if self.should_yield() => return Ok(Stop::Yielded),
                 Stop::RunnerSpent => {}
-                Stop::Failed(cause) => return Err(Fault::Failed(cause)),
-                Stop::RunnerGone | Stop::Yielded | Stop::Starved => return Err(Fault::NoRunner(progress)),
+                stop => return Ok(stop),
             }
-            let Some(next) = self.replace(lease).await else { return Err(Fault::NoRunner(progress)) };
-            lease = next;
+            match self.replace(lease).await {
+                Some(next) if next.claimed.environment.pin.uid == self.run.environment_uid => lease = next,
+                _ => return Ok(Stop::RunnerGone),
+            }
         }
     }
 

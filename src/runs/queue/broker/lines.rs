@@ -1,8 +1,8 @@
-//! Who goes next: priorities, turns and keys. No step looks at more than the front of each line.
+//! The runs that are due, in one line for each environment, priority and token. No step looks past a line's front.
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     ops::Bound,
     sync::Arc,
 };
@@ -10,88 +10,84 @@ use std::{
 use super::types::{Key, QueuedRun};
 use crate::model::{EnvironmentId, run::Seq};
 
-type Owner = Arc<str>;
 /// Sorts the runs of one key and environment in the order in which they go.
-type Place = (Key, EnvironmentId, Reverse<u8>, Seq);
+type KeyOrder = (Key, EnvironmentId, Reverse<u8>, Seq);
+
+/// Where a run stands among its token's runs of the same priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Standing {
+    /// It has yielded. Such runs have a line of their own.
+    pub is_long: bool,
+    /// Counts arrivals and yields.
+    pub position: u64,
+}
+
+/// A priority, a token and `Standing::is_long`.
+type LineName = (u8, Arc<str>, bool);
 
 /// One environment's runs that are due.
 #[derive(Default)]
-struct Line {
-    /// By priority, then by token. Of the runs with one key, only the first is here.
-    ready: BTreeMap<u8, BTreeMap<Owner, BTreeSet<Seq>>>,
+struct Environment {
+    /// Of the runs with one key, only the first is here.
+    ready: BTreeMap<LineName, BTreeSet<(u64, Seq)>>,
     ready_count: u64,
     /// Ready or blocked.
     count: u64,
-    /// The turn that each token had last.
-    turns: HashMap<Owner, u64>,
 }
 
-impl Line {
-    fn offer(&mut self, priority: u8, owner: &Owner, seq: Seq) {
-        self.ready.entry(priority).or_default().entry(owner.clone()).or_default().insert(seq);
+type Change = fn(&mut Environment, LineName, (u64, Seq));
+
+impl Environment {
+    fn offer(&mut self, line: LineName, run: (u64, Seq)) {
+        self.ready.entry(line).or_default().insert(run);
         self.ready_count += 1;
     }
 
-    fn withdraw(&mut self, priority: u8, owner: &Owner, seq: Seq) {
-        let Some(owners) = self.ready.get_mut(&priority) else { return };
-        let Some(runs) = owners.get_mut(owner) else { return };
-        self.ready_count -= u64::from(runs.remove(&seq));
+    fn withdraw(&mut self, line: LineName, run: (u64, Seq)) {
+        let Some(runs) = self.ready.get_mut(&line) else { return };
+        self.ready_count -= u64::from(runs.remove(&run));
         if runs.is_empty() {
-            owners.remove(owner);
+            self.ready.remove(&line);
         }
-        if owners.is_empty() {
-            self.ready.remove(&priority);
-        }
-    }
-
-    /// The run that goes next, after what ranks it against those of other environments.
-    fn next(&self) -> Option<(Reverse<u8>, u64, Seq)> {
-        let (priority, owners) = self.ready.last_key_value()?;
-        let turn = |owner| self.turns.get(owner).copied().unwrap_or(0);
-        owners.iter().filter_map(|(owner, runs)| Some((Reverse(*priority), turn(owner), *runs.first()?))).min()
     }
 }
 
 /// The runs that are due, in all environments.
 #[derive(Default)]
 pub(super) struct Lines {
-    lines: BTreeMap<EnvironmentId, Line>,
-    keyed: BTreeSet<Place>,
+    environments: BTreeMap<EnvironmentId, Environment>,
+    keyed: BTreeMap<KeyOrder, Standing>,
     /// The keys of runs that are delivered.
     busy: HashSet<Key>,
-    turn: u64,
 }
 
 impl Lines {
-    pub fn add(&mut self, seq: Seq, run: &QueuedRun) {
-        let line = self.lines.entry(run.environment).or_default();
-        line.count += 1;
-        let Some(key) = run.key else { return line.offer(run.priority, &run.owner, seq) };
-        self.with_first(key, run.environment, &run.owner, Line::withdraw);
-        self.keyed.insert((key, run.environment, Reverse(run.priority), seq));
-        self.with_first(key, run.environment, &run.owner, Line::offer);
+    pub fn add(&mut self, seq: Seq, run: &QueuedRun, standing: Standing) {
+        let environment = self.environments.entry(run.environment).or_default();
+        environment.count += 1;
+        let Some(key) = run.key else {
+            return environment.offer((run.priority, run.owner.clone(), standing.is_long), (standing.position, seq));
+        };
+        self.with_first(key, run.environment, &run.owner, Environment::withdraw);
+        self.keyed.insert((key, run.environment, Reverse(run.priority), seq), standing);
+        self.with_first(key, run.environment, &run.owner, Environment::offer);
     }
 
-    pub fn remove(&mut self, seq: Seq, run: &QueuedRun) {
-        let line = self.lines.entry(run.environment).or_default();
-        line.count -= 1;
-        let Some(key) = run.key else { return line.withdraw(run.priority, &run.owner, seq) };
-        self.with_first(key, run.environment, &run.owner, Line::withdraw);
+    pub fn remove(&mut self, seq: Seq, run: &QueuedRun, standing: Standing) {
+        let environment = self.environments.entry(run.environment).or_default();
+        environment.count -= 1;
+        let Some(key) = run.key else {
+            return environment.withdraw((run.priority, run.owner.clone(), standing.is_long), (standing.position, seq));
+        };
+        self.with_first(key, run.environment, &run.owner, Environment::withdraw);
         self.keyed.remove(&(key, run.environment, Reverse(run.priority), seq));
-        self.with_first(key, run.environment, &run.owner, Line::offer);
+        self.with_first(key, run.environment, &run.owner, Environment::offer);
     }
 
-    pub fn next(&self, eligible: impl Fn(EnvironmentId) -> bool) -> Option<Seq> {
-        let lines = self.lines.iter().filter(|(environment, _)| eligible(**environment));
-        lines.filter_map(|(_, line)| line.next()).min().map(|(.., seq)| seq)
-    }
-
-    /// Records that a run has used its token's turn, and holds its key.
+    /// Records that a run holds its key.
     pub fn started(&mut self, run: &QueuedRun) {
-        self.turn += 1;
-        self.lines.entry(run.environment).or_default().turns.insert(run.owner.clone(), self.turn);
         if let Some(key) = run.key {
-            self.with_firsts(key, &run.owner, Line::withdraw);
+            self.with_firsts(key, &run.owner, Environment::withdraw);
             self.busy.insert(key);
         }
     }
@@ -99,38 +95,39 @@ impl Lines {
     pub fn stopped(&mut self, run: &QueuedRun) {
         if let Some(key) = run.key {
             self.busy.remove(&key);
-            self.with_firsts(key, &run.owner, Line::offer);
+            self.with_firsts(key, &run.owner, Environment::offer);
         }
     }
 
     /// Each environment's ready and blocked runs.
     pub fn counts(&self) -> impl Iterator<Item = (EnvironmentId, u64, u64)> {
-        self.lines.iter().map(|(environment, line)| (*environment, line.ready_count, line.count - line.ready_count))
+        self.environments.iter().map(|(id, runs)| (*id, runs.ready_count, runs.count - runs.ready_count))
     }
 
-    /// The first ready run of each priority and token.
-    pub fn fronts(&self, environment: EnvironmentId) -> impl Iterator<Item = Seq> {
-        let priorities = self.lines.get(&environment).into_iter().flat_map(|line| line.ready.values());
-        priorities.flat_map(BTreeMap::values).filter_map(|runs| runs.first().copied())
+    /// The first ready run of each line.
+    pub fn fronts(&self) -> impl Iterator<Item = Seq> {
+        let lines = self.environments.values().flat_map(|environment| environment.ready.values());
+        lines.filter_map(|runs| runs.first().map(|(_, seq)| *seq))
     }
 
     /// Offers or withdraws a free key's first run in one environment. Each environment has its own
     /// first, so that a run which waits in a stuck one holds up no other.
-    fn with_first(&mut self, key: Key, environment: EnvironmentId, owner: &Owner, act: fn(&mut Line, u8, &Owner, Seq)) {
-        let places = (key, environment, Reverse(u8::MAX), Seq::MIN)..=(key, environment, Reverse(0), Seq::MAX);
+    fn with_first(&mut self, key: Key, environment: EnvironmentId, owner: &Arc<str>, change: Change) {
+        let runs = (key, environment, Reverse(u8::MAX), Seq::MIN)..=(key, environment, Reverse(0), Seq::MAX);
         if !self.busy.contains(&key)
-            && let Some(&(.., Reverse(priority), seq)) = self.keyed.range(places).next()
+            && let Some((&(.., Reverse(priority), seq), standing)) = self.keyed.range(runs).next()
         {
-            act(self.lines.entry(environment).or_default(), priority, owner, seq);
+            let line = (priority, owner.clone(), standing.is_long);
+            change(self.environments.entry(environment).or_default(), line, (standing.position, seq));
         }
     }
 
-    fn with_firsts(&mut self, key: Key, owner: &Owner, act: fn(&mut Line, u8, &Owner, Seq)) {
+    fn with_firsts(&mut self, key: Key, owner: &Arc<str>, change: Change) {
         let mut from = Bound::Included((key, EnvironmentId(0), Reverse(u8::MAX), Seq::MIN));
-        while let Some(&(_, environment, ..)) =
-            self.keyed.range((from, Bound::Unbounded)).next().filter(|place| place.0 == key)
+        while let Some((&(_, environment, ..), _)) =
+            self.keyed.range((from, Bound::Unbounded)).next().filter(|(order, _)| order.0 == key)
         {
-            self.with_first(key, environment, owner, act);
+            self.with_first(key, environment, owner, change);
             from = Bound::Excluded((key, environment, Reverse(0), Seq::MAX));
         }
     }

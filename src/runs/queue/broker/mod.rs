@@ -1,13 +1,17 @@
 //! The queue's rules, without I/O or a clock of their own.
 //!
 //! The broker knows the runs that have not ended. Whatever must be durable takes two steps, with the
-//! caller's write between them: `admit` then `stored`, and `ack`, `nack` or `cancel` then `remove`.
+//! caller's write between them: `admit` then `stored`; `ack` then `requeue`; and `ack`, `nack` or `cancel`
+//! then `remove`. `state` has these steps, `lines` the runs that wait, and `sharing` the choices between tokens.
 
+#[cfg(test)]
+mod contention;
 mod lines;
+mod sharing;
 #[cfg(test)]
 mod simulation;
 mod state;
 mod types;
 
 pub use state::Broker;
-pub use types::{Counts, DeliveryId, Full, Key, Nacked, QueuedRun, Rules};
+pub use types::{Counts, DeliveryId, Full, Interruption, Key, Nacked, QueuedRun, Rules};

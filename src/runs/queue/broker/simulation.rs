@@ -11,8 +11,18 @@ use crate::model::{
     run::{Millis, Seq},
 };
 
-const RULES: Rules = Rules { at_once: 3, max_runs: 25, max_bytes: 1500, retry_delay: 40 };
-const OWNER_CAP: u32 = 12;
+const RULES: Rules = Rules {
+    at_once: 2,
+    spare_places: 1,
+    spare_after: 60,
+    time_slice: 8,
+    max_runs: 15,
+    max_bytes: 900,
+    retry_delay: 40,
+};
+/// Each token, as often as it submits, with its cap on unfinished runs.
+const TOKENS: [(&str, Option<u32>); 6] =
+    [("a", None), ("a", None), ("a", None), ("b", Some(4)), ("c", None), ("d", Some(12))];
 const LEASE: Millis = 150;
 
 /// A rule that the broker is made to break, by lying to it, to show that the checks would notice.
@@ -32,6 +42,12 @@ enum Sabotage {
     ThreeDeliveries,
     Recovery,
     SeparateEnvironments,
+    Caps,
+    Shares,
+    SparePlaces,
+    Starvation,
+    LongRunsGoLast,
+    Outage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +56,7 @@ enum Stage {
     Queued,
     Working(DeliveryId, Millis),
     StoringResult,
+    StoringProgress(Interruption),
     StoringFailure,
     StoringCancel { delivered: bool },
 }
@@ -47,6 +64,9 @@ enum Stage {
 struct Run {
     queued: QueuedRun,
     stage: Stage,
+    has_yielded: bool,
+    /// When it arrived or last yielded, in the order of such events.
+    position: u64,
 }
 
 impl Run {
@@ -61,13 +81,18 @@ struct World {
     broker: Broker,
     now: Millis,
     enabled: bool,
+    outage: bool,
+    opened_at: Millis,
     stuck: Option<EnvironmentId>,
     runs: BTreeMap<Seq, Run>,
     /// Every delivery that this server gave out, current or stale.
     deliveries: Vec<DeliveryId>,
     /// Who was served, the latest last.
     served: Vec<(EnvironmentId, Arc<str>)>,
+    /// When each token last started a run that had yielded.
+    long_starts: BTreeMap<Arc<str>, Millis>,
     last_seq: Seq,
+    last_position: u64,
 }
 
 type Checked = Result<(), String>;
@@ -82,19 +107,23 @@ fn steady(time: Millis) -> Duration {
 
 impl World {
     fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
-        let (random, broker) = (fastrand::Rng::with_seed(seed), Broker::new(RULES, 0, true));
-        let (runs, deliveries, served) = Default::default();
+        let (random, broker) = (fastrand::Rng::with_seed(seed), Broker::new(RULES, 0, true, 0));
+        let (runs, deliveries, served, long_starts) = Default::default();
         let mut world = Self {
             random,
             sabotage,
             broker,
             now: 0,
             enabled: true,
+            outage: false,
+            opened_at: 0,
             stuck: None,
             runs,
             deliveries,
             served,
+            long_starts,
             last_seq: 0,
+            last_position: 0,
         };
         world.restart();
         world
@@ -122,8 +151,11 @@ impl World {
         rules.at_once += usize::from(self.breaks(Sabotage::AtOnce));
         rules.max_runs += u64::from(self.breaks(Sabotage::QueueLimit));
         rules.retry_delay *= Millis::from(!self.breaks(Sabotage::RetryDelay));
-        self.broker = Broker::new(rules, self.last_seq, self.enabled);
-        (self.deliveries, self.served) = Default::default();
+        rules.spare_places += usize::from(self.breaks(Sabotage::SparePlaces));
+        rules.spare_after *= 1 + Millis::from(self.breaks(Sabotage::Starvation));
+        self.broker = Broker::new(rules, self.last_seq, self.enabled, self.now);
+        self.opened_at = self.now;
+        (self.deliveries, self.served, self.long_starts, self.outage) = Default::default();
         for (seq, mut run) in std::mem::take(&mut self.runs) {
             if run.stage == Stage::Arriving {
                 continue;
@@ -132,36 +164,62 @@ impl World {
             if !(self.breaks(Sabotage::Recovery) && run.delivered()) {
                 self.broker.recover(seq, self.as_told(&run.queued), self.now);
             }
-            self.runs.insert(seq, Run { stage: Stage::Queued, ..run });
+            let position = self.next_position();
+            self.runs.insert(seq, Run { stage: Stage::Queued, has_yielded: false, position, ..run });
         }
     }
 
+    fn next_position(&mut self) -> u64 {
+        self.last_position += 1;
+        self.last_position
+    }
+
+    fn is_open(&self) -> bool {
+        self.enabled && !self.outage
+    }
+
+    fn switch(&mut self, enabled: bool, outage: bool) {
+        if !self.is_open() {
+            self.opened_at = self.now;
+        }
+        (self.enabled, self.outage) = (enabled, outage);
+        self.broker.set_enabled(enabled || self.breaks(Sabotage::Pause), self.now);
+        self.broker.set_stalled(outage && !self.breaks(Sabotage::Outage), self.now);
+    }
+
     fn submit(&mut self) -> Checked {
-        let owner = ["a", "b", "c"][self.random.usize(..3)];
+        let (owner, cap) = TOKENS[self.random.usize(..TOKENS.len())];
         let queued = QueuedRun {
             id: Uuid::nil(),
             owner: owner.into(),
             environment: EnvironmentId(self.random.u32(..3)),
+            environment_uid: None,
+            progress_bytes: 0,
             priority: [1, 50, 50, 50, 100][self.random.usize(..5)],
             key: self.random.bool().then(|| Key::new(owner, ["x", "y"][self.random.usize(..2)])),
             size: self.random.u64(1..120),
             due: self.now + if self.random.u8(..5) == 0 { self.random.i64(1..300) } else { 0 },
             attempts: 0,
         };
-        let expected = if self.runs.values().filter(|run| run.queued.owner == queued.owner).count() as u32 >= OWNER_CAP
-        {
-            Err(Full::Owner(OWNER_CAP))
-        } else if self.runs.len() as u64 >= RULES.max_runs {
-            Err(Full::Runs)
-        } else if self.runs.values().map(|run| run.queued.size).sum::<u64>() + queued.size > RULES.max_bytes {
-            Err(Full::Bytes)
-        } else {
-            Ok(self.last_seq + 1)
+        // What the token and all tokens would have with this run. Without shares, the token counts as having it all.
+        let with_it = |amount: fn(&QueuedRun) -> u64, limit: u64| {
+            let all = || self.runs.values().map(|run| &run.queued).chain([&queued]);
+            let own = all().filter(|run| run.owner == queued.owner || self.breaks(Sabotage::Shares));
+            own.map(amount).sum::<u64>() + all().map(amount).sum::<u64>() > 2 * limit + 1
         };
-        same("admitted", self.broker.admit(self.as_told(&queued), Some(OWNER_CAP)), expected)?;
+        let owned = self.runs.values().filter(|run| run.queued.owner == queued.owner).count() as u32;
+        let expected = match cap {
+            Some(cap) if owned >= cap => Err(Full::Owner(cap)),
+            _ if with_it(|_| 1, RULES.max_runs) => Err(Full::Runs),
+            _ if with_it(|run| run.size, RULES.max_bytes) => Err(Full::Bytes),
+            _ => Ok(self.last_seq + 1),
+        };
+        let told_cap = cap.filter(|_| !self.breaks(Sabotage::Caps));
+        same("admitted", self.broker.admit(self.as_told(&queued), told_cap), expected)?;
         if let Ok(seq) = expected {
             self.last_seq = seq;
-            self.runs.insert(seq, Run { queued, stage: Stage::Arriving });
+            let position = self.next_position();
+            self.runs.insert(seq, Run { queued, stage: Stage::Arriving, has_yielded: false, position });
         }
         Ok(())
     }
@@ -180,19 +238,43 @@ impl World {
         self.is_due(run) && (key.is_none() || !self.runs.iter().any(holds_up))
     }
 
-    fn take(&mut self) -> Checked {
-        let working = self.runs.values().filter(|run| matches!(run.stage, Stage::Working(..))).count();
-        let candidates = self.runs.iter().filter(|(seq, run)| {
-            self.enabled
-                && working < RULES.at_once
-                && Some(run.queued.environment) != self.stuck
-                && self.is_ready(**seq, run)
-        });
-        let expected = candidates.min_by_key(|(seq, Run { queued, .. })| {
+    fn working(&self, owner: Option<&str>) -> usize {
+        let working = self.runs.values().filter(|run| matches!(run.stage, Stage::Working(..)));
+        working.filter(|run| owner.is_none_or(|owner| *run.queued.owner == *owner)).count()
+    }
+
+    /// The run that the rules choose.
+    fn next(&self) -> Option<Seq> {
+        let line = |run: &Run| (run.queued.environment, run.queued.priority, run.queued.owner.clone(), run.has_yielded);
+        let mut fronts: Vec<_> =
+            self.runs.iter().filter(|(seq, run)| self.is_open() && self.is_ready(**seq, run)).collect();
+        fronts.sort_by_key(|(_, run)| (line(run), run.position));
+        fronts.dedup_by_key(|(_, run)| line(run));
+
+        let rank = |Run { queued, has_yielded, position, .. }: &Run| {
             let turn = self.served.iter().rposition(|(id, owner)| *id == queued.environment && *owner == queued.owner);
-            (Reverse(queued.priority), turn.filter(|_| !self.breaks(Sabotage::Turns)), **seq)
-        });
-        let expected = expected.map(|(seq, _)| *seq);
+            let long_start = self.long_starts.get(&queued.owner).copied().unwrap_or(0);
+            let is_overdue = *has_yielded && self.now - queued.due.max(long_start) >= 12 * RULES.time_slice;
+            let goes_last = *has_yielded && !is_overdue && !self.breaks(Sabotage::LongRunsGoLast);
+            let turn = turn.filter(|_| !self.breaks(Sabotage::Turns));
+            (Reverse(queued.priority), self.working(Some(&queued.owner)), !is_overdue, goes_last, turn, *position)
+        };
+        let is_starved = |owner: &Arc<str>| {
+            let has_waited = |run: &Run| self.now - run.queued.due.max(self.opened_at) >= RULES.spare_after;
+            self.working(Some(owner)) == 0
+                && fronts.iter().any(|(_, run)| run.queued.owner == *owner && has_waited(run))
+        };
+        let startable = || fronts.iter().filter(|(_, run)| Some(run.queued.environment) != self.stuck);
+        let starved = startable()
+            .filter(|(_, run)| is_starved(&run.queued.owner))
+            .min_by_key(|(_, run)| (self.served.iter().rposition(|(_, owner)| *owner == run.queued.owner), rank(run)));
+        let starved = starved.filter(|_| self.working(None) < RULES.at_once + RULES.spare_places);
+        let in_turn = startable().min_by_key(|(_, run)| rank(run)).filter(|_| self.working(None) < RULES.at_once);
+        starved.or(in_turn).map(|(seq, _)| **seq)
+    }
+
+    fn take(&mut self) -> Checked {
+        let expected = self.next();
         let (stuck, all_stuck) = (self.stuck, self.stuck.is_some() && self.breaks(Sabotage::SeparateEnvironments));
         let taken = self.broker.take(|id| Some(id) != stuck && !all_stuck, self.now, steady(self.now + LEASE));
         same("delivered", taken.as_ref().map(|(delivery, _)| delivery.seq), expected)?;
@@ -201,6 +283,9 @@ impl World {
         run.stage = Stage::Working(delivery, self.now + LEASE);
         run.queued.attempts += 1;
         self.deliveries.push(delivery);
+        if run.has_yielded {
+            self.long_starts.insert(queued.owner.clone(), self.now);
+        }
         self.served.push((queued.environment, queued.owner));
         same("attempts", queued.attempts, run.queued.attempts)
     }
@@ -211,6 +296,11 @@ impl World {
 
     fn expect_nack(&mut self, seq: Seq) -> Nacked {
         let run = self.runs.get_mut(&seq).unwrap();
+        if self.outage {
+            run.stage = Stage::Queued;
+            run.queued.attempts -= 1;
+            return Nacked::Excused;
+        }
         if run.queued.attempts == 3 {
             run.stage = Stage::StoringFailure;
             return Nacked::Exhausted;
@@ -234,14 +324,10 @@ impl World {
             }
             1 | 2 => same("nacked", self.broker.nack(told, self.now), current.then(|| self.expect_nack(delivery.seq))),
             3 => {
-                if let Some(run) = run {
-                    run.stage = Stage::Queued;
-                    run.queued.attempts -= 1;
-                }
-                match self.breaks(Sabotage::WaitingIsFree) {
-                    true => same("given back", self.broker.nack(told, self.now).is_some(), current),
-                    false => same("given back", self.broker.give_back(told, self.now), current),
-                }
+                use Interruption::*;
+                let why = [NoRunner, Preempted, Yielded, Yielded, Overloaded][self.random.usize(..5)];
+                run.into_iter().for_each(|run| run.stage = Stage::StoringProgress(why));
+                same("interrupted", self.broker.ack(told), current)
             }
             _ => {
                 run.into_iter().for_each(|run| run.stage = Stage::Working(delivery, self.now + LEASE));
@@ -252,10 +338,30 @@ impl World {
         }
     }
 
+    fn requeue(&mut self, seq: Seq, why: Interruption, is_stored: bool) {
+        let (position, bytes) = (self.next_position(), is_stored.then(|| self.random.u64(1..100)));
+        let run = self.runs.get_mut(&seq).unwrap();
+        run.stage = Stage::Queued;
+        run.queued.attempts -= 1;
+        run.queued.progress_bytes = bytes.unwrap_or(run.queued.progress_bytes);
+        if why != Interruption::NoRunner {
+            run.queued.due = self.now + if why == Interruption::Overloaded { RULES.retry_delay } else { 0 };
+        }
+        if matches!(why, Interruption::Yielded | Interruption::Overloaded) {
+            (run.has_yielded, run.position) = (true, position);
+        }
+        if self.breaks(Sabotage::WaitingIsFree) {
+            self.broker.result_lost(seq, self.now);
+        } else {
+            self.broker.requeue(seq, why, bytes, self.now);
+        }
+    }
+
     fn finish_write(&mut self, seq: Seq, succeeds: bool) -> Checked {
         let run = self.runs.get_mut(&seq).unwrap();
         match (run.stage, succeeds) {
             (Stage::Queued | Stage::Working(..), _) | (Stage::StoringFailure, false) => {}
+            (Stage::StoringProgress(why), _) => self.requeue(seq, why, succeeds),
             (Stage::Arriving, true) => {
                 run.stage = Stage::Queued;
                 self.broker.stored(seq, self.now);
@@ -288,7 +394,7 @@ impl World {
             run.stage = Stage::StoringCancel { delivered: false };
             expected.push(*seq);
         }
-        same("flushed", self.broker.flush(), expected)
+        same("flushed", self.broker.cancel_waiting(|_, _| true), expected)
     }
 
     fn pass_time(&mut self) -> Checked {
@@ -316,6 +422,7 @@ impl World {
         }
         let mut actual = self.broker.counts();
         actual.retain(|_, counts| *counts != Counts::default());
+        same("progress", self.broker.progress_bytes, self.runs.values().map(|run| run.queued.progress_bytes).sum())?;
         same("counts", actual, expected)
     }
 
@@ -333,10 +440,8 @@ impl World {
             820..950 => self.pass_time()?,
             950..965 => some_run.map_or(Ok(()), |seq| self.cancel(seq))?,
             965..980 => self.stuck = (kind < 3).then_some(EnvironmentId(kind.into())),
-            980..992 => {
-                self.enabled = kind > 1;
-                self.broker.enabled = self.enabled || self.breaks(Sabotage::Pause);
-            }
+            980..986 => self.switch(kind > 1, self.outage),
+            986..992 => self.switch(self.enabled, kind < 2),
             992..994 => self.flush()?,
             _ => self.restart(),
         }
@@ -344,7 +449,8 @@ impl World {
     }
 
     fn heal(&mut self) -> Checked {
-        (self.stuck, self.enabled, self.broker.enabled) = (None, true, true);
+        self.stuck = None;
+        self.switch(true, false);
         for _ in 0..500 {
             if self.runs.is_empty() {
                 return same("left in the broker", (self.broker.entries.len(), self.broker.bytes), (0, 0));
@@ -381,7 +487,8 @@ fn the_simulation_notices_each_broken_rule() {
     use Sabotage::*;
     let order = [Priority, Turns, Keys, NotBefore, SeparateEnvironments, Pause, AtOnce, QueueLimit];
     let delivery = [RetryDelay, StaleDeliveries, Deadlines, WaitingIsFree, ThreeDeliveries, Recovery];
-    for rule in order.into_iter().chain(delivery) {
+    let sharing = [Caps, Shares, SparePlaces, Starvation, LongRunsGoLast, Outage];
+    for rule in order.into_iter().chain(delivery).chain(sharing) {
         assert!((0..100).any(|seed| simulate(seed, Some(rule)).is_err()), "breaking {rule:?} went unnoticed");
     }
 }

@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    lines::Lines,
-    types::{Counts, DeliveryId, Full, MAX_DELIVERIES, Nacked, QueuedRun, Rules},
+    lines::{Lines, Standing},
+    types::{Counts, DeliveryId, Full, Interruption, MAX_DELIVERIES, Nacked, QueuedRun, Rules},
 };
 use crate::model::{
     EnvironmentId,
@@ -26,62 +26,98 @@ enum State {
 }
 
 pub(super) struct Entry {
-    run: QueuedRun,
+    pub run: QueuedRun,
+    pub standing: Standing,
+    /// How often it was pre-empted since it last finished a case.
+    pub preemptions: u8,
     state: State,
 }
 
 /// A worker's attempt at a run. It lasts, and holds the run's key, until the run's end is stored or it is queued again.
-struct Delivery {
-    id: DeliveryId,
-    started: Millis,
+pub(super) struct Delivery {
+    pub id: DeliveryId,
+    pub started: Millis,
+    pub is_preempted: bool,
     deadline: Duration,
+}
+
+/// What one token has in the queue, and when it was last served.
+#[derive(Default)]
+pub(super) struct Token {
+    pub runs: u64,
+    pub bytes: u64,
+    pub progress_bytes: u64,
+    /// Its runs that a worker has.
+    pub running: usize,
+    /// The serial of its last delivery in each environment.
+    pub turns: BTreeMap<EnvironmentId, u64>,
+    /// When one of its runs that had yielded last started.
+    pub last_long_start: Millis,
 }
 
 /// Decides which run goes next. Its deadlines use a steady `Duration`, which a change of the wall clock leaves alone.
 pub struct Broker {
-    rules: Rules,
-    pub enabled: bool,
+    pub(super) rules: Rules,
+    /// An admin's switch.
+    enabled: bool,
+    /// The store is out of service, so no result could be kept.
+    stalled: bool,
+    /// When runs could last start again. The time before that does not count as waiting.
+    pub(super) opened_at: Millis,
     pub(super) entries: BTreeMap<Seq, Entry>,
-    lines: Lines,
+    pub(super) lines: Lines,
     delayed: BTreeSet<(Millis, Seq)>,
     delayed_in: BTreeMap<EnvironmentId, u64>,
-    deliveries: BTreeMap<Seq, Delivery>,
-    working: usize,
-    owned: HashMap<Arc<str>, u32>,
+    pub(super) deliveries: BTreeMap<Seq, Delivery>,
+    pub(super) working: usize,
+    pub(super) tokens: HashMap<Arc<str>, Token>,
     pub(super) bytes: u64,
+    pub(super) progress_bytes: u64,
     last_seq: Seq,
     last_serial: u64,
+    last_position: u64,
 }
 
 impl Broker {
-    pub fn new(rules: Rules, last_seq: Seq, enabled: bool) -> Self {
+    pub fn new(rules: Rules, last_seq: Seq, enabled: bool, now: Millis) -> Self {
         Self {
             rules,
             enabled,
+            stalled: false,
+            opened_at: now,
             entries: BTreeMap::new(),
             lines: Lines::default(),
             delayed: BTreeSet::new(),
             delayed_in: BTreeMap::new(),
             deliveries: BTreeMap::new(),
             working: 0,
-            owned: HashMap::new(),
+            tokens: HashMap::new(),
             bytes: 0,
+            progress_bytes: 0,
             last_seq,
             last_serial: 0,
+            last_position: 0,
         }
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
+    pub fn set_enabled(&mut self, enabled: bool, now: Millis) {
+        self.note_opening(now);
+        self.enabled = enabled;
+    }
+
+    /// While the queue is stalled no run starts, and no failure uses up a delivery.
+    pub fn set_stalled(&mut self, stalled: bool, now: Millis) {
+        self.note_opening(now);
+        self.stalled = stalled;
     }
 
     /// Makes room for a new run. `stored` or `remove` follows.
     pub fn admit(&mut self, run: QueuedRun, owner_cap: Option<u32>) -> Result<Seq, Full> {
-        if let Some(cap) = owner_cap.filter(|cap| self.owned.get(&run.owner).unwrap_or(&0) >= cap) {
-            return Err(Full::Owner(cap));
-        }
-        if self.entries.len() as u64 >= self.rules.max_runs {
-            return Err(Full::Runs);
-        }
-        if self.bytes + run.size > self.rules.max_bytes {
-            return Err(Full::Bytes);
-        }
+        self.check_room(&run, owner_cap)?;
         self.last_seq += 1;
         self.insert(self.last_seq, run);
         Ok(self.last_seq)
@@ -107,7 +143,7 @@ impl Broker {
 
     /// How many runners each environment could use next.
     pub fn demand(&self) -> BTreeMap<EnvironmentId, usize> {
-        let ready = self.lines.counts().filter(|(_, ready, _)| self.enabled && *ready > 0);
+        let ready = self.lines.counts().filter(|(_, ready, _)| self.is_open() && *ready > 0);
         ready.map(|(environment, ready, _)| (environment, self.rules.at_once.min(ready as usize))).collect()
     }
 
@@ -118,10 +154,7 @@ impl Broker {
         now: Millis,
         deadline: Duration,
     ) -> Option<(DeliveryId, QueuedRun)> {
-        if !self.enabled || self.working >= self.rules.at_once {
-            return None;
-        }
-        let seq = self.lines.next(has_runner)?;
+        let seq = self.next(has_runner, now)?;
         self.hold(seq);
         let entry = self.entries.get_mut(&seq)?;
         entry.state = State::Working;
@@ -129,8 +162,14 @@ impl Broker {
         self.lines.started(&entry.run);
         self.working += 1;
         self.last_serial += 1;
+        let token = self.tokens.get_mut(&entry.run.owner)?;
+        token.running += 1;
+        token.turns.insert(entry.run.environment, self.last_serial);
+        if entry.standing.is_long {
+            token.last_long_start = now;
+        }
         let id = DeliveryId { seq, serial: self.last_serial };
-        self.deliveries.insert(seq, Delivery { id, started: now, deadline });
+        self.deliveries.insert(seq, Delivery { id, started: now, is_preempted: false, deadline });
         Some((id, entry.run.clone()))
     }
 
@@ -152,7 +191,7 @@ impl Broker {
         late.map(|delivery| delivery.id).filter(|id| self.is_current(*id)).collect()
     }
 
-    /// Whether the worker's result counts. If so, `remove` or `result_lost` follows.
+    /// Whether what the worker reports counts. If so, `remove`, `result_lost` or `requeue` follows.
     pub fn ack(&mut self, id: DeliveryId) -> bool {
         let current = self.is_current(id);
         if current {
@@ -168,6 +207,10 @@ impl Broker {
 
     /// An acked result could not be stored, which counts as a nack.
     pub fn result_lost(&mut self, seq: Seq, now: Millis) -> Nacked {
+        if self.stalled {
+            self.requeue(seq, Interruption::Outage, None, now);
+            return Nacked::Excused;
+        }
         let run = &mut self.entries.get_mut(&seq).expect("an acked run stays until it is removed").run;
         if run.attempts >= MAX_DELIVERIES {
             return Nacked::Exhausted;
@@ -179,13 +222,29 @@ impl Broker {
         Nacked::Again { due }
     }
 
-    /// Undoes a delivery whose worker turned out to have no runner.
-    pub fn give_back(&mut self, id: DeliveryId, now: Millis) -> bool {
-        let current = self.ack(id);
-        if current {
-            self.reopen(id.seq, now);
+    /// Queues an acked run again, and gives its delivery back. `progress_bytes` is set if new progress is stored.
+    pub fn requeue(&mut self, seq: Seq, why: Interruption, progress_bytes: Option<u64>, now: Millis) {
+        let entry = self.entries.get_mut(&seq).expect("an acked run stays until it is removed");
+        if let Some(bytes) = progress_bytes {
+            let before = std::mem::replace(&mut entry.run.progress_bytes, bytes);
+            self.progress_bytes = self.progress_bytes - before + bytes;
+            let token = self.tokens.entry(entry.run.owner.clone()).or_default();
+            token.progress_bytes = token.progress_bytes - before + bytes;
+            entry.preemptions = 0;
         }
-        current
+        match why {
+            Interruption::NoRunner | Interruption::Outage => {}
+            Interruption::Preempted => {
+                entry.run.due = now;
+                entry.preemptions = entry.preemptions.saturating_add(1);
+            }
+            Interruption::Yielded | Interruption::Overloaded => {
+                entry.run.due = if why == Interruption::Yielded { now } else { now + self.rules.retry_delay };
+                self.last_position += 1;
+                entry.standing = Standing { is_long: true, position: self.last_position };
+            }
+        }
+        self.reopen(seq, now);
     }
 
     /// Stops a run, unless it is unknown or a write about it is under way. `remove` or `reopen` follows.
@@ -197,9 +256,10 @@ impl Broker {
         open
     }
 
-    /// Cancels every run that waits.
-    pub fn flush(&mut self) -> Vec<Seq> {
-        let waiting = self.entries.iter().filter(|(_, entry)| matches!(entry.state, State::Delayed | State::Waiting));
+    /// Stops every run that waits and is `chosen`. `remove` or `reopen` follows for each.
+    pub fn cancel_waiting(&mut self, chosen: impl Fn(Seq, &QueuedRun) -> bool) -> Vec<Seq> {
+        let waits = |entry: &Entry| matches!(entry.state, State::Delayed | State::Waiting);
+        let waiting = self.entries.iter().filter(|(seq, entry)| waits(entry) && chosen(**seq, &entry.run));
         let waiting: Vec<Seq> = waiting.map(|(seq, _)| *seq).collect();
         waiting.iter().for_each(|seq| self.hold(*seq));
         waiting
@@ -219,7 +279,11 @@ impl Broker {
         self.end_delivery(seq);
         let run = self.entries.remove(&seq)?.run;
         self.bytes -= run.size;
-        self.owned.entry(run.owner.clone()).and_modify(|count| *count -= 1);
+        self.progress_bytes -= run.progress_bytes;
+        let token = self.tokens.get_mut(&run.owner)?;
+        token.runs -= 1;
+        token.bytes -= run.size;
+        token.progress_bytes -= run.progress_bytes;
         Some(run)
     }
 
@@ -234,6 +298,11 @@ impl Broker {
 
     pub fn running(&self) -> impl Iterator<Item = Seq> {
         self.deliveries.keys().copied()
+    }
+
+    /// The last run that was admitted.
+    pub fn last_seq(&self) -> Seq {
+        self.last_seq
     }
 
     pub fn next_due(&self) -> Option<Millis> {
@@ -257,42 +326,64 @@ impl Broker {
 
     /// Since when the environment's longest-waiting ready run has been due.
     pub fn waiting_since(&self, environment: EnvironmentId) -> Option<Millis> {
-        self.lines.fronts(environment).map(|seq| self.entries[&seq].run.due).min()
+        let fronts = self.lines.fronts().map(|seq| &self.entries[&seq].run);
+        fronts.filter(|run| run.environment == environment).map(|run| run.due).min()
+    }
+
+    /// Whether runs may start.
+    pub(super) fn is_open(&self) -> bool {
+        self.enabled && !self.stalled
+    }
+
+    /// Comes before each change that may open the queue.
+    fn note_opening(&mut self, now: Millis) {
+        if !self.is_open() {
+            self.opened_at = now;
+        }
     }
 
     fn insert(&mut self, seq: Seq, mut run: QueuedRun) {
-        let owned = self.owned.entry(run.owner.clone());
+        let token = self.tokens.entry(run.owner.clone());
         // All runs of a token share one copy of its name.
-        run.owner = owned.key().clone();
-        *owned.or_default() += 1;
+        run.owner = token.key().clone();
+        let token = token.or_default();
+        token.runs += 1;
+        token.bytes += run.size;
+        token.progress_bytes += run.progress_bytes;
         self.bytes += run.size;
-        self.entries.insert(seq, Entry { run, state: State::Writing });
+        self.progress_bytes += run.progress_bytes;
+        self.last_position += 1;
+        let standing = Standing { is_long: false, position: self.last_position };
+        self.entries.insert(seq, Entry { run, standing, preemptions: 0, state: State::Writing });
     }
 
     /// Moves a run from `Writing` to `Delayed` or `Waiting`.
     fn queue(&mut self, seq: Seq, now: Millis) {
-        let Some(Entry { run, state }) = self.entries.get_mut(&seq) else { return };
+        let Some(Entry { run, standing, state, .. }) = self.entries.get_mut(&seq) else { return };
         if run.due > now {
             *state = State::Delayed;
             self.delayed.insert((run.due, seq));
             *self.delayed_in.entry(run.environment).or_default() += 1;
         } else {
             *state = State::Waiting;
-            self.lines.add(seq, run);
+            self.lines.add(seq, run, *standing);
         }
     }
 
     /// Moves a run from any state to `Writing`.
     fn hold(&mut self, seq: Seq) {
-        let Some(Entry { run, state }) = self.entries.get_mut(&seq) else { return };
+        let Some(Entry { run, standing, state, .. }) = self.entries.get_mut(&seq) else { return };
         match std::mem::replace(state, State::Writing) {
             State::Writing => {}
             State::Delayed => {
                 self.delayed.remove(&(run.due, seq));
                 self.delayed_in.entry(run.environment).and_modify(|count| *count -= 1);
             }
-            State::Waiting => self.lines.remove(seq, run),
-            State::Working => self.working -= 1,
+            State::Waiting => self.lines.remove(seq, run, *standing),
+            State::Working => {
+                self.working -= 1;
+                self.tokens.entry(run.owner.clone()).and_modify(|token| token.running -= 1);
+            }
         }
     }
 

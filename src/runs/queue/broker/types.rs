@@ -30,9 +30,13 @@ pub struct QueuedRun {
     pub id: Uuid,
     pub owner: Arc<str>,
     pub environment: EnvironmentId,
+    /// Tells that environment from a later one with the same id.
+    pub environment_uid: Option<Uuid>,
     pub priority: u8,
     pub key: Option<Key>,
     pub size: u64,
+    /// The size of what is stored of the cases that have been graded.
+    pub progress_bytes: u64,
     /// The run starts no earlier.
     pub due: Millis,
     /// Deliveries so far, the present one included.
@@ -50,6 +54,11 @@ pub struct DeliveryId {
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
     pub at_once: usize,
+    /// Further places, for tokens that have had nothing running for `spare_after`.
+    pub spare_places: usize,
+    pub spare_after: Millis,
+    /// How long a delivery goes on before it yields.
+    pub time_slice: Millis,
     pub max_runs: u64,
     pub max_bytes: u64,
     pub retry_delay: Millis,
@@ -64,12 +73,42 @@ pub enum Full {
     Owner(u32),
 }
 
+/// Why a delivery ended without a result and without a fault. It is not counted as an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interruption {
+    /// Its runner had gone before it was used, or a further one did not come. The run keeps its place in line.
+    NoRunner,
+    /// The store was out of service. The run keeps its place in line.
+    Outage,
+    /// Another token needed its place or its runner. The run keeps its place in line.
+    Preempted,
+    /// It made way between two cases, and goes behind the runs that have not.
+    Yielded,
+    /// A case got too little CPU time to be judged. The run yields, and waits for the retry delay.
+    Overloaded,
+}
+
+impl Interruption {
+    /// The cause, as the run's events tell it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NoRunner => "it waits for another runner",
+            Self::Outage => "it waits for the store of runs",
+            Self::Preempted => "it made way for a token that had nothing running",
+            Self::Yielded => "it made way for runs that have waited",
+            Self::Overloaded => "the machine was too busy to time a case",
+        }
+    }
+}
+
 /// What becomes of a run whose delivery has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Nacked {
     Again {
         due: Millis,
     },
+    /// The queue is stalled, which may be the cause. The run waits again, and the delivery does not count.
+    Excused,
     /// Store it as failed, then `remove` it.
     Exhausted,
 }

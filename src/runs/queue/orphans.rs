@@ -1,0 +1,52 @@
+//! Fails the runs whose environment has been deleted, also if another one has been given its id since.
+
+use std::{collections::HashMap, sync::Arc};
+
+use tokio::task::JoinHandle;
+
+use super::ledger::Ledger;
+use crate::{
+    model::EnvironmentId,
+    pool::{Pool, PoolError},
+};
+
+/// Looks for such runs, in one search at a time for each environment.
+pub struct Orphans {
+    ledger: Arc<Ledger>,
+    pool: Pool,
+    searches: HashMap<EnvironmentId, JoinHandle<()>>,
+}
+
+impl Orphans {
+    pub fn new(ledger: Arc<Ledger>, pool: Pool) -> Self {
+        Self { ledger, pool, searches: HashMap::new() }
+    }
+
+    /// Starts a search among the runs that wait in `environment`, unless one is under way.
+    pub fn look_in(&mut self, environment: EnvironmentId) {
+        self.searches.retain(|_, search| !search.is_finished());
+        let search = || tokio::spawn(fail_orphans(self.ledger.clone(), self.pool.clone(), environment));
+        self.searches.entry(environment).or_insert_with(search);
+    }
+}
+
+async fn fail_orphans(ledger: Arc<Ledger>, pool: Pool, id: EnvironmentId) {
+    // A run that is admitted later may belong to an environment that is made later.
+    let last_seq = ledger.state().broker.last_seq();
+    let present_uid = match pool.stored_environment(id).await {
+        Ok(environment) => Some(environment.pin.uid),
+        Err(PoolError::UnknownEnvironment) => None,
+        Err(_) => return,
+    };
+    let change = ledger.clone();
+    let failed = ledger.detach(async move {
+        let orphans = change.state().broker.cancel_waiting(|seq, run| {
+            seq <= last_seq && run.environment == id && Some(run.environment_uid) != present_uid
+        });
+        if !orphans.is_empty() {
+            tracing::warn!(environment = %id, runs = orphans.len(), "runs have failed: their environment was deleted");
+        }
+        change.fail(orphans, format!("environment {id} has been deleted")).await
+    });
+    let _ = failed.await;
+}
