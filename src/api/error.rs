@@ -186,7 +186,7 @@ impl From<RunError> for ApiError {
     fn from(error: RunError) -> Self {
         let message = error.to_string();
         match error {
-            RunError::UnknownRun | RunError::UnknownEnvironment(_) => Self::not_found(message),
+            RunError::UnknownRun | RunError::UnknownCase | RunError::UnknownEnvironment(_) => Self::not_found(message),
             RunError::Invalid(field) => field.into(),
             RunError::Forbidden(_) => Self::forbidden(message),
             RunError::Conflict(_) => Self::conflict(message),

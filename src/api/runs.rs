@@ -17,8 +17,8 @@ use super::{Admin, ApiError, Body, Caller, Query, spooled};
 use crate::{
     model::{EnvironmentId, InvalidField},
     runs::{
-        Accepted, Filter, JsonView, Queue, RequestSize, RetriedRuns, Run, RunError, RunPage, RunRequest, RunStatus,
-        Runs, Scope, ShownRun, Submission, Submitter,
+        Accepted, Filter, JsonView, OutputStream, Queue, RequestSize, RetriedRuns, Run, RunError, RunPage, RunRequest,
+        RunStatus, Runs, Scope, ShownRun, StreamView, Submission, Submitter,
     },
 };
 
@@ -31,6 +31,7 @@ type Answer = Result<HttpResponse, ApiError>;
 
 pub fn configure(config: &mut ServiceConfig) {
     config.service(submit_run).service(list_runs).service(get_run).service(delete_run);
+    config.service(get_case_stdout).service(get_case_stderr);
     config.service(get_run_request).service(retry_run);
     config.service(get_queue).service(put_queue).service(flush_queue).service(retry_failed_runs);
 }
@@ -71,11 +72,41 @@ fn accepted(Accepted { id, status }: Accepted) -> HttpResponse {
     HttpResponse::Accepted().insert_header(location).json(AcceptedRun { id: id.to_string(), status })
 }
 
-async fn show(runs: &Runs, id: Uuid, scope: Scope<'_>, wait: bool) -> Answer {
-    let view = JsonView { reveal: false };
+async fn show(runs: &Runs, id: Uuid, scope: Scope<'_>, wait: bool, reveal: bool) -> Answer {
+    let view = JsonView { reveal };
     let ShownRun { status, body } = runs.show(id, scope, wait.then(|| runs.wait_timeout()), view).await?;
     let code = if wait && !status.has_ended() { StatusCode::ACCEPTED } else { StatusCode::OK };
     Ok(HttpResponse::build(code).content_type(ContentType::json()).body(spooled::body(body)))
+}
+
+/// Reads `?reveal`, and checks that the caller may see the run's hidden cases.
+async fn reveal(runs: &Runs, caller: &Caller, id: Uuid, query: &Query) -> Result<bool, ApiError> {
+    let reveal = query.flag("reveal", false)?;
+    if reveal && !caller.is_admin() && runs.summary(id, scope(caller)).await?.teacher() != caller.name {
+        return Err(ApiError::forbidden(
+            "reveal: only the owner of the run's problem, and admins, may see hidden cases",
+        ));
+    }
+    Ok(reveal)
+}
+
+async fn show_stream(
+    runs: &Runs,
+    caller: &Caller,
+    (id, case): &(String, String),
+    stream: OutputStream,
+    query: &Query,
+) -> Answer {
+    let id = run_id(id)?;
+    let view = StreamView {
+        case: case.parse().map_err(|_| RunError::UnknownCase)?,
+        stream,
+        reveal: reveal(runs, caller, id, query).await?,
+    };
+    let shown = runs.show(id, scope(caller), None, view).await?;
+    let mut response = HttpResponse::Ok();
+    response.content_type(ContentType::octet_stream()).insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));
+    Ok(response.body(spooled::body(shown.body)))
 }
 
 /// Grade a submission in a fresh runner
@@ -84,6 +115,7 @@ async fn show(runs: &Runs, id: Uuid, scope: Scope<'_>, wait: bool) -> Answer {
     request_body = RunRequest,
     params(
         ("wait" = Option<bool>, Query, description = "Answer when the run has ended"),
+        ("reveal" = Option<bool>, Query, description = "With `wait`: show hidden cases, if the caller may see them"),
         ("Idempotency-Key" = Option<String>, Header, description = "A repeat returns the token's first run with it"),
     ),
     responses(
@@ -97,6 +129,7 @@ async fn show(runs: &Runs, id: Uuid, scope: Scope<'_>, wait: bool) -> Answer {
 async fn submit_run(runs: web::Data<Runs>, caller: Caller, query: Query, http: HttpRequest, body: Body) -> Answer {
     let body = body.read(runs.request_limit()).await?;
     let wait = query.flag("wait", false)?;
+    query.flag("reveal", false)?;
     let key = http.headers().get("idempotency-key").map(|key| str::from_utf8(key.as_bytes())).transpose();
     let idempotency_key = key.map_err(|_| ApiError::invalid("Idempotency-Key", "must be UTF-8"))?.map(str::to_owned);
     if body.bytes.len() > COUNT_FIRST {
@@ -106,7 +139,11 @@ async fn submit_run(runs: web::Data<Runs>, caller: Caller, query: Query, http: H
     let run = runs.submit(&submitter(&caller), submission).await?;
     // The body's share of the memory for uploads is freed before the wait.
     drop(body);
-    if wait { show(&runs, run.id, None, true).await } else { Ok(accepted(run)) }
+    if !wait {
+        return Ok(accepted(run));
+    }
+    // The run has been accepted, so a caller who may not reveal it still gets its result.
+    show(&runs, run.id, None, true, reveal(&runs, &caller, run.id, &query).await.unwrap_or(false)).await
 }
 
 /// List runs, the newest first
@@ -140,7 +177,10 @@ async fn list_runs(runs: web::Data<Runs>, caller: Caller, query: Query) -> Answe
 /// Read a run, with its result once it is done
 #[utoipa::path(
     tag = "Runs",
-    params(("wait" = Option<bool>, Query, description = "Answer when the run has ended")),
+    params(
+        ("wait" = Option<bool>, Query, description = "Answer when the run has ended"),
+        ("reveal" = Option<bool>, Query, description = "Show hidden cases, to the problem's owner or an admin"),
+    ),
     responses(
         (status = 200, description = "The run", body = Run),
         (status = 202, description = "With `wait`: it did not end in time", body = Run),
@@ -149,7 +189,56 @@ async fn list_runs(runs: web::Data<Runs>, caller: Caller, query: Query) -> Answe
 )]
 #[get("/runs/{id}")]
 async fn get_run(runs: web::Data<Runs>, caller: Caller, id: web::Path<String>, query: Query) -> Answer {
-    show(&runs, run_id(&id)?, scope(&caller), query.flag("wait", false)?).await
+    let id = run_id(&id)?;
+    show(&runs, id, scope(&caller), query.flag("wait", false)?, reveal(&runs, &caller, id, &query).await?).await
+}
+
+/// Read the exact bytes of a case's stdout
+#[utoipa::path(
+    tag = "Runs",
+    params(
+        ("id" = String, Path),
+        ("n" = u32, Path, minimum = 1, description = "The case's position"),
+        ("reveal" = Option<bool>, Query, description = "Read a hidden case, as the problem's owner or an admin"),
+    ),
+    responses(
+        (status = 200, description = "As much as the result has kept", body = String, content_type = "application/octet-stream"),
+        (status = 403, description = "The case is hidden"),
+        (status = 404, description = "There is no such run or case, or the run is not done"),
+    ),
+)]
+#[get("/runs/{id}/cases/{n}/stdout")]
+async fn get_case_stdout(
+    runs: web::Data<Runs>,
+    caller: Caller,
+    path: web::Path<(String, String)>,
+    query: Query,
+) -> Answer {
+    show_stream(&runs, &caller, &path, OutputStream::Stdout, &query).await
+}
+
+/// Read the exact bytes of a case's stderr
+#[utoipa::path(
+    tag = "Runs",
+    params(
+        ("id" = String, Path),
+        ("n" = u32, Path, minimum = 1, description = "The case's position"),
+        ("reveal" = Option<bool>, Query, description = "Read a hidden case, as the problem's owner or an admin"),
+    ),
+    responses(
+        (status = 200, description = "As much as the result has kept", body = String, content_type = "application/octet-stream"),
+        (status = 403, description = "The case is hidden"),
+        (status = 404, description = "There is no such run or case, or the run is not done"),
+    ),
+)]
+#[get("/runs/{id}/cases/{n}/stderr")]
+async fn get_case_stderr(
+    runs: web::Data<Runs>,
+    caller: Caller,
+    path: web::Path<(String, String)>,
+    query: Query,
+) -> Answer {
+    show_stream(&runs, &caller, &path, OutputStream::Stderr, &query).await
 }
 
 /// Read what was submitted

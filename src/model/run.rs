@@ -161,6 +161,13 @@ pub struct RunSummary {
     pub stored_bytes: usize,
 }
 
+impl RunSummary {
+    /// The token that may see what its hidden cases read and printed, besides admins.
+    pub fn teacher(&self) -> &str {
+        self.problem_owner.as_deref().unwrap_or(&self.owner)
+    }
+}
+
 /// How posting the result to `callbackUrl` went.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Callback {

@@ -165,9 +165,10 @@ impl Runs {
         &self,
         submitter: &Submitter,
         run: NewRun,
-        job: Job,
+        mut job: Job,
         environment: &Environment,
     ) -> Result<Accepted, RunError> {
+        self.place_checkers(submitter, &mut job, environment).await?;
         job.check_fits(&environment.spec, self.0.pool.limits(&environment.spec).disk_bytes)?;
         let job = offload_if_large(run.request.len(), move || stored::encode_job(&job)).await;
         let (id, owner, queued_at) = (run.id, run.owner.clone(), now());

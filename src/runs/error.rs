@@ -12,6 +12,8 @@ use crate::{
 pub enum RunError {
     #[error("there is no such run")]
     UnknownRun,
+    #[error("the run has no result for a case with that number")]
+    UnknownCase,
     #[error("executionEnvironmentId: there is no environment {0}")]
     UnknownEnvironment(EnvironmentId),
     #[error(transparent)]

@@ -29,7 +29,7 @@ pub use self::{
     error::RunError,
     job::Compare,
     native::{RequestSize, RunCase, RunFile, RunReport, RunRequest, StepResult},
-    report::{JsonView, Queue, Run, RunPage, View},
+    report::{JsonView, OutputStream, Queue, Run, RunPage, StreamView, View},
     retry::RetriedRuns,
     served::{LanguageList, ServedLanguage},
     service::{Runs, Scope, ShownRun},

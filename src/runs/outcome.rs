@@ -96,7 +96,7 @@ pub struct Judgement {
     pub left_behind: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub passed_limit: Option<PassedLimit>,
-    /// The time that it waited for a core, and that was added to its limit on wall time.
+    /// The time that it waited for a core or an interactor, if it needed that to be added to its limit on wall time.
     #[serde(skip_serializing_if = "Duration::is_zero")]
     pub extra_time: Duration,
 }
@@ -248,7 +248,20 @@ impl Outcome {
     }
 }
 
+impl Judgement {
+    /// Replaces the verdict, and keeps the figures.
+    pub fn fail(&mut self, verdict: Verdict, message: impl Into<String>) {
+        self.verdict = verdict;
+        self.message = Some(message.into());
+        self.passed_limit = None;
+    }
+}
+
 impl CaseOutcome {
+    pub fn verdict(&self) -> Verdict {
+        self.step.judgement.verdict
+    }
+
     /// A program can put what it has read into its exit code too, so only the message of a limit stays.
     fn redact(&mut self) {
         self.drop_texts();
@@ -276,7 +289,35 @@ impl CaseOutcome {
     }
 }
 
+/// A step that printed nothing.
+impl From<Judgement> for StepOutcome {
+    fn from(judgement: Judgement) -> Self {
+        Self { judgement, ..Self::default() }
+    }
+}
+
+impl From<Judgement> for CaseOutcome {
+    fn from(judgement: Judgement) -> Self {
+        StepOutcome::from(judgement).into()
+    }
+}
+
+impl From<StepOutcome> for CaseOutcome {
+    fn from(step: StepOutcome) -> Self {
+        Self { step, ..Self::default() }
+    }
+}
+
 impl StepOutcome {
+    /// Cuts each stream to at most `bytes`.
+    pub fn keep_start(&mut self, bytes: usize) {
+        for stream in [&mut self.stdout, &mut self.stderr].into_iter().filter(|stream| stream.len() > bytes) {
+            // A copy frees the memory of the rest.
+            *stream = Bytes::copy_from_slice(&stream[..bytes]);
+            self.truncated = true;
+        }
+    }
+
     /// Both streams in the order in which they arrived. Where that is not known, stdout comes first.
     pub fn interleaved(&self) -> Vec<u8> {
         let mut rests = [&self.stdout[..], &self.stderr[..]];

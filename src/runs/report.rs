@@ -50,6 +50,40 @@ impl View for JsonView {
     }
 }
 
+/// One of a step's two outputs.
+#[derive(Clone, Copy, Debug)]
+pub enum OutputStream {
+    Stdout,
+    Stderr,
+}
+
+/// The exact bytes that have been kept of a case's stream.
+#[derive(Debug)]
+pub struct StreamView {
+    /// Counted from 1.
+    pub case: usize,
+    pub stream: OutputStream,
+    pub reveal: bool,
+}
+
+impl View for StreamView {
+    fn name(&self) -> String {
+        format!("{self:?}")
+    }
+
+    fn render(self, _: RunSummary, outcome: Option<Outcome>) -> Result<Vec<u8>, RunError> {
+        let case = outcome.and_then(|outcome| outcome.cases.into_iter().nth(self.case.checked_sub(1)?));
+        let case = case.ok_or(RunError::UnknownCase)?;
+        if case.hidden && !self.reveal {
+            return Err(RunError::Forbidden("the case is hidden; its teacher can read it with reveal=true".into()));
+        }
+        Ok(match self.stream {
+            OutputStream::Stdout => case.step.stdout.into(),
+            OutputStream::Stderr => case.step.stderr.into(),
+        })
+    }
+}
+
 /// Shows a stored run. All who read a large one at the same time share one copy of it in the spool.
 pub(super) async fn render(
     store: &RunStore,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{error::RunError, native::find_language, service::Runs, submitter::Submitter};
+use super::{error::RunError, job::Job, native::find_language, service::Runs, submitter::Submitter};
 use crate::{
     languages::{Language, SourceFile, default_variables},
     model::{Environment, EnvironmentId, InvalidField},
@@ -91,6 +91,37 @@ impl Runs {
                 Err(InvalidField::new("executionEnvironmentId", "is required, unless a language supplies it").into())
             }
         }
+    }
+
+    /// Moves a job's checkers to another environment if its `own` does not serve their languages.
+    ///
+    /// A problem's checkers are the teacher's, so the submitter's caps do not apply to them.
+    pub(super) async fn place_checkers(
+        &self,
+        submitter: &Submitter,
+        job: &mut Job,
+        own: &Environment,
+    ) -> Result<(), RunError> {
+        let languages: Vec<String> = job.judging_programs().filter_map(|program| program.language.clone()).collect();
+        let serves_all =
+            |environment: &Environment| languages.iter().all(|id| environment.pin.languages.contains_key(id));
+        if own.spec.languages().is_empty() || serves_all(own) {
+            return Ok(());
+        }
+        let environments = self.0.pool.stored_environments().await?;
+        let mut usable =
+            environments.iter().filter(|environment| job.problem.is_some() || submitter.may_use(environment.spec.id));
+        let Some(other) = usable.find(|environment| serves_all(environment)) else {
+            let field = if job.interactor.is_some() { "interactor.language" } else { "checker.language" };
+            let problem =
+                format!("no environment serves {}; add it to an environment's languages", join(languages.iter()));
+            return Err(InvalidField::new(field, problem).into());
+        };
+        job.interactor
+            .iter_mut()
+            .chain(&mut job.checkers)
+            .for_each(|program| program.environment = Some(other.spec.id));
+        Ok(())
     }
 
     /// An environment that lists no `languages` is taken on trust for any language.

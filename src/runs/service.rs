@@ -27,7 +27,10 @@ use crate::{
     },
     pool::Pool,
     spool::{Spool, Spooled},
-    store::runs::{Filter, StoreError},
+    store::{
+        blobs::{Blobs, Namespace},
+        runs::{Filter, StoreError},
+    },
 };
 
 /// How long `ready` waits for the store to be opened.
@@ -84,7 +87,7 @@ impl Runs {
         }));
         let tasks = Tasks {
             pool: runs.0.pool.clone(),
-            grader: Grader::new(runs.0.pool.clone(), settings),
+            grader: Grader::new(runs.0.pool.clone(), Blobs::open(data, Namespace::Problems)?, settings),
             settings: Arc::new(settings.clone()),
             data: data.clone(),
             events,

@@ -3,18 +3,24 @@
 //! Sizes are counted as JSON shows them, since that is the largest form in which a result is sent.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-use crate::{config::RunSettings, runs::job::Job};
+use crate::{
+    config::RunSettings,
+    runs::{job::Job, outcome::TestResult},
+};
 
 /// More than the JSON of a step takes without its name and its outputs.
-const STEP_BYTES: usize = 640;
+const STEP_BYTES: usize = 768;
+/// More than the JSON of a group, or of a test, takes without its name and its message.
+const ENTRY_BYTES: usize = 112;
 /// More than the JSON of a file takes without its names and its content.
 const FILE_BYTES: usize = 96;
 /// More than the rest of a result takes, apart from the bytes that the job reserves.
 const HEAD_BYTES: usize = 3000;
 
 /// What is left of a result's size for outputs.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Budget {
     bytes_left: usize,
     files_left: usize,
@@ -22,8 +28,13 @@ pub(super) struct Budget {
 
 impl Budget {
     pub fn new(job: &Job, settings: &RunSettings) -> Self {
-        let cases: usize = job.cases.iter().map(|case| STEP_BYTES + json_text_len(&case.name)).sum();
-        let fixed = HEAD_BYTES + job.reserved_bytes + STEP_BYTES + cases;
+        let cases: usize = job
+            .cases
+            .iter()
+            .map(|case| STEP_BYTES + json_text_len(&case.name) + case.group.as_deref().map_or(0, json_text_len))
+            .sum();
+        let groups: usize = job.groups.iter().map(|group| ENTRY_BYTES + json_text_len(&group.name)).sum();
+        let fixed = HEAD_BYTES + job.reserved_bytes + STEP_BYTES + cases + groups;
         Self {
             bytes_left: settings.result_size.as_usize().saturating_sub(fixed),
             files_left: settings.files.as_usize(),
@@ -39,6 +50,24 @@ impl Budget {
             *stream = Bytes::copy_from_slice(&stream[..kept]);
         }
         is_cut
+    }
+
+    /// Like `fit_stream`, for a text. One of which nothing fits is dropped.
+    pub fn fit_text(&mut self, text: &mut Option<String>) -> bool {
+        let Some(content) = text else { return false };
+        let kept = self.spend_on_prefix(content.as_bytes());
+        let is_cut = kept < content.len();
+        content.truncate(kept);
+        text.take_if(|content| content.is_empty());
+        is_cut
+    }
+
+    /// Spends the budget on as many tests as fit, and then on their messages. Tells whether it cut.
+    pub fn fit_tests(&mut self, tests: &mut Vec<TestResult>) -> bool {
+        let kept = tests.iter().take_while(|test| self.spend(ENTRY_BYTES + json_text_len(&test.name))).count();
+        let is_cut = kept < tests.len();
+        tests.truncate(kept);
+        tests.iter_mut().fold(is_cut, |is_cut, test| self.fit_text(&mut test.message) || is_cut)
     }
 
     /// Spends the budget on a file's entry. Tells whether there was room for it.

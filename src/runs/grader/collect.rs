@@ -7,9 +7,11 @@ use futures_util::TryStreamExt;
 
 use super::{progress::CaseDraft, runner::Runner};
 use crate::{
-    link::{FileError, Link},
-    runs::{job::Patterns, outcome::FileOutcome},
+    link::{FileError, Link, LinkError},
+    runs::{job::Patterns, judge::MAX_REPORT_BYTES, outcome::FileOutcome},
 };
+
+const MAX_REPORT_FILES: usize = 256;
 
 /// Adds the files that match `patterns` to the draft of the case with the name `case`, as far as its budget goes.
 pub(super) async fn collect(
@@ -20,7 +22,7 @@ pub(super) async fn collect(
     draft: &mut CaseDraft,
 ) -> Result<(), FileError> {
     for path in find_matches(&runner.link, patterns, max_entries).await? {
-        runner.begin_step(Duration::ZERO);
+        runner.context.supervisor.step_begins(Duration::ZERO);
         let download = match runner.link.download(&format!("./{path}"), false).await {
             Err(FileError::Unreadable(_)) => continue,
             download => download?,
@@ -41,7 +43,45 @@ pub(super) async fn collect(
     Ok(())
 }
 
-async fn find_matches(link: &Link, patterns: &Patterns, max_entries: usize) -> Result<BTreeSet<String>, FileError> {
+/// Reads up to `max_bytes` of a file.
+pub(super) async fn read_start(link: &Link, path: &str, max_bytes: usize) -> Result<Vec<u8>, FileError> {
+    let mut download = link.download(path, false).await?;
+    let mut content = Vec::new();
+    while content.len() < max_bytes
+        && let Some(chunk) = download.body.try_next().await?
+    {
+        content.extend_from_slice(&chunk[..chunk.len().min(max_bytes - content.len())]);
+    }
+    Ok(content)
+}
+
+/// Reads the files of a report. The inner error is the learner's doing.
+pub(super) async fn read_report(link: &Link, paths: BTreeSet<String>) -> Result<Result<Vec<Bytes>, String>, LinkError> {
+    if paths.len() > MAX_REPORT_FILES {
+        return Ok(Err(format!("it has more than {MAX_REPORT_FILES} files")));
+    }
+    let (mut documents, mut room) = (Vec::new(), MAX_REPORT_BYTES);
+    for path in paths {
+        match read_start(link, &format!("./{path}"), room + 1).await {
+            Ok(content) if content.len() > room => {
+                return Ok(Err(format!("it has more than {MAX_REPORT_BYTES} bytes")));
+            }
+            Ok(content) => {
+                room -= content.len();
+                documents.push(content.into());
+            }
+            Err(FileError::Link(error)) => return Err(error),
+            Err(_) => return Ok(Err("one of its files is closed to the learner".into())),
+        }
+    }
+    Ok(Ok(documents))
+}
+
+pub(super) async fn find_matches(
+    link: &Link,
+    patterns: &Patterns,
+    max_entries: usize,
+) -> Result<BTreeSet<String>, FileError> {
     let mut paths = BTreeSet::new();
     for path in &patterns.literal {
         let listed_as = format!("./{path}");

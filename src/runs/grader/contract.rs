@@ -52,3 +52,26 @@ pub enum Stop {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Fault(pub String);
+
+/// Why grading cannot go on in this runner.
+#[derive(Debug)]
+pub(super) enum Halt {
+    Stop(Stop),
+    Fault(Fault),
+}
+
+impl Halt {
+    pub fn fault(cause: impl ToString) -> Self {
+        Self::Fault(Fault(cause.to_string()))
+    }
+
+    pub fn teachers_mistake(cause: String) -> Self {
+        Self::Stop(Stop::Failed(cause))
+    }
+}
+
+impl From<Stop> for Halt {
+    fn from(stop: Stop) -> Self {
+        Self::Stop(stop)
+    }
+}

@@ -1,58 +1,50 @@
 //! The order of a job's steps.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use bytes::Bytes;
 use tracing::{Instrument, field::Empty, info_span};
 
 use super::{
     budget::Budget,
-    collect::collect,
-    contract::{Fault, Stop, Supervisor},
-    progress::{CaseDraft, Progress},
-    runner::Runner,
+    case::{CaseRunner, compile_patterns},
+    checkers::CheckerPool,
+    contract::{Fault, Halt, Stop, Supervisor},
+    data::DataSource,
+    layout::{lay_out, readonly_paths},
+    progress::Progress,
+    runner::{Context, Runner},
+    steps::Planned,
 };
 use crate::{
     config::Settings,
-    link::{FileError, MAX_STDERR},
-    model::{Megabytes, run::Verdict},
+    model::Megabytes,
     pool::{Access, Claimed, Pool},
     runs::{
-        job::{self, Case, Job, Patterns, StdoutLimit},
-        judge::{self, StepLimits},
-        offload::offload_if_large,
+        job::Job,
+        judge::{self, Scorer},
         outcome::{Judgement, Limits, Outcome, Provenance, StepOutcome, Toolchain},
     },
+    store::blobs::Blobs,
 };
 
-/// The most time that a case gets when it is repeated for its output.
-const REPLAY_TIME: Duration = Duration::from_secs(3);
-const REPLAY_CPU_TIME: Duration = Duration::from_secs(1);
-/// A case that has printed this much needs no more output to be understood.
-const MAX_REPLAYED_BYTES: usize = 64 << 10;
+/// A case that is starved more often than this costs a delivery, so that no run comes back for ever.
+const MAX_STARVATIONS: u32 = 3;
 
-/// Grades jobs in the runners that it is given. It is cheap to clone.
+/// Grades jobs in the runners that it is given. Its clones share their checkers and inputs.
 #[derive(Clone)]
-pub struct Grader {
-    pool: Pool,
-    settings: Arc<Settings>,
-}
+pub struct Grader(Arc<Shared>);
 
-/// The grading of one job in one runner.
-struct Grading<'a> {
-    job: &'a Job,
-    settings: &'a Settings,
-    runner: Runner<'a>,
-    progress: &'a mut Progress,
-    /// The memory of the environment's runners.
-    runner_memory: Megabytes,
-    /// The runner has a snapshot of the state after compiling.
-    can_restore: bool,
+struct Shared {
+    pool: Pool,
+    settings: Settings,
+    data: DataSource,
+    checkers: CheckerPool,
 }
 
 impl Grader {
-    pub fn new(pool: Pool, settings: &Settings) -> Self {
-        Self { pool, settings: Arc::new(settings.clone()) }
+    pub fn new(pool: Pool, blobs: Blobs, settings: &Settings) -> Self {
+        let checkers = CheckerPool::default();
+        Self(Arc::new(Shared { pool, settings: settings.clone(), data: DataSource::new(blobs), checkers }))
     }
 
     /// Grades what `progress` lacks of `job`, for as long as the runner `claimed` lasts.
@@ -67,39 +59,56 @@ impl Grader {
         progress: &mut Progress,
         supervisor: &dyn Supervisor,
     ) -> Result<Stop, Fault> {
-        let Some(runner) = Runner::enter(&self.pool, claimed, access, supervisor).await else {
-            return Ok(Stop::RunnerGone);
-        };
-        let spec = &claimed.environment.spec;
+        let Shared { pool, settings, data, checkers } = &*self.0;
+        let context = Context { pool, settings: &settings.runs, data, supervisor, starvations: progress.starvations };
+        let Some(runner) = Runner::enter(context, claimed, access).await else { return Ok(Stop::RunnerGone) };
         // The environment may have shrunk since the job was admitted.
-        job.check_memory(spec).map_err(|error| Fault(error.to_string()))?;
+        job.check_memory(&claimed.environment.spec).map_err(|error| Fault(error.to_string()))?;
         let environment = claimed.environment.fingerprint();
         if !progress.is_from(&environment) {
             let outcome = Outcome { provenance: self.provenance(job, claimed), ..Outcome::default() };
-            *progress = Progress::start(environment, outcome, Budget::new(job, &self.settings.runs));
+            *progress = Progress::start(environment, outcome, Budget::new(job, &settings.runs));
         }
-        Grading {
-            job,
-            settings: &self.settings,
-            runner,
-            progress,
-            runner_memory: spec.memory_limit,
-            can_restore: false,
+
+        let graded = async {
+            let checkers = checkers.acquire(job, &claimed.environment.spec, context).await?;
+            let max_entries = settings.limits.listing_entries.as_usize();
+            let mut cases = CaseRunner { job, runner, checkers, max_entries, can_restore: false };
+            let graded = grade_in(&mut cases, progress).await;
+            // After a fault, the checkers' runner may be what is wrong.
+            if let Some(checkers) = cases.checkers.filter(|_| !matches!(graded, Err(Halt::Fault(_)))) {
+                self.0.checkers.release(checkers);
+            }
+            graded
+        };
+        match graded.await {
+            Ok(outcome) => Ok(Stop::Done(Box::new(outcome))),
+            Err(Halt::Stop(Stop::Starved)) if progress.starvations == MAX_STARVATIONS => {
+                *progress = Progress::default();
+                Err(Fault("its machine was too busy to give it a core".into()))
+            }
+            Err(Halt::Stop(stop)) => {
+                progress.starvations += u32::from(matches!(stop, Stop::Starved));
+                Ok(stop)
+            }
+            Err(Halt::Fault(fault)) => Err(fault),
         }
-        .run()
-        .await
     }
 
     fn provenance(&self, job: &Job, claimed: &Claimed) -> Provenance {
         let environment = &claimed.environment;
-        let runner_limits = self.pool.limits(&environment.spec);
+        let runner_limits = self.0.pool.limits(&environment.spec);
+        let available = environment.spec.memory_limit;
         let limits = Limits {
             time: job.run.time_limit,
             cpu_time: job.run.cpu_time_limit,
             compile_time: job.compile.as_ref().map(|step| step.time_limit),
-            memory: job.memory_limit.unwrap_or(environment.spec.memory_limit),
-            compile_memory: job.compile.as_ref().map(|_| environment.spec.memory_limit),
-            output_bytes: job.stdout_limit(&self.settings.runs).bytes as u64,
+            memory: job.memory_limit.unwrap_or(available),
+            compile_memory: job
+                .compile
+                .as_ref()
+                .map(|step| step.memory_limit.map_or(available, |wanted| wanted.min(available))),
+            output_bytes: job.stdout_limit(&self.0.settings.runs).bytes as u64,
             processes: runner_limits.processes,
             disk: runner_limits.disk_bytes.map(|bytes| Megabytes((bytes >> 20) as u32)),
             network_access: environment.spec.network_access,
@@ -118,157 +127,60 @@ impl Grader {
     }
 }
 
-impl Grading<'_> {
-    async fn run(mut self) -> Result<Stop, Fault> {
-        match self.runner.upload(&self.job.files).await? {
-            Some(judgement) => self.fail_without_files(judgement),
-            None => self.compile().await?,
-        }
-        if self.progress.is_complete(self.job) {
-            return Ok(self.finish());
-        }
-
-        let job_patterns = compile_patterns(&self.job.collect).await?;
-        let remaining = &self.job.cases[self.progress.cases_done()..];
-        let may_replay = self.job.runtime.as_ref().is_some_and(|runtime| runtime.unbuffered.is_some());
-        self.can_restore = (remaining.len() > 1 || may_replay) && self.runner.link.snapshot().await.is_ok();
-        for (index, case) in remaining.iter().enumerate() {
-            if index > 0 && self.runner.supervisor.should_yield() {
-                return Ok(Stop::Yielded);
-            }
-            if index > 0 && !self.restore().await {
-                return Ok(Stop::RunnerSpent);
-            }
-            let span = info_span!("run.case", case = self.progress.cases_done() + 1, verdict = Empty);
-            let draft = self.run_case(case, &job_patterns).instrument(span.clone()).await?;
-            span.record("verdict", draft.step.judgement.verdict.as_str());
-            self.progress.add_case(self.job, draft);
-            if self.progress.is_complete(self.job) {
+async fn grade_in(cases: &mut CaseRunner<'_>, progress: &mut Progress) -> Result<Outcome, Halt> {
+    let job = cases.job;
+    let scorer = Scorer::new(job);
+    match cases.runner.update(Vec::new(), lay_out(&job.files, &[])).await? {
+        Some(judgement) => fail_without_files(job, &scorer, progress, &judgement),
+        None => compile(job, &mut cases.runner, progress).await?,
+    }
+    if !progress.is_complete(job) {
+        let patterns = compile_patterns(&job.collect).await?;
+        let may_replay = job.runtime.as_ref().is_some_and(|runtime| runtime.unbuffered.is_some());
+        let needs_snapshot = job.cases.len() - progress.cases_done() > 1 || may_replay || job.max_passes.is_some();
+        cases.can_restore = needs_snapshot && cases.runner.link.snapshot().await.is_ok();
+        loop {
+            let span = info_span!("run.case", case = progress.cases_done() + 1, verdict = Empty);
+            let draft =
+                cases.run(&job.cases[progress.cases_done()], progress, &patterns).instrument(span.clone()).await?;
+            span.record("verdict", draft.case.verdict().as_str());
+            progress.add_case(job, &scorer, draft);
+            if progress.is_complete(job) {
                 break;
+            } else if cases.runner.context.supervisor.should_yield() {
+                return Err(Stop::Yielded.into());
+            } else if !cases.restore().await {
+                return Err(Stop::RunnerSpent.into());
             }
         }
-        Ok(self.finish())
     }
+    let mut outcome = std::mem::take(progress).into_outcome();
+    scorer.conclude(&mut outcome).map_err(Halt::teachers_mistake)?;
+    Ok(outcome)
+}
 
-    /// Puts the runner back into its state after compiling, and tells whether that worked.
-    async fn restore(&self) -> bool {
-        self.can_restore && !self.runner.out_of_memory && self.runner.link.restore().await.is_ok()
+/// Gives `judgement` to the steps that cannot start without the job's files.
+fn fail_without_files(job: &Job, scorer: &Scorer, progress: &mut Progress, judgement: &Judgement) {
+    if job.compile.is_some() {
+        progress.add_compile(judge::judge_compiler(judgement.clone()).into());
     }
-
-    fn finish(self) -> Stop {
-        Stop::Done(Box::new(std::mem::take(self.progress).into_outcome()))
-    }
-
-    /// Gives `judgement` to the steps that cannot start without the job's files.
-    fn fail_without_files(&mut self, judgement: Judgement) {
-        if self.job.compile.is_some() {
-            self.progress.add_compile(without_output(judge::judge_compiler(judgement)));
-            return;
-        }
-        while !self.progress.is_complete(self.job) {
-            let draft = self.progress.draft_case(without_output(judgement.clone()));
-            self.progress.add_case(self.job, draft);
-        }
-    }
-
-    async fn compile(&mut self) -> Result<(), Fault> {
-        let Some(step) = &self.job.compile else { return Ok(()) };
-        let kept_bytes = self.settings.runs.output_size.as_usize();
-        // Nobody judges what a compiler prints, so its stdout is cut like any stderr, and only a flood ends it.
-        let stdout = StdoutLimit { bytes: kept_bytes.max(MAX_STDERR as usize), source: "for a compiler".into() };
-        let limits = StepLimits {
-            time: step.time_limit,
-            cpu_time: None,
-            memory: self.runner_memory,
-            stdout,
-            stderr_bytes: kept_bytes,
-        };
-        let execution = self.runner.execute(self.job, &step.command, Bytes::new(), &limits);
-        let mut ended = execution.instrument(info_span!("run.compile")).await?;
-        if ended.stdout.len() > kept_bytes {
-            ended.stdout = Bytes::copy_from_slice(&ended.stdout[..kept_bytes]);
-            ended.truncated = true;
-        }
-        self.progress.add_compile(StepOutcome { judgement: judge::judge_compiler(ended.judgement), ..ended });
-        Ok(())
-    }
-
-    async fn run_case(&mut self, case: &Case, job_patterns: &Patterns) -> Result<CaseDraft, Fault> {
-        if let Some(judgement) = self.runner.upload(&case.files).await? {
-            return Ok(self.progress.draft_case(without_output(judgement)));
-        }
-        let job = self.job;
-        let step = job.step_of(case);
-        let stdin = case.stdin.inline().cloned().unwrap_or_default();
-        let limits = StepLimits {
-            time: step.time_limit,
-            cpu_time: step.cpu_time_limit,
-            memory: job.memory_limit.unwrap_or(self.runner_memory),
-            stdout: job.stdout_limit(&self.settings.runs),
-            stderr_bytes: self.settings.runs.output_size.as_usize(),
-        };
-        let mut ended = self.runner.execute(job, &step.line(), stdin.clone(), &limits).await?;
-        if let Some(expected) = case.expected.as_ref().and_then(job::Data::inline) {
-            ended.judgement = judge::judge_answer(ended.judgement, &ended.stdout, expected, job.compare, job.tolerance);
-        }
-        ended.judgement = judge::explain_input(ended.judgement, &stdin);
-        let mut draft = self.progress.draft_case(ended);
-        match &case.collect {
-            Some(own) => self.collect_files(case, &compile_patterns(own).await?, &mut draft).await?,
-            None => self.collect_files(case, job_patterns, &mut draft).await?,
-        }
-        if draft.step.judgement.verdict == Verdict::TimeLimit
-            && draft.step.stdout.len() < MAX_REPLAYED_BYTES
-            && let Some(printed) = self.replay_unbuffered(case, limits).await
-        {
-            draft.extend_stdout(&printed);
-        }
-        Ok(draft)
-    }
-
-    /// Runs a case that timed out once more, briefly and unbuffered, and gives what it printed.
-    ///
-    /// A runtime's buffer dies with the program, and with it the lines that would help the learner. Grading without
-    /// a buffer would slow correct programs down instead. The verdict stands, whatever happens here.
-    async fn replay_unbuffered(&mut self, case: &Case, limits: StepLimits) -> Option<Bytes> {
-        let job = self.job;
-        let line = job.runtime.as_ref()?.unbuffered.as_ref().filter(|_| case.command.is_none())?;
-        if !self.restore().await || self.runner.upload(&case.files).await.ok()?.is_some() {
-            return None;
-        }
-        let limits = StepLimits {
-            time: limits.time.min(REPLAY_TIME),
-            cpu_time: Some(limits.cpu_time.unwrap_or(REPLAY_CPU_TIME).min(REPLAY_CPU_TIME)),
-            stdout: StdoutLimit { bytes: limits.stdout.bytes.min(MAX_REPLAYED_BYTES), ..limits.stdout },
-            ..limits
-        };
-        let replayed = self.runner.execute(job, line, case.stdin.inline()?.clone(), &limits).await.ok()?;
-        Some(replayed.stdout)
-    }
-
-    /// A failure to fetch a file costs the files, and not the verdict.
-    async fn collect_files(&mut self, case: &Case, patterns: &Patterns, draft: &mut CaseDraft) -> Result<(), Fault> {
-        if self.runner.out_of_memory {
-            return Ok(());
-        }
-        let max_entries = self.settings.limits.listing_entries.as_usize();
-        if let Err(error) = collect(&self.runner, patterns, max_entries, &case.name, draft).await {
-            draft.truncated = true;
-            if let FileError::Link(error) = error {
-                self.runner.explain_loss(error).await?;
-            }
-        }
-        Ok(())
+    while !progress.is_complete(job) {
+        progress.add_case(job, scorer, progress.draft_case(job, judgement.clone().into()));
     }
 }
 
-fn without_output(judgement: Judgement) -> StepOutcome {
-    StepOutcome { judgement, ..StepOutcome::default() }
-}
-
-async fn compile_patterns(patterns: &[String]) -> Result<Patterns, Fault> {
-    let effort = job::GLOB_COST * job::glob_bytes(patterns);
-    let patterns = patterns.to_vec();
-    let compiled = offload_if_large(effort, move || Patterns::compile(&patterns)).await;
-    compiled.map_err(|error| Fault(format!("its job is not valid: {error}")))
+async fn compile(job: &Job, runner: &mut Runner<'_>, progress: &mut Progress) -> Result<(), Halt> {
+    let Some(step) = &job.compile else { return Ok(()) };
+    let mut defaults = runner.defaults(step, step.memory_limit, job.runtime.is_some());
+    defaults.variables.extend_from_slice(&job.variables);
+    let kept_bytes = defaults.stderr_bytes;
+    let mut planned = Planned::new(step, defaults);
+    planned.step.options.guarded_files = readonly_paths(&job.files);
+    let (exit, output) = runner.execute(&planned.step, &step.stdin).instrument(info_span!("run.compile")).await?;
+    let mut ended = planned.judge(&exit, output, job.out_of_memory_reports()).map_err(Halt::fault)?;
+    if step.streams.stdout.is_none() {
+        ended.keep_start(kept_bytes.max(ended.stderr.len()));
+    }
+    progress.add_compile(StepOutcome { judgement: judge::judge_compiler(ended.judgement), ..ended });
+    Ok(())
 }

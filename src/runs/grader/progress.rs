@@ -1,29 +1,42 @@
 //! What has been graded of a job so far.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::budget::Budget;
 use crate::{
     model::run::Verdict,
     runs::{
         job::Job,
+        judge::{Scorer, plain_score},
         outcome::{CaseOutcome, FileOutcome, Judgement, Outcome, StepOutcome},
     },
 };
 
+/// What a problem's run keeps of each stream of a case that passed, and of one that failed.
+const PASSED_STREAM_BYTES: usize = 1 << 10;
+const FAILED_STREAM_BYTES: usize = 16 << 10;
+/// Once its cases have kept this much, the later ones keep only `LATE_STREAM_BYTES`.
+const PROBLEM_STREAM_BYTES: usize = 64 << 10;
+const LATE_STREAM_BYTES: usize = 256;
+
 /// The part of a job's outcome that is known. It changes only when a whole step has been graded, so grading can be
 /// interrupted at any time and go on later.
-#[derive(Default, serde::Serialize, serde::Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Progress {
     outcome: Outcome,
     budget: Budget,
     /// The fingerprint of the environment that graded it. One outcome must not mix two images or limits.
     environment: Option<String>,
+    /// The bytes in the streams of its cases.
+    stream_bytes: usize,
+    /// How often the next case has been starved.
+    pub(super) starvations: u32,
 }
 
 /// A case that has been judged, while its files are collected.
 pub(super) struct CaseDraft {
-    pub step: StepOutcome,
+    pub case: CaseOutcome,
     pub files: Vec<FileOutcome>,
     /// An output was cut or left out.
     pub truncated: bool,
@@ -34,13 +47,13 @@ pub(super) struct CaseDraft {
 impl CaseDraft {
     /// Takes `printed` as the case's stdout, as far as the budget goes, if it continues what the case printed.
     pub fn extend_stdout(&mut self, printed: &[u8]) {
-        let Some(rest) = printed.strip_prefix(&self.step.stdout[..]) else { return };
+        let Some(rest) = printed.strip_prefix(&self.case.step.stdout[..]) else { return };
         let mut rest = Bytes::copy_from_slice(rest);
         if self.budget.fit_stream(&mut rest) {
-            self.step.truncated = true;
+            self.case.step.truncated = true;
             self.truncated = true;
         }
-        self.step.stdout = [&self.step.stdout[..], &rest[..]].concat().into();
+        self.case.step.stdout = [&self.case.step.stdout[..], &rest[..]].concat().into();
     }
 }
 
@@ -50,13 +63,18 @@ impl Progress {
         self.outcome.size()
     }
 
-    pub fn cases_done(&self) -> usize {
+    /// Changes whenever there is something new to keep for the next delivery.
+    pub fn position(&self) -> (usize, u32) {
+        (self.cases_done(), self.starvations)
+    }
+
+    pub(super) fn cases_done(&self) -> usize {
         self.outcome.cases.len()
     }
 
     /// The progress of a job that starts in the environment with this fingerprint.
     pub(super) fn start(environment: String, outcome: Outcome, budget: Budget) -> Self {
-        Self { outcome, budget, environment: Some(environment) }
+        Self { outcome, budget, environment: Some(environment), ..Self::default() }
     }
 
     pub(super) fn is_from(&self, environment: &str) -> bool {
@@ -76,39 +94,53 @@ impl Progress {
         }
     }
 
-    /// Starts the record of the next case, whose streams get what is left of the budget before its files do.
-    pub(super) fn draft_case(&self, mut step: StepOutcome) -> CaseDraft {
+    /// Starts the record of the next case. Its texts get what is left of the budget first, then its streams, and then
+    /// its files.
+    pub(super) fn draft_case(&self, job: &Job, mut case: CaseOutcome) -> CaseDraft {
+        if job.problem.is_some() {
+            let kept_bytes = match case.verdict() {
+                _ if self.stream_bytes > PROBLEM_STREAM_BYTES => LATE_STREAM_BYTES,
+                Verdict::Ok => PASSED_STREAM_BYTES,
+                _ => FAILED_STREAM_BYTES,
+            };
+            case.step.keep_start(kept_bytes);
+        }
         let mut budget = self.budget.clone();
-        let truncated = fit_streams(&mut step, &mut budget);
-        CaseDraft { step, files: Vec::new(), truncated, budget }
+        let mut truncated = budget.fit_text(&mut case.feedback);
+        truncated |= case.tests.as_mut().is_some_and(|tests| budget.fit_tests(tests));
+        truncated |= budget.fit_text(&mut case.notes);
+        truncated |= fit_streams(&mut case.step, &mut budget);
+        CaseDraft { case, files: Vec::new(), truncated, budget }
     }
 
-    /// Records the next case. If it failed and the job stops on a failure, records the rest as skipped.
-    pub(super) fn add_case(&mut self, job: &Job, draft: CaseDraft) {
-        let failed = draft.step.judgement.verdict != Verdict::Ok;
-        let case = &job.cases[self.cases_done()];
-        self.outcome.cases.push(CaseOutcome {
-            name: case.name.clone(),
-            step: draft.step,
-            time_limit: case.time_limit.filter(|limit| *limit != job.run.time_limit),
-            cpu_time_limit: case.cpu_time_limit.filter(|limit| Some(*limit) != job.run.cpu_time_limit),
-            ..CaseOutcome::default()
-        });
+    /// Records the next case, and then those that its result keeps from running.
+    pub(super) fn add_case(&mut self, job: &Job, scorer: &Scorer, draft: CaseDraft) {
         self.outcome.files.extend(draft.files);
         self.outcome.truncated |= draft.truncated;
         self.budget = draft.budget;
-        if failed && job.stop_on_failure {
-            let message = Some("an earlier case failed".into());
-            let judgement = Judgement { verdict: Verdict::Skipped, message, ..Judgement::default() };
-            let step = StepOutcome { judgement, ..StepOutcome::default() };
-            let rest = &job.cases[self.cases_done()..];
-            let skipped = rest.iter().map(|case| CaseOutcome {
-                name: case.name.clone(),
-                step: step.clone(),
-                ..CaseOutcome::default()
-            });
-            self.outcome.cases.extend(skipped);
+        self.starvations = 0;
+        self.push(job, draft.case);
+        while !self.is_complete(job)
+            && let Some(reason) = scorer.reason_to_skip(&self.outcome.cases)
+        {
+            let judgement = Judgement { verdict: Verdict::Skipped, message: Some(reason), ..Judgement::default() };
+            self.push(job, judgement.into());
         }
+    }
+
+    /// Completes the next case's record with what the job says of it.
+    fn push(&mut self, job: &Job, graded: CaseOutcome) {
+        let case = &job.cases[self.cases_done()];
+        self.stream_bytes += graded.step.stdout.len() + graded.step.stderr.len();
+        self.outcome.cases.push(CaseOutcome {
+            name: case.name.clone(),
+            time_limit: case.time_limit.filter(|limit| *limit != job.run.time_limit),
+            cpu_time_limit: case.cpu_time_limit.filter(|limit| Some(*limit) != job.run.cpu_time_limit),
+            score: graded.score.or(Some(plain_score(job, case, graded.verdict()))),
+            group: case.group.clone(),
+            hidden: case.hidden,
+            ..graded
+        });
     }
 
     pub(super) fn into_outcome(self) -> Outcome {

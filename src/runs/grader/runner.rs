@@ -1,67 +1,128 @@
 //! The grader's use of one runner: uploads, commands, and what it means when the link breaks.
 
-use std::time::{Duration, Instant};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use bytes::Bytes;
+use futures_util::TryStreamExt;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span};
 
-use super::contract::{Fault, Supervisor};
+use super::{
+    contract::{Halt, Stop, Supervisor},
+    data::{DataSource, unreadable},
+    layout::Placed,
+    steps::Defaults,
+};
 use crate::{
+    config::RunSettings,
     languages::default_variables,
-    link::{FileError, Link, LinkError, Step, StepEnd, StepError, StepExit, StepOutput, Upload, WriteFailure},
+    link::{
+        FileError, Link, LinkError, MAX_STDERR, Step, StepEnd, StepError, StepExit, StepInput, StepOutput, WriteFailure,
+    },
     model::{Ending, Megabytes, run::Verdict},
     pool::{Access, AccessKind, Claimed, EndReason, Pool, RunnerGuard},
     runs::{
-        job::{File, Job},
-        judge::{self, Evidence, StepLimits},
-        outcome::{Judgement, StepOutcome},
+        job::{self, Data, StdoutLimit},
+        judge,
+        outcome::Judgement,
     },
 };
 
 const UNWRITTEN: &str = "its files could not be written";
-/// The first version of the agent that runs steps.
-const MIN_AGENT_VERSION: u32 = 2;
+/// How often a runner's lease is renewed while it is in use.
+const TOUCH_INTERVAL: Duration = Duration::from_secs(30);
+/// A step may wait for a core for this many times its limit, and for half of the step timeout.
+const MAX_SLOWDOWN: u32 = 4;
+
+/// What all runners of one job share.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub pool: &'a Pool,
+    pub settings: &'a RunSettings,
+    pub data: &'a DataSource,
+    pub supervisor: &'a dyn Supervisor,
+    /// How often the present case has been starved. Each time doubles the wait that is excused.
+    pub starvations: u32,
+}
 
 /// A claimed runner, while a job is graded in it.
 pub(super) struct Runner<'a> {
     pub link: Link,
+    pub context: Context<'a>,
+    /// The memory of the environment's runners.
+    pub memory: Megabytes,
     /// The engine has killed the runner for its use of memory.
     pub out_of_memory: bool,
     /// The disk is not shared with the host, so only the run itself can fill it.
     has_own_disk: bool,
     process_limit: Option<u32>,
-    guard: RunnerGuard,
-    pub supervisor: &'a dyn Supervisor,
+    guard: Arc<RunnerGuard>,
+    _renewal: AbortOnDropHandle<()>,
 }
 
 impl<'a> Runner<'a> {
     /// Starts to use a runner. Gives `None` if it has gone, if an update of its environment has outdated it, or if its
     /// agent is one that an earlier release left idle.
-    pub async fn enter(pool: &Pool, claimed: &Claimed, access: Access, supervisor: &'a dyn Supervisor) -> Option<Self> {
+    pub async fn enter(context: Context<'a>, claimed: &Claimed, access: Access) -> Option<Self> {
         // The pool refuses a reset in an outdated runner.
-        let reset = pool.enter(&claimed.id, access.clone(), AccessKind::Reset);
-        let execution = pool.enter(&claimed.id, access, AccessKind::Execution);
+        let reset = context.pool.enter(&claimed.id, access.clone(), AccessKind::Reset);
+        let execution = context.pool.enter(&claimed.id, access, AccessKind::Execution);
         let (_, guard) = tokio::try_join!(reset, execution).ok()?;
-        let link = guard.link().await.ok().filter(|link| link.version() >= MIN_AGENT_VERSION)?;
-        let limits = pool.limits(&claimed.environment.spec);
+        let link = guard.link().await.ok().filter(Link::runs_steps)?;
+        let limits = context.pool.limits(&claimed.environment.spec);
+        let guard = Arc::new(guard);
+        let watched = Arc::downgrade(&guard);
+        let renewal = tokio::spawn(async move {
+            while let Some(()) = watched.upgrade().map(|guard| guard.touch()) {
+                tokio::time::sleep(TOUCH_INTERVAL).await;
+            }
+        });
         Some(Self {
             link,
+            context,
+            memory: claimed.environment.spec.memory_limit,
             out_of_memory: false,
             has_own_disk: limits.own_disk,
             process_limit: limits.processes,
             guard,
-            supervisor,
+            _renewal: AbortOnDropHandle::new(renewal),
         })
     }
 
-    /// Tells the supervisor and the pool that a step begins which may take `time_limit`.
-    pub fn begin_step(&self, time_limit: Duration) {
-        self.supervisor.step_begins(time_limit);
-        self.guard.touch();
+    /// What applies to `step` in this runner. With `has_language`, it gets the catalogue's variables.
+    ///
+    /// Nobody judges what a compiler or a checker prints, so by default stdout is cut like stderr, and only a flood ends it.
+    pub fn defaults(&self, step: &job::Step, memory: Option<Megabytes>, has_language: bool) -> Defaults {
+        let memory = memory.map_or(self.memory, |wanted| wanted.min(self.memory));
+        // A later variable replaces an earlier one of its name.
+        let mut variables = if has_language { default_variables(memory) } else { Vec::new() };
+        variables.extend(self.guard.variables().map(|(name, value)| (name.clone(), value.clone())));
+        let kept_bytes = self.context.settings.output_size.as_usize();
+        let max_cpu_wait =
+            step.time_limit.saturating_mul(MAX_SLOWDOWN).saturating_add(self.context.settings.step_timeout / 2);
+        Defaults {
+            memory,
+            stdout: StdoutLimit { bytes: kept_bytes.max(MAX_STDERR as usize), source: "for a compiler".into() },
+            stderr_bytes: kept_bytes,
+            variables,
+            process_limit: self.process_limit,
+            max_cpu_wait: max_cpu_wait.saturating_mul(1 << self.context.starvations),
+        }
     }
 
-    /// Finds out why the link broke. `Ok` means that the runner ran out of memory, which is the learner's doing.
-    pub async fn explain_loss(&mut self, error: LinkError) -> Result<(), Fault> {
+    /// Tells the supervisor how long `step` may take. The step timeout, which it adds, covers a part of that.
+    pub fn announce(&self, step: &Step) {
+        let cpu_wait = step.options.max_cpu_wait.saturating_sub(self.context.settings.step_timeout / 2);
+        self.context
+            .supervisor
+            .step_begins(step.time_limit.saturating_add(cpu_wait).saturating_add(step.options.max_excused));
+    }
+
+    /// Finds out why the link broke. `Ok` means that the runner ran out of memory, which is the program's doing.
+    pub async fn explain_loss(&mut self, error: LinkError) -> Result<(), Halt> {
         let cause = match self.guard.end_reason(&self.link).await {
             EndReason::Ended(Ending::OutOfMemory) => {
                 self.out_of_memory = true;
@@ -72,32 +133,43 @@ impl<'a> Runner<'a> {
             EndReason::TimedOut => "its runner's lease ran out".into(),
             EndReason::LinkBroke => error.to_string(),
         };
-        Err(Fault(cause))
+        Err(Halt::fault(cause))
     }
 
-    /// Writes `files`. If the run's own doing prevents that, gives the judgement of the step that needed them.
-    pub async fn upload(&mut self, files: &[File]) -> Result<Option<Judgement>, Fault> {
-        if files.is_empty() {
+    /// Deletes, and then writes `files`. If the run's own doing prevents that, gives the judgement of the step that
+    /// needed them.
+    pub async fn update(&mut self, delete: Vec<String>, files: Vec<Placed>) -> Result<Option<Judgement>, Halt> {
+        if delete.is_empty() && files.is_empty() {
             return Ok(None);
         }
-        let uploads = files.iter().map(|File { path, content, mode, .. }| Upload {
-            path: path.clone(),
-            content: content.inline().cloned().unwrap_or_default(),
-            mode: Some(*mode),
-            for_learner: true,
-        });
-        let upload = self.link.update_files(Vec::new(), uploads.collect());
-        match upload.instrument(info_span!("run.upload", files = files.len())).await {
+        let span = info_span!("run.upload", files = files.len());
+        match self.write(delete, files).instrument(span).await {
             Ok(()) => Ok(None),
-            Err(FileError::Link(error)) => {
+            Err(WriteError::Data(error)) => Err(unreadable(error)),
+            Err(WriteError::Runner(FileError::Link(error))) => {
                 self.explain_loss(error).await?;
                 Ok(Some(judge::never_ran(Verdict::MemoryLimit, UNWRITTEN, &Ending::OutOfMemory.to_string())))
             }
-            Err(FileError::Unwritable(cause, failure)) if self.is_the_runs_doing(failure) => {
+            Err(WriteError::Runner(FileError::Unwritable(cause, failure))) if self.is_the_runs_doing(failure) => {
                 Ok(Some(judge::never_ran(Verdict::RuntimeError, UNWRITTEN, &cause)))
             }
-            Err(error) => Err(Fault(format!("{UNWRITTEN}: {error}"))),
+            Err(WriteError::Runner(error)) => Err(Halt::fault(format!("{UNWRITTEN}: {error}"))),
         }
+    }
+
+    async fn write(&self, delete: Vec<String>, files: Vec<Placed>) -> Result<(), WriteError> {
+        let mut update = self.link.begin_update().await.map_err(FileError::Link)?;
+        for path in delete {
+            update.delete(path).await.map_err(FileError::Link)?;
+        }
+        for Placed { path, content, mode, for_learner } in files {
+            update.create(path, Some(mode), for_learner).await.map_err(FileError::Link)?;
+            let mut chunks = self.context.data.stream(&content).await?;
+            while let Some(chunk) = chunks.try_next().await? {
+                update.write(&chunk).await.map_err(FileError::Link)?;
+            }
+        }
+        Ok(update.commit().await?)
     }
 
     /// Whether an upload failed for what the run itself has put into the runner, and so would fail again.
@@ -105,69 +177,79 @@ impl<'a> Runner<'a> {
         failure == WriteFailure::PathConflict || (failure == WriteFailure::NoSpace && self.has_own_disk)
     }
 
-    /// Runs one of the job's commands, and judges how it ended.
-    pub async fn execute(
-        &mut self,
-        job: &Job,
-        line: &str,
-        stdin: Bytes,
-        limits: &StepLimits,
-    ) -> Result<StepOutcome, Fault> {
-        self.begin_step(limits.time);
-        let step = Step {
-            line: line.into(),
-            env: self.variables(job, limits.memory),
-            stdin: crate::link::StepInput::File(stdin),
-            options: Default::default(),
-            time_limit: limits.time,
-            cpu_time_limit: limits.cpu_time,
-            memory_limit: limits.memory.bytes(),
-            process_limit: self.process_limit,
-            stdout_limit: limits.stdout.bytes,
-            stderr_limit: limits.stderr_bytes,
-        };
+    /// Runs a step with `stdin` as its input.
+    pub async fn execute(&mut self, step: &Step, stdin: &Data) -> Result<(StepExit, StepOutput), Halt> {
+        self.announce(step);
+        let data = self.context.data;
+        let shared =
+            if self.link.carries_descriptors() { data.open_shared(stdin).await.map_err(unreadable)? } else { None };
+        let is_passed = shared.is_some();
+        let input = shared.map_or(StepInput::StreamedFile { size: stdin.len() }, |file| StepInput::Passed(file.into()));
         let mut output = StepOutput::default();
         let started = Instant::now();
-        let exit = match self.link.run_step(&step, &mut output).await {
+        let exit = match self.link.start_step(&Step { stdin: input, ..step.clone() }).await {
+            Err(error) => Err(error),
+            Ok(mut running) => {
+                let control = running.control();
+                let send_input = async {
+                    if !is_passed {
+                        let mut chunks = data.stream(stdin).await?;
+                        while let Some(chunk) = chunks.try_next().await?.filter(|_| !control.has_exited()) {
+                            control.input(chunk).await;
+                        }
+                    }
+                    io::Result::Ok(())
+                };
+                tokio::select! {
+                    biased;
+                    Err(error) = send_input => return Err(unreadable(error)),
+                    exit = running.finish(&mut output) => exit,
+                }
+            }
+        };
+        Ok((self.settle(step, exit, started).await?, output))
+    }
+
+    /// Turns the end of a step into its exit, unless that would be no grade.
+    pub async fn settle(
+        &mut self,
+        step: &Step,
+        exit: Result<StepExit, StepError>,
+        started: Instant,
+    ) -> Result<StepExit, Halt> {
+        let exit = match exit {
             Ok(exit) => exit,
             Err(StepError::Link(error)) => {
                 let wall_time = started.elapsed();
                 self.explain_loss(error).await?;
-                killed_with_runner(wall_time, limits.memory)
+                killed_with_runner(wall_time, step.memory_limit)
             }
-            Err(error) => return Err(Fault(error.to_string())),
+            Err(error) => return Err(Halt::fault(error)),
         };
-        self.supervisor.used_cpu(exit.cpu_time);
-        let out_of_memory = job.runtime.as_ref().map_or(&[][..], |runtime| &runtime.out_of_memory);
-        let judgement = judge::judge_ending(&Evidence { exit: &exit, output: &output, out_of_memory }, limits);
-        Ok(StepOutcome {
-            judgement: judgement.map_err(Fault)?,
-            stdout: output.stdout.into(),
-            stderr: output.stderr.into(),
-            truncated: output.stderr_cut > 0 || exit.end == StepEnd::StdoutLimit,
-            order: Vec::new(),
-        })
-    }
-
-    /// The language's variables, the environment's and the job's. A later one replaces an earlier one of its name.
-    fn variables(&self, job: &Job, memory: Megabytes) -> Vec<(String, String)> {
-        let mut variables = if job.runtime.is_some() { default_variables(memory) } else { Vec::new() };
-        variables.extend(self.guard.variables().map(|(name, value)| (name.clone(), value.clone())));
-        variables.extend_from_slice(&job.variables);
-        variables
+        self.context.supervisor.used_cpu(exit.cpu_time);
+        if exit.end == StepEnd::TimeLimit && exit.cpu_wait > step.options.max_cpu_wait {
+            return Err(Stop::Starved.into());
+        }
+        Ok(exit)
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum WriteError {
+    #[error(transparent)]
+    Data(#[from] io::Error),
+    #[error(transparent)]
+    Runner(#[from] FileError),
+}
+
 /// The exit of a command whose whole runner the engine has killed for its use of memory.
-fn killed_with_runner(wall_time: Duration, memory: Megabytes) -> StepExit {
+fn killed_with_runner(wall_time: Duration, memory_limit: u64) -> StepExit {
     StepExit {
         end: StepEnd::MemoryLimit,
         code: 128 + libc::SIGKILL as u8,
         signal: Some(libc::SIGKILL),
         wall_time,
-        cpu_time: Duration::ZERO,
-        cpu_wait: Duration::ZERO,
-        memory_kb: memory.bytes() / 1024,
+        memory_kb: memory_limit / 1024,
         ..StepExit::default()
     }
 }

@@ -65,7 +65,7 @@ pub struct Checker {
     pub protocol: Protocol,
     /// The id of its language, if the catalogue supplied its commands.
     pub language: Option<String>,
-    /// Where it runs. Without it, in the job's environment.
+    /// Where it runs. Without it, in the job's environment. All of a job's share the runner of the first.
     pub environment: Option<EnvironmentId>,
     pub files: Vec<File>,
     pub compile: Option<Step>,

@@ -4,7 +4,7 @@
 
 use std::{collections::HashMap, fmt};
 
-use super::{data::Data, file::File, spec::Job, task::Task};
+use super::{data::Data, file::File, spec::Job, step::StreamLimit, task::Task};
 use crate::{
     config::{Limit, RunSettings, variable},
     model::{EnvironmentSpec, InvalidField},
@@ -18,6 +18,12 @@ const PROBLEM_OUTPUT_BYTES: u64 = 8 << 20;
 pub struct StdoutLimit {
     pub bytes: usize,
     pub source: String,
+}
+
+impl From<StreamLimit> for StdoutLimit {
+    fn from(limit: StreamLimit) -> Self {
+        Self { bytes: limit.bytes() as usize, source: "the request's".into() }
+    }
 }
 
 impl fmt::Display for StdoutLimit {
@@ -46,8 +52,7 @@ impl Job {
     ) -> Result<(), InvalidField> {
         check_case_count(self.cases.len(), settings)?;
         let case_files: usize = self.cases.iter().map(|case| case.files.len()).sum();
-        let checker_files: usize =
-            self.checkers.iter().chain(&self.interactor).map(|checker| checker.files.len()).sum();
+        let checker_files: usize = self.judging_programs().map(|checker| checker.files.len()).sum();
         check_file_count(self.files.len() + case_files + checker_files, settings)?;
 
         if let Some(limit) = self.output_limit.filter(|limit| *limit > server_limit.max) {
@@ -57,7 +62,7 @@ impl Job {
             ));
         }
         // A checker may make any use of an answer.
-        let is_compared = self.checkers.is_empty() && self.interactor.is_none();
+        let is_compared = self.judging_programs().next().is_none();
         for (index, case) in self.cases.iter().enumerate().filter(|_| is_compared) {
             if case.expected.as_ref().is_some_and(|expected| expected.len() > stdout.bytes as u64) {
                 let problem = format!("has more bytes than a case may print, which is {stdout}");
@@ -75,12 +80,27 @@ impl Job {
     /// Checks that a runner of `environment`, whose disk holds `disk_bytes`, can carry the job out.
     pub fn check_fits(&self, environment: &EnvironmentSpec, disk_bytes: Option<u64>) -> Result<(), InvalidField> {
         self.check_memory(environment)?;
+        self.check_runner_count(environment)?;
         let file_bytes = self.peak_file_bytes();
         if let Some(disk_bytes) = disk_bytes.filter(|disk_bytes| file_bytes > *disk_bytes) {
             let problem = format!(
                 "have {file_bytes} bytes, and a runner's disk holds {disk_bytes} (the environment's diskLimit)"
             );
             return Err(InvalidField::new("files", problem));
+        }
+        Ok(())
+    }
+
+    /// Checks that `environment` can give the job's checkers a runner beside the learner's.
+    pub fn check_runner_count(&self, environment: &EnvironmentSpec) -> Result<(), InvalidField> {
+        let id = environment.id;
+        let Some(first) = self.judging_programs().next() else { return Ok(()) };
+        if environment.max_runners.is_some_and(|count| count < 2) && first.environment.is_none_or(|own| own == id) {
+            let field = if self.interactor.is_some() { "interactor" } else { "checker" };
+            return Err(InvalidField::new(
+                field,
+                format!("needs a second runner, and the maxRunners of environment {id} allows none"),
+            ));
         }
         Ok(())
     }
@@ -97,6 +117,9 @@ impl Job {
 
     /// The limit on each case's stdout.
     pub fn stdout_limit(&self, settings: &RunSettings) -> StdoutLimit {
+        if let Some(limit) = self.run.streams.stdout {
+            return limit.into();
+        }
         match self.output_limit {
             _ if self.problem.is_some() => self.problem_stdout_limit(settings),
             Some(bytes) => StdoutLimit { bytes: bytes as usize, source: "outputLimit".into() },

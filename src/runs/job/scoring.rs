@@ -20,6 +20,8 @@ pub enum CheckerScore {
     #[default]
     UpToPoints,
     Forbidden,
+    /// A score counts for nothing, and is no mistake.
+    Ignored,
     /// It must give each accepted case a score, which has no bound.
     Required,
 }

@@ -133,9 +133,19 @@ impl Job {
         }
     }
 
+    /// What its runtime prints on stderr when it gives up for lack of memory.
+    pub fn out_of_memory_reports(&self) -> &[String] {
+        self.runtime.as_ref().map_or(&[], |runtime| &runtime.out_of_memory)
+    }
+
+    /// Its interactor, and then its checkers.
+    pub fn judging_programs(&self) -> impl Iterator<Item = &Checker> {
+        self.interactor.iter().chain(&self.checkers)
+    }
+
     /// All of its data, inline or not.
     pub fn data(&self) -> impl Iterator<Item = &Data> {
-        let checkers = self.checkers.iter().chain(&self.interactor).flat_map(|checker| &checker.files);
+        let checkers = self.judging_programs().flat_map(|checker| &checker.files);
         let files = self.files.iter().chain(checkers).chain(self.cases.iter().flat_map(|case| &case.files));
         let streams = self.cases.iter().flat_map(|case| [&case.stdin].into_iter().chain(&case.expected));
         files.map(|file| &file.content).chain(streams).chain(self.compile.iter().map(|step| &step.stdin))

@@ -2,43 +2,59 @@
 
 use crate::{
     model::run::Verdict,
-    runs::{job::Compare, outcome::Judgement},
+    runs::{
+        job::{Compare, ValidatorFlags},
+        outcome::{CaseOutcome, Judgement},
+    },
     text::{strip_bom, unix_line_ends},
 };
 
+/// Larger outputs are not searched for invisible differences, which takes copies of both.
+const MAX_SEARCHED_BYTES: usize = 2 << 20;
+
+/// How an output is compared with the expected one.
+#[derive(Clone, Copy, Debug)]
+pub enum Comparison {
+    /// With the tolerance for numbers.
+    Native(Compare, Option<f64>),
+    Icpc(ValidatorFlags),
+}
+
 /// Makes a case that ended well a `wrong_answer` if its output is not the expected one.
-pub fn judge_answer(
-    ending: Judgement,
-    stdout: &[u8],
-    expected: &[u8],
-    compare: Compare,
-    tolerance: Option<f64>,
-) -> Judgement {
-    if ending.verdict != Verdict::Ok {
-        return ending;
-    }
-    let Some(mut message) = compare.difference(stdout, expected, tolerance) else { return ending };
-    if let Some(hint) = invisible_difference(stdout, expected, compare, tolerance) {
+pub fn judge_answer(case: &mut CaseOutcome, expected: &[u8], comparison: Comparison) {
+    let stdout = &case.step.stdout;
+    let (found, like, tolerance) = match comparison {
+        Comparison::Native(compare, tolerance) => (compare.difference(stdout, expected, tolerance), compare, tolerance),
+        Comparison::Icpc(flags) if flags.space_change_sensitive => {
+            (flags.difference(stdout, expected), Compare::Exact, None)
+        }
+        Comparison::Icpc(flags) => (flags.difference(stdout, expected), Compare::Tokens, None),
+    };
+    let Some(found) = found else { return };
+    let mut message = found.message();
+    if stdout.len().max(expected.len()) <= MAX_SEARCHED_BYTES
+        && let Some(hint) = invisible_difference(stdout, expected, like, tolerance)
+    {
         message = format!("{message}: {hint}");
     }
-    Judgement { verdict: Verdict::WrongAnswer, message: Some(message), ..ending }
+    case.feedback = Some(found.feedback(stdout));
+    case.step.judgement.fail(Verdict::WrongAnswer, message);
 }
 
 /// Adds to a wrong answer or a crash that the input has bytes which few programs expect.
-pub fn explain_input(mut judgement: Judgement, stdin: &[u8]) -> Judgement {
+pub fn explain_input(judgement: &mut Judgement, stdin: &[u8]) {
     let (Verdict::WrongAnswer | Verdict::RuntimeError, Some(message)) = (judgement.verdict, &mut judgement.message)
     else {
-        return judgement;
+        return;
     };
     let has_bom = strip_bom(stdin).len() < stdin.len();
     let found = match (has_bom, stdin.windows(2).any(|pair| pair == b"\r\n")) {
         (true, true) => "a byte-order mark and CRLF line ends",
         (true, false) => "a byte-order mark",
         (false, true) => "CRLF line ends",
-        (false, false) => return judgement,
+        (false, false) => return,
     };
     *message += &format!("; the input has {found}, which normalize would remove");
-    judgement
 }
 
 /// Says how two outputs differ, if a reader could not see it.
@@ -92,8 +108,29 @@ mod tests {
             (Tokens, b"ab\0", "ab", Some("token 1 differs: only invisible characters differ, such as U+0000")),
             (Lines, b"caf\xe9", "café", Some("line 1 differs: the output is not UTF-8")),
         ] {
-            let judged = judge_answer(Judgement::default(), stdout, expected.as_bytes(), compare, None);
-            assert_eq!(judged.message.as_deref(), message, "{stdout:?}");
+            assert_eq!(judged(compare, stdout, expected).step.judgement.message.as_deref(), message, "{stdout:?}");
         }
+    }
+
+    #[test]
+    fn feedback_quotes_what_stood_where_the_outputs_part() {
+        let long = |middle: &str| format!("{}{middle}{}", "é".repeat(100), "b".repeat(200));
+        let around = |middle: &str| format!("…\"{}{middle}{}\"…", "é".repeat(20), "b".repeat(79));
+        for (compare, stdout, expected, feedback) in [
+            (Lines, "1\n2 3\n", "1\n2 4\n", r#"line 2: expected "2 4", but got "2 3""#),
+            (Lines, "1\n", "1\n2", r#"line 2: expected "2", but got the end of the output"#),
+            (Tokens, "1\n2 3", "1 2", r#"token 3, on line 2: expected the end of the output, but got "3""#),
+            (Exact, "a\nb\r\n", "a\nb\n", r#"byte 4, on line 2: expected "b\n", but got "b\r\n""#),
+            (Lines, &long("x"), &long("y"), &format!("line 1: expected {}, but got {}", around("y"), around("x"))),
+        ] {
+            assert_eq!(judged(compare, stdout.as_bytes(), expected).feedback.unwrap(), feedback);
+        }
+    }
+
+    fn judged(compare: Compare, stdout: &[u8], expected: &str) -> CaseOutcome {
+        let mut case = CaseOutcome::default();
+        case.step.stdout = stdout.to_vec().into();
+        judge_answer(&mut case, expected.as_bytes(), Comparison::Native(compare, None));
+        case
     }
 }

@@ -1,45 +1,41 @@
 //! Compares a program's output with the expected one.
 
-use super::number::are_close;
+use super::{difference::Difference, number::are_close};
 use crate::{runs::job::Compare, text::strip_bom};
 
 impl Compare {
-    /// Where the outputs differ, if they do. The text never quotes the expected output, since
-    /// platforms show it to learners.
-    pub fn difference(self, actual: &[u8], expected: &[u8], tolerance: Option<f64>) -> Option<String> {
+    /// Where the outputs differ, if they do.
+    pub(super) fn difference<'a>(
+        self,
+        actual: &'a [u8],
+        expected: &'a [u8],
+        tolerance: Option<f64>,
+    ) -> Option<Difference<'a>> {
         if actual == expected {
             return None;
         }
         match self {
-            Self::Exact => first_difference("byte", actual.iter(), expected.iter(), |a, b| a == b),
-            Self::Lines => first_difference("line", lines(actual), lines(expected), |a, b| a == b),
-            Self::Tokens => first_difference("token", tokens(actual), tokens(expected), |a, b| {
-                a == b || tolerance.is_some_and(|tolerance| are_close(a, b, tolerance))
-            }),
+            Self::Exact => {
+                let found = Difference::find("byte", actual.chunks(1), expected.chunks(1), |a, b| a == b)?;
+                // A single byte tells a reader little.
+                let line = |text: &'a [u8]| line_around(text, found.position - 1);
+                Some(Difference { actual: line(actual), expected: line(expected), ..found })
+            }
+            Self::Lines => Difference::find("line", lines(actual), lines(expected), |a, b| a == b),
+            Self::Tokens => {
+                Difference::find("token", tokens(strip_bom(actual)), tokens(strip_bom(expected)), |a, b| {
+                    a == b || tolerance.is_some_and(|tolerance| are_close(a, b, tolerance))
+                })
+            }
         }
     }
 }
 
-fn first_difference<T>(
-    unit: &str,
-    mut actual: impl Iterator<Item = T>,
-    mut expected: impl Iterator<Item = T>,
-    same: impl Fn(T, T) -> bool,
-) -> Option<String> {
-    let mut position = 0;
-    loop {
-        position += 1;
-        match (actual.next(), expected.next()) {
-            (None, None) => return None,
-            (None, Some(_)) => return Some(format!("the output ends before {unit} {position}")),
-            (Some(_), None) => return Some(format!("the output should end before {unit} {position}")),
-            (Some(actual), Some(expected)) => {
-                if !same(actual, expected) {
-                    return Some(format!("{unit} {position} differs"));
-                }
-            }
-        }
-    }
+/// The line that holds the byte at `offset`, with its end.
+fn line_around(text: &[u8], offset: usize) -> Option<&[u8]> {
+    text.get(offset)?;
+    let start = text[..offset].iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+    text[start..].split_inclusive(|byte| *byte == b'\n').next()
 }
 
 fn trim_end<'a>(text: &'a [u8], blanks: &[u8]) -> &'a [u8] {
@@ -53,8 +49,12 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     lines.map(|line| trim_end(line, b" \t"))
 }
 
-fn tokens(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    strip_bom(text).split(|byte| byte.is_ascii_whitespace() || *byte == 0x0b).filter(|token| !token.is_empty())
+pub(super) fn is_space(byte: &u8) -> bool {
+    byte.is_ascii_whitespace() || *byte == 0x0b
+}
+
+pub(super) fn tokens(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(is_space).filter(|token| !token.is_empty())
 }
 
 #[cfg(test)]
@@ -62,7 +62,7 @@ mod tests {
     use super::{Compare::*, *};
 
     fn differs(mode: Compare, actual: &str, expected: &str, tolerance: Option<f64>) -> Option<String> {
-        mode.difference(actual.as_bytes(), expected.as_bytes(), tolerance)
+        mode.difference(actual.as_bytes(), expected.as_bytes(), tolerance).map(|found| found.message())
     }
 
     #[test]
@@ -72,6 +72,10 @@ mod tests {
             let expected = expected.get(1..).unwrap_or_default();
             let modes = [(Exact, None), (Lines, None), (Tokens, None), (Tokens, Some(0.0)), (Tokens, Some(1e9))];
             let passes = modes.map(|(mode, tolerance)| mode.difference(actual, expected, tolerance).is_none());
+            for found in modes.into_iter().filter_map(|(mode, tolerance)| mode.difference(actual, expected, tolerance))
+            {
+                assert!(found.feedback(actual).starts_with(found.unit));
+            }
             assert!(passes.is_sorted(), "{passes:?}");
             assert_eq!(Lines.difference(expected, actual, None).is_none(), passes[1]);
             passes[1]

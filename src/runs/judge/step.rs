@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use crate::{
-    link::{MAX_STDERR, StepEnd, StepExit, StepOutput, explain_signal, signal_name},
+    link::{StepEnd, StepExit, StepOutput, explain_signal, signal_name},
     model::{Megabytes, run::Verdict},
-    runs::{job::StdoutLimit, outcome::Judgement},
+    runs::{
+        job::{StdoutLimit, Success},
+        outcome::{Judgement, PassedLimit},
+    },
 };
 
 /// The exit code with which a shell says that it cannot run a command.
@@ -21,6 +24,8 @@ pub struct StepLimits {
     pub stdout: StdoutLimit,
     /// Past this many bytes, stderr is cut. That costs no verdict.
     pub stderr_bytes: usize,
+    /// Past this many, the step is killed.
+    pub max_stderr: u64,
 }
 
 /// What was observed of a command.
@@ -29,6 +34,7 @@ pub struct Evidence<'a> {
     pub output: &'a StepOutput,
     /// What its runtime prints on stderr when it gives up for lack of memory.
     pub out_of_memory: &'a [String],
+    pub success: Success,
 }
 
 /// Judges a command by the evidence, never by its exit code alone. `Err` tells why there is no grade.
@@ -48,7 +54,8 @@ pub fn judge_ending(evidence: &Evidence, limits: &StepLimits) -> Result<Judgemen
         cpu_time: exit.cpu_time,
         memory_kb: exit.memory_kb,
         left_behind: exit.left_behind,
-        ..Judgement::default()
+        passed_limit: passed_limit(exit, verdict, limits),
+        extra_time: if exit.wall_time > limits.time { exit.extra_time } else { Duration::ZERO },
     })
 }
 
@@ -62,16 +69,20 @@ fn find_failure(evidence: &Evidence, limits: &StepLimits) -> Result<Option<(Verd
     let flooded = |stream, limit: String| {
         (Verdict::OutputLimit, format!("it printed more bytes on {stream} than the limit of {limit}"))
     };
-    // The agent samples CPU time, so a program may end by itself just past the limit.
-    let passed_cpu_limit = limits.cpu_time.filter(|limit| exit.end == StepEnd::CpuTimeLimit || exit.cpu_time > *limit);
+    let has_stderr = !evidence.output.stderr.is_empty() || evidence.output.stderr_cut > 0;
 
-    let failure = match (&exit.end, passed_cpu_limit) {
+    let failure = match (&exit.end, passed_cpu_limit(exit, limits)) {
         (StepEnd::CommandNotFound(program), _) => return Err(format!("{program} is not installed in its environment")),
         (StepEnd::MemoryLimit, _) => (Verdict::MemoryLimit, format!("it ran out of memory: the limit is {memory} MB")),
         (StepEnd::StdoutLimit, _) => flooded("stdout", limits.stdout.to_string()),
-        (StepEnd::StderrFlood, _) => flooded("stderr", MAX_STDERR.to_string()),
+        (StepEnd::StderrFlood, _) => flooded("stderr", limits.max_stderr.to_string()),
         (_, Some(limit)) => out_of_time("CPU time", limit),
         (StepEnd::TimeLimit | StepEnd::CpuTimeLimit, None) => out_of_time("time", limits.time),
+        (StepEnd::Tampered, None) => (Verdict::RuntimeError, "it changed a read-only file".into()),
+        _ if evidence.success == Success::EmptyStderr && has_stderr => {
+            (Verdict::RuntimeError, "it wrote to stderr".into())
+        }
+        _ if evidence.success == Success::EmptyStderr => return Ok(None),
         (StepEnd::Exited, None) if exit.code == 0 => return Ok(None),
         _ if runtime_ran_out_of_memory(evidence) => (
             Verdict::MemoryLimit,
@@ -80,6 +91,22 @@ fn find_failure(evidence: &Evidence, limits: &StepLimits) -> Result<Option<(Verd
         _ => (Verdict::RuntimeError, describe_crash(exit)),
     };
     Ok(Some(failure))
+}
+
+/// The agent samples CPU time, so a program may end by itself just past the limit.
+fn passed_cpu_limit(exit: &StepExit, limits: &StepLimits) -> Option<Duration> {
+    limits.cpu_time.filter(|limit| exit.end == StepEnd::CpuTimeLimit || exit.cpu_time > *limit)
+}
+
+fn passed_limit(exit: &StepExit, verdict: Verdict, limits: &StepLimits) -> Option<PassedLimit> {
+    match verdict {
+        Verdict::MemoryLimit => Some(PassedLimit::Memory),
+        Verdict::OutputLimit if exit.end == StepEnd::StderrFlood => Some(PassedLimit::Stderr),
+        Verdict::OutputLimit => Some(PassedLimit::Stdout),
+        Verdict::TimeLimit if passed_cpu_limit(exit, limits).is_some() => Some(PassedLimit::CpuTime),
+        Verdict::TimeLimit => Some(PassedLimit::WallTime),
+        _ => None,
+    }
 }
 
 /// A runtime refuses an allocation before the kernel sees it, so its report is the only evidence. A program that
@@ -128,8 +155,14 @@ mod tests {
     fn verdicts_come_from_evidence() {
         let second = Duration::from_secs(1);
         let stdout = StdoutLimit { bytes: 1, source: "outputLimit".into() };
-        let limits =
-            StepLimits { time: 5 * second, cpu_time: Some(second), memory: Megabytes(64), stdout, stderr_bytes: 1 };
+        let limits = StepLimits {
+            time: 5 * second,
+            cpu_time: Some(second),
+            memory: Megabytes(64),
+            stdout,
+            stderr_bytes: 1,
+            max_stderr: 2,
+        };
         for (end, code, cpu_ms, stderr_tail, expected) in [
             (StepEnd::Exited, 0, 1000, "", Some(Verdict::Ok)),
             (StepEnd::Exited, 0, 1001, "", Some(Verdict::TimeLimit)),
@@ -142,6 +175,7 @@ mod tests {
             (StepEnd::StderrFlood, 137, 0, "", Some(Verdict::OutputLimit)),
             (StepEnd::TimeLimit, 137, 0, "a MemoryError", Some(Verdict::TimeLimit)),
             (StepEnd::CpuTimeLimit, 137, 1000, "", Some(Verdict::TimeLimit)),
+            (StepEnd::Tampered, 0, 0, "", Some(Verdict::RuntimeError)),
             (StepEnd::CommandNotFound("cc".into()), 127, 0, "", None),
         ] {
             let exit = StepExit {
@@ -156,7 +190,12 @@ mod tests {
             };
             let output = StepOutput { stderr_tail: stderr_tail.into(), ..StepOutput::default() };
             let judged = judge_ending(
-                &Evidence { exit: &exit, output: &output, out_of_memory: &["MemoryError".into()] },
+                &Evidence {
+                    exit: &exit,
+                    output: &output,
+                    out_of_memory: &["MemoryError".into()],
+                    success: Success::ExitCode,
+                },
                 &limits,
             );
             assert_eq!(judged.ok().map(|judgement| judgement.verdict), expected, "{exit:?}");

@@ -62,7 +62,7 @@ pub struct StepResult {
     /// How many processes outlived the command, and were killed. They cost no verdict.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub processes_left_behind: Option<u32>,
-    /// The time that it waited for a core, and that was therefore added to its `timeLimit`.
+    /// The time that it waited for a core or an interactor, if it needed that to be added to its `timeLimit`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extra_time_ms: Option<u64>,
 }

@@ -138,7 +138,7 @@ impl Worker {
 
     async fn grade(&self, job: &Job, lease: Lease) -> Result<Outcome, Ungraded> {
         let mut progress = self.read_progress().await.unwrap_or_default();
-        let cases_before = progress.cases_done();
+        let before = progress.position();
         let stop = self.preempted.run_until_cancelled(self.grade_in_runners(job, lease, &mut progress)).await;
         let why = match stop.transpose().map_err(|fault| Ungraded::Fault(fault.0))? {
             Some(Stop::Done(outcome)) => return Ok(*outcome),
@@ -148,7 +148,7 @@ impl Worker {
             Some(Stop::Starved) => Interruption::Overloaded,
             None => Interruption::Preempted,
         };
-        if progress.cases_done() == cases_before {
+        if progress.position() == before {
             return Err(Ungraded::Interrupted(why, None));
         }
         let encoded = offload_if_large(progress.size(), move || stored::encode_progress(&progress)).await;

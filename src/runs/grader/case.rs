@@ -1,0 +1,291 @@
+//! Runs one case, in as many passes as it has, and gets it judged.
+
+use std::{collections::BTreeSet, slice, time::Duration};
+
+use bytes::Bytes;
+
+use super::{
+    checkers::CheckerRunner,
+    collect::{collect, find_matches, read_report},
+    contract::Halt,
+    layout::{lay_out, readonly_paths},
+    progress::{CaseDraft, Progress},
+    runner::Runner,
+    steps::Planned,
+};
+use crate::{
+    link::{FileError, StepEnd},
+    model::run::Verdict,
+    runs::{
+        job::{self, Case, Data, Job, Patterns, TestReport},
+        judge::{self, Comparison},
+        offload::offload_if_large,
+        outcome::{CaseOutcome, Judgement},
+    },
+};
+
+/// The most time that a case gets when it is repeated for its output.
+const REPLAY_TIME: Duration = Duration::from_secs(3);
+const REPLAY_CPU_TIME: Duration = Duration::from_secs(1);
+/// A case that has printed this much needs no more output to be understood.
+const MAX_REPLAYED_BYTES: usize = 64 << 10;
+/// A problem's run keeps little of an output, and so does with less.
+const MAX_REPLAYED_PROBLEM_BYTES: usize = 4 << 10;
+
+/// The runners of a job that has been compiled.
+pub(super) struct CaseRunner<'a> {
+    pub job: &'a Job,
+    pub runner: Runner<'a>,
+    /// Set if the job has a checker or an interactor.
+    pub checkers: Option<CheckerRunner<'a>>,
+    /// The most entries in a listing of the workspace.
+    pub max_entries: usize,
+    /// The runner has a snapshot of the state after compiling.
+    pub can_restore: bool,
+}
+
+/// How one pass ended, and the input of the next if there is one.
+type Pass = (CaseOutcome, Option<Data>);
+
+impl CaseRunner<'_> {
+    /// Puts the runner back into its state after compiling, and tells whether that worked.
+    pub async fn restore(&self) -> bool {
+        self.can_restore && !self.runner.out_of_memory && self.runner.link.restore().await.is_ok()
+    }
+
+    pub async fn run(&mut self, case: &Case, progress: &Progress, job_patterns: &Patterns) -> Result<CaseDraft, Halt> {
+        let mut graded = self.run_passes(case).await?;
+        if let Some(stdin) = case.stdin.inline().filter(|_| self.job.interactor.is_none()) {
+            judge::explain_input(&mut graded.step.judgement, stdin);
+        }
+        if let Some(hint) = case.hint.as_ref().filter(|_| graded.verdict() != Verdict::Ok) {
+            graded.feedback =
+                Some(graded.feedback.map_or_else(|| hint.clone(), |feedback| format!("{feedback}\n{hint}")));
+        }
+        let mut draft = progress.draft_case(self.job, graded);
+        match &case.collect {
+            Some(own) => self.collect_files(case, &compile_patterns(own).await?, &mut draft).await?,
+            None => self.collect_files(case, job_patterns, &mut draft).await?,
+        }
+        if draft.case.verdict() == Verdict::TimeLimit
+            && let Some(printed) = self.replay_unbuffered(case, draft.case.step.stdout.len()).await
+        {
+            draft.extend_stdout(&printed);
+        }
+        Ok(draft)
+    }
+
+    /// Gives the last pass, with the highest usage of any.
+    async fn run_passes(&mut self, case: &Case) -> Result<CaseOutcome, Halt> {
+        let (mut graded, mut next_input) = self.run_pass(case, &case.stdin, 1).await?;
+        let mut pass = 1;
+        while let Some(input) = next_input {
+            if !self.restore().await {
+                if let Some(error) = self.runner.link.error() {
+                    self.runner.explain_loss(error).await?;
+                }
+                let message = "it left something in its runner that could not be removed for the next pass";
+                graded.step.judgement.fail(Verdict::RuntimeError, message);
+                graded.score = None;
+                break;
+            }
+            let Judgement { wall_time, cpu_time, memory_kb, .. } = graded.step.judgement;
+            pass += 1;
+            (graded, next_input) = self.run_pass(case, &input, pass).await?;
+            let last = &mut graded.step.judgement;
+            last.wall_time = last.wall_time.max(wall_time);
+            last.cpu_time = last.cpu_time.max(cpu_time);
+            last.memory_kb = last.memory_kb.max(memory_kb);
+        }
+        if let Some(message) = graded.step.judgement.message.as_mut().filter(|_| pass > 1) {
+            *message = format!("in pass {pass}, {message}");
+        }
+        Ok(graded)
+    }
+
+    async fn run_pass(&mut self, case: &Case, input: &Data, pass: u32) -> Result<Pass, Halt> {
+        let job = self.job;
+        if let Some(judgement) = self.runner.update(Vec::new(), lay_out(&case.files, &job.files)).await? {
+            return Ok((judgement.into(), None));
+        }
+        let planned = self.plan(&job.step_of(case), case);
+        if let Some(report) = &job.report {
+            return Ok((self.run_with_report(case, &planned, report).await?, None));
+        }
+        let Some(checkers) = &mut self.checkers else {
+            let graded = run_program(job, &mut self.runner, &planned, input).await?;
+            return Ok((self.compare(case, graded).await?, None));
+        };
+        let mut graded;
+        if job.interactor.is_some() {
+            checkers.prepare(case, input, pass).await?;
+            let next_input;
+            (graded, next_input) = checkers.interact(case, &mut self.runner, &planned, pass).await?;
+            if next_input.is_some() {
+                return Ok((graded, next_input));
+            }
+        } else {
+            // The checkers get their files while the program runs.
+            let (ran, prepared) =
+                tokio::join!(run_program(job, &mut self.runner, &planned, input), checkers.prepare(case, input, pass));
+            graded = ran?;
+            prepared?;
+        }
+        let next_input = checkers.check(case, &mut graded, pass).await?;
+        Ok((graded, next_input))
+    }
+
+    fn plan(&self, step: &job::Step, case: &Case) -> Planned {
+        let job = self.job;
+        let mut defaults = self.runner.defaults(step, job.memory_limit, job.runtime.is_some());
+        defaults.variables.extend_from_slice(&job.variables);
+        defaults.stdout = job.stdout_limit(self.runner.context.settings);
+        let mut planned = Planned::new(step, defaults);
+        planned.step.options.guarded_files = readonly_paths(job.files.iter().chain(&case.files));
+        planned
+    }
+
+    async fn compare(&self, case: &Case, mut graded: CaseOutcome) -> Result<CaseOutcome, Halt> {
+        let Some(expected) = case.expected.as_ref().filter(|_| graded.verdict() == Verdict::Ok) else {
+            return Ok(graded);
+        };
+        let expected = self.runner.context.data.read(expected).await?;
+        if graded.step.stdout == expected {
+            return Ok(graded);
+        }
+        let comparison =
+            case.validator_flags.map_or(Comparison::Native(self.job.compare, self.job.tolerance), Comparison::Icpc);
+        let judged = offload_if_large(expected.len() + graded.step.stdout.len(), move || {
+            judge::judge_answer(&mut graded, &expected, comparison);
+            graded
+        });
+        Ok(judged.await)
+    }
+
+    async fn run_with_report(
+        &mut self,
+        case: &Case,
+        planned: &Planned,
+        report: &TestReport,
+    ) -> Result<CaseOutcome, Halt> {
+        let patterns = match &report.path {
+            Some(path) => Some(compile_patterns(slice::from_ref(path)).await?),
+            None => None,
+        };
+        // A report that the submission brought along, or that its compiler wrote, must not pass for the case's.
+        let mut found_before = Ok(());
+        if let Some(patterns) = &patterns {
+            match self.find_report(patterns, planned).await? {
+                Err(cause) => found_before = Err(cause),
+                Ok(stale) => {
+                    let paths = stale.iter().map(|path| format!("./{path}")).collect();
+                    if let Some(judgement) = self.runner.update(paths, Vec::new()).await? {
+                        return Ok(judgement.into());
+                    }
+                }
+            }
+        }
+        let (exit, output) = self.runner.execute(&planned.step, &case.stdin).await?;
+        let mut graded =
+            CaseOutcome::from(planned.judge(&exit, output, self.job.out_of_memory_reports()).map_err(Halt::fault)?);
+        let documents = match (found_before, &patterns) {
+            _ if exit.end == StepEnd::Tampered || self.runner.out_of_memory => return Ok(graded),
+            (Err(cause), _) => Err(cause),
+            (Ok(()), None) => Ok(vec![graded.step.stdout.clone()]),
+            (Ok(()), Some(patterns)) => self.fetch_report(patterns, planned).await?,
+        };
+        let (report, points) = (report.clone(), case.worth.points);
+        let judged = offload_if_large(documents.iter().flatten().map(Bytes::len).sum(), move || {
+            judge::judge_report(&mut graded, &report, documents, points);
+            graded
+        });
+        Ok(judged.await)
+    }
+
+    /// The files that match a report's path, apart from the teacher's. The inner error is the learner's doing.
+    async fn find_report(
+        &mut self,
+        patterns: &Patterns,
+        planned: &Planned,
+    ) -> Result<Result<BTreeSet<String>, String>, Halt> {
+        match find_matches(&self.runner.link, patterns, self.max_entries).await {
+            Ok(mut paths) => {
+                planned.step.options.guarded_files.iter().for_each(|path| _ = paths.remove(path));
+                Ok(Ok(paths))
+            }
+            Err(FileError::Link(error)) => {
+                self.runner.explain_loss(error).await.map(|()| Err("its runner ran out of memory".into()))
+            }
+            Err(_) => Ok(Err("the workspace has too many files to look for it".into())),
+        }
+    }
+
+    async fn fetch_report(
+        &mut self,
+        patterns: &Patterns,
+        planned: &Planned,
+    ) -> Result<Result<Vec<Bytes>, String>, Halt> {
+        let paths = match self.find_report(patterns, planned).await? {
+            Ok(paths) => paths,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        match read_report(&self.runner.link, paths).await {
+            Ok(documents) => Ok(documents),
+            Err(error) => self.runner.explain_loss(error).await.map(|()| Err("its runner ran out of memory".into())),
+        }
+    }
+
+    /// Runs a case that timed out once more, briefly and unbuffered, and gives what it printed.
+    ///
+    /// A runtime's buffer dies with the program, and with it the lines that would help the learner. Grading without
+    /// a buffer would slow correct programs down instead. The verdict stands, whatever happens here.
+    async fn replay_unbuffered(&mut self, case: &Case, printed_bytes: usize) -> Option<Bytes> {
+        let job = self.job;
+        let max_bytes = if job.problem.is_some() { MAX_REPLAYED_PROBLEM_BYTES } else { MAX_REPLAYED_BYTES };
+        let is_repeatable = case.command.is_none() && job.interactor.is_none() && job.max_passes.is_none();
+        let is_worth_it = printed_bytes < max_bytes && !case.hidden;
+        let line = job.runtime.as_ref()?.unbuffered.as_ref().filter(|_| is_repeatable && is_worth_it)?;
+        if !self.restore().await
+            || self.runner.update(Vec::new(), lay_out(&case.files, &job.files)).await.ok()?.is_some()
+        {
+            return None;
+        }
+        let step = job.step_of(case);
+        let step = job::Step {
+            command: line.clone(),
+            time_limit: step.time_limit.min(REPLAY_TIME),
+            cpu_time_limit: Some(step.cpu_time_limit.unwrap_or(REPLAY_CPU_TIME).min(REPLAY_CPU_TIME)),
+            ..step
+        };
+        let mut step = self.plan(&step, case).step;
+        step.stdout_limit = step.stdout_limit.min(max_bytes);
+        let (_, output) = self.runner.execute(&step, &case.stdin).await.ok()?;
+        Some(output.stdout.into())
+    }
+
+    /// A failure to fetch a file costs the files, and not the verdict.
+    async fn collect_files(&mut self, case: &Case, patterns: &Patterns, draft: &mut CaseDraft) -> Result<(), Halt> {
+        if self.runner.out_of_memory {
+            return Ok(());
+        }
+        if let Err(error) = collect(&self.runner, patterns, self.max_entries, &case.name, draft).await {
+            draft.truncated = true;
+            if let FileError::Link(error) = error {
+                self.runner.explain_loss(error).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn run_program(job: &Job, runner: &mut Runner<'_>, planned: &Planned, input: &Data) -> Result<CaseOutcome, Halt> {
+    let (exit, output) = runner.execute(&planned.step, input).await?;
+    Ok(planned.judge(&exit, output, job.out_of_memory_reports()).map_err(Halt::fault)?.into())
+}
+
+pub(super) async fn compile_patterns(patterns: &[String]) -> Result<Patterns, Halt> {
+    let effort = job::GLOB_COST * job::glob_bytes(patterns);
+    let patterns = patterns.to_vec();
+    let compiled = offload_if_large(effort, move || Patterns::compile(&patterns)).await;
+    compiled.map_err(|error| Halt::fault(format!("its job is not valid: {error}")))
+}
