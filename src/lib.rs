@@ -64,6 +64,8 @@ pub mod telemetry;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod text;
+#[cfg(feature = "server")]
+mod workspaces;
 
 #[cfg(test)]
 mod fuzz;

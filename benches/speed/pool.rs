@@ -110,7 +110,7 @@ impl Fleet {
             owner: "lms".into(),
             timeout: 86_400,
             purpose: Purpose::Interactive,
-            max_owned: None,
+            max_owned: None, options: Default::default(),
         };
         self.pool.claim(claim).await.unwrap().id
     }

@@ -26,6 +26,8 @@ pub struct Connection {
     is_socket: bool,
     /// When bytes last arrived.
     heard: Instant,
+    /// The socket of the exec that passed the stream. The exec ends when this is closed.
+    _exec: Option<OwnedFd>,
 }
 
 impl Connection {
@@ -42,10 +44,15 @@ impl Connection {
             inbox: Vec::new(),
             outbox: Outbox::default(),
             heard: Instant::now(),
+            _exec: None,
         };
         wire::put_hello(&mut connection.outbox.frames, wire::Hello::AGENT);
         connection.flush()?;
         Ok(connection)
+    }
+
+    pub fn through(self, exec: OwnedFd) -> Self {
+        Self { _exec: Some(exec), ..self }
     }
 
     pub fn watch<'a>(&'a self, polled: &mut PollSet<'a>) {

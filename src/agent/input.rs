@@ -46,8 +46,13 @@ impl InputWriter {
         if self.pending.len() + bytes.len() > wire::INPUT_WINDOW {
             return Err(io::Error::other("input beyond its credit"));
         }
-        self.pending.extend(bytes);
+        self.append(bytes);
         Ok(())
+    }
+
+    /// Adds input that the caller has bounded.
+    pub fn append(&mut self, bytes: &[u8]) {
+        self.pending.extend(bytes);
     }
 
     /// Ends the input after what is pending. A terminal stays open, so its input can end more than once.
@@ -70,6 +75,12 @@ impl InputWriter {
             let credit = std::mem::take(&mut self.unacknowledged) as u32;
             wire::put_message(out, channel, &ToServer::Credit(credit));
         }
+    }
+
+    /// Like `feed`, but returns the number of bytes taken in place of acknowledging them.
+    pub fn write_pending(&mut self) -> usize {
+        while self.step() {}
+        std::mem::take(&mut self.unacknowledged)
     }
 
     /// Writes one piece, and returns whether that made progress.

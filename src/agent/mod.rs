@@ -2,6 +2,7 @@
 //! never waits for a learner's program or for the server.
 
 mod accounts;
+mod answers;
 mod cgroup;
 mod connection;
 mod execution;
@@ -12,7 +13,9 @@ mod options;
 mod outbox;
 mod output;
 mod poll;
+mod port;
 mod process;
+mod relay;
 mod runner;
 mod serve;
 mod session;

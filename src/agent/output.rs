@@ -33,6 +33,23 @@ fn terminal_capacity(master: &OwnedFd) -> usize {
     if matches!(termios::tcgetpgrp(master), Err(Errno::NOTTY)) { GVISOR_TERMINAL_CAPACITY } else { TERMINAL_CAPACITY }
 }
 
+/// Tells a flood of output from a normal pace. It holds when the output so far would have been written at
+/// `NORMAL_PACE`.
+#[derive(Default)]
+pub struct Pace(Option<Instant>);
+
+impl Pace {
+    pub fn floods(&self) -> bool {
+        self.0.is_some_and(|until| until > Instant::now() + FLOOD_AFTER)
+    }
+
+    pub fn count(&mut self, bytes: usize) {
+        let now = Instant::now();
+        let until = self.0.map_or(now, |until| until.max(now)) + NORMAL_PACE * bytes as u32;
+        self.0 = Some(until.min(now + 4 * FLOOD_AFTER));
+    }
+}
+
 /// A pipe or terminal that a program writes to.
 struct Source {
     fd: Rc<OwnedFd>,
@@ -51,8 +68,8 @@ pub struct OutputSender {
     stderr_queue: Vec<u8>,
     stdout_sent: u64,
     discarded: bool,
-    /// When the output so far would have been written at `NORMAL_PACE`.
-    paced_until: Instant,
+    /// `None` if frames never wait to be filled.
+    pace: Option<Pace>,
 }
 
 impl OutputSender {
@@ -64,8 +81,13 @@ impl OutputSender {
             stderr_queue: Vec::new(),
             stdout_sent: 0,
             discarded: false,
-            paced_until: Instant::now(),
+            pace: Some(Pace::default()),
         }
+    }
+
+    /// For a peer that waits for an answer before it sends more, so that waiting to fill a frame only delays both.
+    pub fn unbatched(channel: u32) -> Self {
+        Self { pace: None, ..Self::new(channel) }
     }
 
     pub fn add_source(&mut self, stream: Stream, fd: Rc<OwnedFd>) {
@@ -170,10 +192,30 @@ impl OutputSender {
         self.is_done()
     }
 
+    /// Like `send`, but hands up to `room` bytes to `keep` and uses no credit. `buffer` is scratch space.
+    pub fn read(&mut self, ready: &Ready, mut room: usize, buffer: &mut Vec<u8>, mut keep: impl FnMut(Stream, &[u8])) {
+        for mut source in std::mem::take(&mut self.sources) {
+            let most = room.min(source.left.unwrap_or(usize::MAX));
+            if most == 0 || source.left.is_none() && !ready.has(&source.fd) {
+                self.sources.insert(0, source);
+                continue;
+            }
+            buffer.clear();
+            let is_open = source.read(most, buffer);
+            room -= buffer.len();
+            keep(source.stream, buffer);
+            if is_open {
+                self.sources.push(source);
+            }
+        }
+        if self.can_send_queue() {
+            keep(Stream::Stderr, &std::mem::take(&mut self.stderr_queue));
+        }
+    }
+
     /// Sends up to `room` bytes, and returns whether more may follow.
     fn send_from(&mut self, source: &mut Source, room: usize, out: &mut Outbox) -> bool {
-        let now = Instant::now();
-        let floods = self.paced_until > now + FLOOD_AFTER;
+        let floods = self.pace.as_ref().is_some_and(Pace::floods);
         let mut open = true;
         let cost = out.put_output((self.channel, source.stream), room, floods, |frames, room| {
             let before = frames.len();
@@ -183,7 +225,9 @@ impl OutputSender {
             }
         });
         self.credit -= cost;
-        self.paced_until = (self.paced_until.max(now) + NORMAL_PACE * cost as u32).min(now + 4 * FLOOD_AFTER);
+        if let Some(pace) = &mut self.pace {
+            pace.count(cost);
+        }
         open
     }
 }

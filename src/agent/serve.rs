@@ -14,9 +14,11 @@ use rustix::{
 
 use super::{
     connection::Connection,
+    execution::KeptExecutions,
     options::Options,
     poll::{PollSet, Ready},
     process::adopt_orphans,
+    relay,
     runner::Runner,
     session::Session,
     state::State,
@@ -26,14 +28,17 @@ use super::{
 /// Serves as PID 1: one link at a time, where a new one replaces the old. The process must have
 /// one thread, and descriptors 0 to 2 open.
 pub fn serve_listener(listener: OwnedFd, options: Options) -> ! {
-    let outcome = Agent::new(options).and_then(|agent| agent.listen(listener.into()));
+    let outcome = Agent::new(options).and_then(|agent| agent.listen(listener.into(), on_socket));
     std::process::exit(outcome.is_err().into())
 }
 
 /// The agent's state, with the link that it serves.
 pub struct Agent {
     state: State,
+    kept: KeptExecutions,
     signals: OwnedFd,
+    /// Whether SIGTERM has come.
+    terminated: bool,
     orphan_timeout: Option<Duration>,
     session: Option<Session>,
     /// A connection replaces the session only once it has greeted, so a mere probe harms nothing.
@@ -55,7 +60,7 @@ impl Agent {
         let wanted: &[_] = if process::getpid().is_init() { &[libc::SIGCHLD] } else { &[libc::SIGCHLD, libc::SIGTERM] };
         let (signals, orphan_timeout) = (sys::take_over_signals(wanted)?, options.orphan_timeout);
         let state = State::new(Runner::prepare(options));
-        Ok(Self { state, signals, orphan_timeout, session: None, pending: None })
+        Ok(Self { state, kept: KeptExecutions::default(), signals, terminated: false, orphan_timeout, session: None, pending: None })
     }
 
     /// Serves one link. Returns when it has ended, and its executions with it.
@@ -64,15 +69,25 @@ impl Agent {
         while self.session.is_some() {
             self.turn(None, None)?;
         }
+        self.kill_executions()
+    }
+
+    /// Serves the links that execs pass to `listener`, until SIGTERM.
+    pub fn serve_execs(self, listener: OwnedFd) -> io::Result<()> {
+        self.listen(listener.into(), relay::take_over)
+    }
+
+    fn kill_executions(mut self) -> io::Result<()> {
+        self.kept.kill_all(&mut self.state);
         self.state.children.await_killed()
     }
 
-    /// Accepts links. Returns when it has had none for the orphan timeout.
-    fn listen(mut self, listener: UnixListener) -> io::Result<()> {
+    /// Accepts links, each of which `connect` makes from a socket. Returns when it has had none for the orphan timeout.
+    fn listen(mut self, listener: UnixListener, connect: fn(OwnedFd) -> io::Result<Connection>) -> io::Result<()> {
         listener.set_nonblocking(true)?;
         let listener = OwnedFd::from(listener);
         let mut alone_since = None;
-        loop {
+        while !self.terminated {
             let alone = self.session.is_none() && !self.state.held;
             alone_since = alone.then(|| alone_since.unwrap_or_else(Instant::now));
             let deadline = alone_since.zip(self.orphan_timeout).and_then(|(since, limit)| since.checked_add(limit));
@@ -81,9 +96,12 @@ impl Agent {
             }
             if self.turn(Some(&listener), deadline)?.has(&listener) {
                 // A client that has gone already is no reason to stop.
-                self.pending = accept(&listener).ok().map(Session::new).or(self.pending.take());
+                let socket = rustix::net::accept_with(&listener, rustix::net::SocketFlags::CLOEXEC);
+                let connection = socket.map_err(Into::into).and_then(connect);
+                self.pending = connection.ok().map(Session::new).or(self.pending.take());
             }
         }
+        self.kill_executions()
     }
 
     /// Waits until something can be done, and does it.
@@ -98,6 +116,7 @@ impl Agent {
         for session in self.session.iter().chain(&self.pending) {
             session.watch(&mut polled);
         }
+        self.kept.watch(&mut polled, self.session.as_ref().is_some_and(Session::may_send));
         let ready = polled.wait()?;
 
         if self.pending.as_mut().is_some_and(|pending| pending.greet(&ready).is_err()) {
@@ -107,11 +126,15 @@ impl Agent {
             self.end_session();
             self.session = Some(pending);
         }
-        if self.session.as_mut().is_some_and(|session| session.advance(&ready, &mut self.state).is_err()) {
-            self.end_session();
+        match self.session.as_mut().map(|session| session.advance(&ready, &mut self.state, &mut self.kept)) {
+            Some(Ok(())) => {}
+            Some(Err(_)) => self.end_session(),
+            None => self.kept.advance(&ready, &mut self.state),
         }
+        self.kept.sweep();
         if ready.has(&self.signals) {
             if self.take_signals().contains(&libc::SIGTERM) {
+                self.terminated = true;
                 self.end_session();
             }
             self.state.children.reap();
@@ -123,6 +146,7 @@ impl Agent {
     fn end_session(&mut self) {
         if let Some(session) = self.session.take() {
             session.end(&mut self.state);
+            self.kept.disconnect_all(&mut self.state);
         }
     }
 
@@ -137,7 +161,6 @@ impl Agent {
     }
 }
 
-fn accept(listener: &OwnedFd) -> io::Result<Connection> {
-    let socket = rustix::net::accept_with(listener, rustix::net::SocketFlags::CLOEXEC)?;
+fn on_socket(socket: OwnedFd) -> io::Result<Connection> {
     Connection::new(socket.try_clone()?, socket)
 }

@@ -3,19 +3,25 @@
 use std::{collections::BTreeMap, io, mem};
 
 use super::{
+    answers::AnswerSender,
     connection::Connection,
-    execution::{Execution, Extras, Prepared},
-    files::{self, Update},
+    execution::{Execution, Extras, KeptExecutions, Prepared},
+    files::{self, Packer, Unpacker, Update},
     output::OutputSender,
     poll::{PollSet, Ready},
+    port::PortStream,
     state::State,
 };
-use crate::wire::{self, Command, Features, Frame, Hello, Request, Stream, ToAgent, ToServer, WriteFailure};
+use crate::wire::{self, Answer, Command, Features, Frame, Hello, Keep, Packing, Request, Stream, ToAgent, ToServer, ViewerId, WriteFailure};
 
 enum Channel {
     Execution(Box<Execution>),
     Query(OutputSender),
     Update(Update),
+    Viewer(ViewerId),
+    Answers(Box<AnswerSender>),
+    Unpack(Box<Unpacker>),
+    Port(Box<PortStream>),
 }
 
 /// The agent's end of one link.
@@ -55,51 +61,68 @@ impl Session {
         self.connection.flush()
     }
 
+    /// Whether the link has room for output.
+    pub fn may_send(&self) -> bool {
+        !self.connection.outbox.is_congested()
+    }
+
     pub fn watch<'a>(&'a self, polled: &mut PollSet<'a>) {
         self.connection.watch(polled);
-        let may_send = !self.connection.outbox.is_congested();
+        let may_send = self.may_send();
         for channel in self.channels.values() {
             match channel {
                 Channel::Execution(execution) => execution.watch(polled, may_send),
                 Channel::Query(output) if may_send => output.watch(polled),
-                Channel::Query(_) | Channel::Update(_) => {}
+                Channel::Answers(answers) if may_send => answers.watch(polled),
+                Channel::Port(port) => port.watch(polled, may_send),
+                Channel::Query(_) | Channel::Answers(_) | Channel::Update(_) | Channel::Unpack(_) => {}
+                // The kept executions watch for their viewers.
+                Channel::Viewer(_) => {}
             }
         }
     }
 
     /// Handles the frames that have arrived, and serves every channel. An error ends the link.
-    pub fn advance(&mut self, ready: &Ready, state: &mut State) -> io::Result<()> {
+    pub fn advance(&mut self, ready: &Ready, state: &mut State, kept: &mut KeptExecutions) -> io::Result<()> {
         if !self.has_greeted() {
             self.greet(ready)?;
         }
         let Some(Hello { filler, .. }) = self.greeting else { return Ok(()) };
         let arrived = self.connection.fill(ready)?;
-        self.take_frames(state)?;
+        self.take_frames(state, kept)?;
+        kept.advance(ready, state);
         if filler && arrived && !self.connection.inbox.is_empty() && self.connection.outbox.frames.is_empty() {
             wire::put_filler(&mut self.connection.outbox.frames);
         }
 
         // Congestion is checked once for all channels, so that each gets its turn.
-        let may_send = !self.connection.outbox.is_congested();
+        let may_send = self.may_send();
         let out = &mut self.connection.outbox;
+        let mut problems = BTreeMap::new();
         let finished: Vec<_> = (self.channels)
-            .extract_if(.., |_, channel| match channel {
+            .extract_if(.., |id, channel| match channel {
                 Channel::Execution(execution) => {
                     execution.advance(ready, state, &mut out.frames);
                     may_send && execution.send_output(ready, out)
                 }
                 Channel::Query(output) => may_send && output.send(ready, out),
-                Channel::Update(_) => false,
+                Channel::Viewer(viewer) => kept.send(*viewer, may_send, out),
+                Channel::Answers(answers) => may_send && answers.send(&mut out.frames),
+                Channel::Port(port) => port.advance(ready, may_send, out).unwrap_or_else(|error| {
+                    problems.insert(*id, error.to_string());
+                    true
+                }),
+                Channel::Update(_) | Channel::Unpack(_) => false,
             })
             .collect();
         for (id, _) in &finished {
-            self.finish(*id);
+            self.close_channel(*id, &ToServer::Finished(problems.remove(id)));
         }
         // Closing a terminal takes a while, so `finished` is dropped after the answer has left.
         self.connection.flush()
     }
 
-    /// Kills the executions that are still running.
+    /// Kills the executions that belong to this link.
     pub fn end(self, state: &mut State) {
         for channel in self.channels.into_values() {
             if let Channel::Execution(mut execution) = channel {
@@ -108,7 +131,7 @@ impl Session {
         }
     }
 
-    fn take_frames(&mut self, state: &mut State) -> io::Result<()> {
+    fn take_frames(&mut self, state: &mut State, kept: &mut KeptExecutions) -> io::Result<()> {
         let mut inbox = mem::take(&mut self.connection.inbox);
         let (mut used, mut pinged) = (0, false);
         while let Some((frame, length)) = wire::decode(&inbox[used..], wire::MAX_REQUEST).map_err(violation)? {
@@ -121,26 +144,34 @@ impl Session {
                     wire::put_message(&mut self.connection.outbox.frames, 0, &ToServer::Pong);
                 }
                 Frame::Message(_, ToAgent::Hold(held)) => state.held = held,
-                // If this fails, so will the request itself, which is then told why.
-                Frame::Message(_, ToAgent::Prefork(command)) => {
-                    if self.preforked.is_none() {
-                        self.preforked = Prepared::new(command, Extras::default(), state).ok();
-                    }
-                }
+                Frame::Message(_, ToAgent::Prefork(command)) => self.prefork(command, false, state),
+                Frame::Message(_, ToAgent::PreforkMerged(command)) => self.prefork(command, true, state),
+                Frame::Message(_, ToAgent::Leave(viewer)) => kept.leave(viewer, state),
+                Frame::Message(_, ToAgent::KillKept) => kept.kill_all(state),
                 Frame::Message(id, ToAgent::Open(request)) if !self.channels.contains_key(&id) => {
-                    self.open(id, request, state);
+                    self.open(id, request, state, kept);
                 }
-                Frame::Message(id, message) => self.deliver(id, message, state)?,
+                Frame::Message(id, message) => self.deliver(id, message, state, kept)?,
                 Frame::Data(id, Stream::Input, bytes) => match self.channels.get_mut(&id) {
                     Some(Channel::Execution(execution)) => execution.input(bytes)?,
                     Some(Channel::Update(update)) => update.write(bytes),
-                    Some(Channel::Query(_)) => return Err(violation("input for a query")),
+                    Some(Channel::Viewer(viewer)) => kept.input(*viewer, bytes)?,
+                    Some(Channel::Port(port)) => port.input(bytes)?,
+                    Some(Channel::Unpack(unpacker)) => {
+                        if let Err((problem, cause)) = unpacker.write(bytes) {
+                            self.fail(id, &problem, cause);
+                        }
+                    }
+                    Some(Channel::Query(_) | Channel::Answers(_)) => return Err(violation("input for a query")),
                     None => {}
                 },
                 Frame::Data(..) | Frame::Hello(_) => return Err(violation("a frame that only an agent sends")),
             }
         }
         inbox.drain(..used);
+        if pinged {
+            kept.shrink();
+        }
         if pinged && self.channels.is_empty() {
             inbox.shrink_to_fit();
             if self.connection.outbox.frames.capacity() > wire::MAX_DATA / 2 {
@@ -152,7 +183,14 @@ impl Session {
         Ok(())
     }
 
-    fn open(&mut self, id: u32, request: Request, state: &mut State) {
+    /// If this fails, so will the request itself, which is then told why.
+    fn prefork(&mut self, command: Command, merge_output: bool, state: &mut State) {
+        if self.preforked.is_none() {
+            self.preforked = Prepared::new(command, Extras { merge_output, ..Extras::default() }, state).ok();
+        }
+    }
+
+    fn open(&mut self, id: u32, request: Request, state: &mut State, kept: &mut KeptExecutions) {
         let opened = match request {
             Request::Execute(command) => Ok(Some(self.execute(id, command, Extras::default(), state))),
             Request::ExecuteWith(command, options) => {
@@ -167,6 +205,31 @@ impl Session {
                     Some(Channel::Query(output))
                 })
             }
+            Request::Unpack(unpack) => match Unpacker::new(unpack, &state.runner) {
+                Ok(unpacker) => Ok(Some(Channel::Unpack(Box::new(unpacker)))),
+                Err((problem, cause)) => return self.fail(id, &problem, cause),
+            },
+            Request::PackWorkspace(packing) => {
+                if packing == Packing::Final {
+                    // A process that cannot be killed is no reason to lose the files.
+                    let _ = state.kill_all();
+                }
+                let packer = Packer::of_workspace(packing, &state.runner);
+                packer.map(|packer| Some(Channel::Answers(Box::new(AnswerSender::of_archive(id, packer)))))
+            }
+            Request::Connect { port } => PortStream::connect(id, port).map(|port| Some(Channel::Port(Box::new(port)))),
+            Request::Start(_, keep) if kept.contains(keep.execution) => Err(violation("that execution exists")),
+            Request::Start(command, keep) => Ok(Some(self.start_kept(id, command, keep, state, kept))),
+            Request::Attach(attach) => match kept.attach(attach, id) {
+                Ok(position) => {
+                    wire::put_message(&mut self.connection.outbox.frames, id, &ToServer::Attached(position));
+                    Ok(Some(Channel::Viewer(attach.id)))
+                }
+                Err(refusal) => return self.close_channel(id, &ToServer::NotAttached(refusal)),
+            },
+            Request::ListKept => {
+                Ok(Some(Channel::Answers(Box::new(AnswerSender::of_list(id, kept.list().map(Answer::Kept))))))
+            }
             Request::Snapshot => state.take_snapshot().map(|()| None),
             Request::Restore => state.restore_snapshot().map(|()| None),
         };
@@ -179,13 +242,23 @@ impl Session {
 
     fn execute(&mut self, id: u32, command: Command, extras: Extras, state: &mut State) -> Channel {
         let findings = extras.findings;
-        // A preforked command has no options.
-        let preforked = self.preforked.take_if(|prepared| !findings && prepared.can_run(&command));
-        let prepared = preforked.map_or_else(|| Prepared::new(command, extras, state), Ok);
+        let prepared = self.prepare(command, extras, state);
         Channel::Execution(Box::new(Execution::new(id, prepared, findings, state)))
     }
 
-    fn deliver(&mut self, id: u32, message: ToAgent, state: &mut State) -> io::Result<()> {
+    fn start_kept(&mut self, id: u32, command: Command, keep: Keep, state: &mut State, kept: &mut KeptExecutions) -> Channel {
+        let listed = command.line[..command.line.floor_char_boundary(wire::MAX_LISTED_COMMAND)].to_owned();
+        let prepared = self.prepare(command, Extras { merge_output: keep.merge_output, ..Extras::default() }, state);
+        Channel::Viewer(kept.start(keep, listed, prepared, id, state))
+    }
+
+    fn prepare(&mut self, command: Command, extras: Extras, state: &mut State) -> io::Result<Prepared> {
+        // A preforked command has none of a step's options.
+        let fits = |prepared: &mut Prepared| !extras.findings && prepared.can_run(&command, extras.merge_output);
+        self.preforked.take_if(fits).map_or_else(|| Prepared::new(command, extras, state), Ok)
+    }
+
+    fn deliver(&mut self, id: u32, message: ToAgent, state: &mut State, kept: &mut KeptExecutions) -> io::Result<()> {
         // The server may not have heard yet that the channel has finished.
         let Some(channel) = self.channels.get_mut(&id) else { return Ok(()) };
         match (channel, message) {
@@ -203,6 +276,33 @@ impl Session {
                 None => self.finish(id),
                 Some((problem, cause)) => self.fail(id, &problem, cause),
             },
+            (Channel::Answers(answers), ToAgent::Credit(credit)) => answers.add_credit(credit),
+            (Channel::Unpack(unpacker), ToAgent::Member(member)) => {
+                if let Err((problem, cause)) = unpacker.add(member) {
+                    self.fail(id, &problem, cause);
+                }
+            }
+            (Channel::Unpack(unpacker), ToAgent::Commit) => match unpacker.commit() {
+                Ok(()) => self.finish(id),
+                Err((problem, cause)) => self.fail(id, &problem, cause),
+            },
+            (Channel::Port(port), ToAgent::Credit(credit)) => port.output.add_credit(credit),
+            (Channel::Port(port), ToAgent::Cancel) => {
+                port.flush();
+                self.finish(id);
+            }
+            (Channel::Viewer(_), ToAgent::Sync) => {
+                wire::put_message(&mut self.connection.outbox.frames, id, &ToServer::Synced);
+            }
+            (Channel::Viewer(viewer), ToAgent::Cancel) => {
+                kept.disconnect(*viewer, state);
+                self.finish(id);
+            }
+            (Channel::Viewer(viewer), message) => {
+                if !kept.deliver(*viewer, message, state) {
+                    return Err(violation("a message that does not fit its viewer"));
+                }
+            }
             (_, ToAgent::Cancel) => self.finish(id),
             _ => return Err(violation("a message that does not fit its channel")),
         }

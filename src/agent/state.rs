@@ -36,9 +36,14 @@ impl State {
         snapshot.restore()
     }
 
-    fn clear_processes(&mut self) -> io::Result<()> {
+    /// Kills every execution's tree, and waits until all are gone.
+    pub fn kill_all(&mut self) -> io::Result<()> {
         self.children.kill_all_trees();
-        self.children.await_killed()?;
+        self.children.await_killed()
+    }
+
+    fn clear_processes(&mut self) -> io::Result<()> {
+        self.kill_all()?;
         leftovers::remove_ipc_objects(&self.runner)
     }
 }

@@ -1,4 +1,4 @@
-//! The agent as an engine's exec starts it: one link, on stdin and stdout.
+//! The agent as an engine's exec starts it, with its link on stdin and stdout.
 
 use std::{
     env,
@@ -17,14 +17,15 @@ use rustix::{
     process::{self, DumpableBehavior, Flock, FlockType},
 };
 
-use super::{cgroup::find_oom_counter, connection::Connection, options::Options, serve::Agent, sys};
+use super::{cgroup::find_oom_counter, connection::Connection, options::Options, relay::relay, serve::Agent, sys};
 
 /// Variables that an engine adds, which learners must not see.
 const ENGINE_PREFIXES: [&str; 5] = ["NOMAD_", "KUBERNETES_", "SLURM_", "VAULT_TOKEN", "CONSUL_TOKEN"];
 /// Variables that the bootstrap shell adds.
 const SHELL_VARIABLES: [&str; 4] = ["PWD", "OLDPWD", "SHLVL", "_"];
 
-/// `serve [LOCK]`, the default, serves the link. `check [SIZE]` succeeds if this file runs and is whole.
+/// `serve`, the default, serves one link. `serve LOCK` hands the link to an agent that stays.
+/// `check [SIZE]` succeeds if this file runs and is whole.
 pub fn main(args: &[OsString]) -> ExitCode {
     let outcome = match (args.first().map_or(Some("serve"), |mode| mode.to_str()), args.get(1)) {
         (Some("serve"), lock) => serve(lock.map(Path::new)),
@@ -48,12 +49,23 @@ fn check(size: &OsString) -> io::Result<()> {
 
 fn serve(lock: Option<&Path>) -> io::Result<()> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let _lock = lock.and_then(|path| stop_previous_agent(path).ok());
+    let Some(lock) = lock else {
+        let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+        return in_container()?.serve_one(Connection::new(input, output)?);
+    };
+    relay(lock, |listener| {
+        let _lock = stop_previous_agent(lock);
+        // This process has no stream to report to. The exec fails, and the server connects again.
+        let _ = in_container().and_then(|agent| agent.serve_execs(listener));
+    })
+}
+
+fn in_container() -> io::Result<Agent> {
     let is_from_image = |name: &OsString| {
         !ENGINE_PREFIXES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
             && !SHELL_VARIABLES.iter().any(|variable| name == variable)
     };
-    let agent = Agent::new(Options {
+    Agent::new(Options {
         env: env::vars_os().filter(|(name, _)| is_from_image(name)).collect(),
         working_dir: env::current_dir().ok(),
         orphan_timeout: None,
@@ -62,13 +74,10 @@ fn serve(lock: Option<&Path>) -> io::Result<()> {
         message_queues: None,
         single_uid: !process::geteuid().is_root(),
         in_sandbox: false,
-    })?;
-    let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
-    agent.serve_one(Connection::new(input, output)?)
+    })
 }
 
-/// Ends the agent that holds the lock, and takes it. Some engines leave an exec running when its socket
-/// closes, and executions must not outlive their link.
+/// Ends the agent that holds the lock, and takes it. That one is stuck, or is of a release that served a single link.
 fn stop_previous_agent(path: &Path) -> io::Result<File> {
     let file = File::create(path)?;
     for attempt in 0..300 {

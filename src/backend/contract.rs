@@ -128,6 +128,15 @@ impl RunnerInfo {
             retiring: false,
         }
     }
+
+    /// Notes that the runner has no network of its own, so that its loopback is its node's. Admins see that too.
+    pub fn mark_node_network(&mut self) {
+        self.attributes.insert("network".into(), "node".into());
+    }
+
+    pub fn has_node_network(&self) -> bool {
+        self.attributes.get("network").is_some_and(|network| network == "node")
+    }
 }
 
 /// What a watch reports. Hints may be lost, doubled or reordered: they only make the pool quick.

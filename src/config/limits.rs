@@ -10,6 +10,10 @@ settings! {
         upload_size: Limit = "limits.upload_size", default "128MiB";
         /// Files to copy, or paths to delete, in one such request.
         upload_entries: Limit = "limits.upload_entries", default "100000", range 1..=1_000_000;
+        /// Bytes of files in an archive that is unpacked into a runner, unless the runner's disk limit is lower.
+        archive_size: Limit = "limits.archive_size", default "4GiB";
+        /// Bytes of each output stream that `execute?wait=true` answers with. The rest is dropped.
+        wait_output: Limit = "limits.wait_output", default "1MiB", range 1..=67_108_864;
         /// Bytes of all large request bodies in memory at once, and half as many for each token. Further ones wait their turn.
         upload_memory: Limit = "limits.upload_memory", default "512MiB";
         /// Bytes in any other JSON body, except a graded run's.
@@ -42,5 +46,7 @@ settings! {
         ticket_time: Duration = "limits.ticket_time", default "5m", range 1..=86_400;
         /// How long a `tidepool.v1` execution waits for a dropped connection to resume.
         resume_time: Duration = "limits.resume_time", default "30s", range 1..=3600;
+        /// How long it waits in its runner instead, after a server has stopped or a link has broken.
+        restart_time: Duration = "limits.restart_time", default "2m", range 1..=3600;
     }
 }

@@ -10,6 +10,7 @@ mod dotenv;
 mod gather;
 mod images;
 mod kubernetes;
+mod labs;
 mod limits;
 mod local;
 mod log;
@@ -18,6 +19,7 @@ mod pool;
 mod poseidon;
 mod runs;
 mod server;
+mod signing_key;
 mod slurm;
 mod sources;
 #[cfg(test)]
@@ -28,12 +30,13 @@ mod value;
 pub use data_dir::{DataDir, write_atomically};
 pub use declare::Declaration;
 pub use dotenv::load_dotenv;
+pub use signing_key::SigningKey;
 pub use sources::{SettingError, Sources};
 pub use text::{folded, nearest, parse_yaml, read_text};
 pub use value::{Json, Limit, Secret, Value, variable};
 
 pub use self::{
-    images::*, kubernetes::*, limits::*, local::*, log::*, nomad::*, pool::*, runs::*, server::*, slurm::*,
+    images::*, kubernetes::*, labs::*, limits::*, local::*, log::*, nomad::*, pool::*, runs::*, server::*, slurm::*,
 };
 
 macro_rules! sections {
@@ -61,6 +64,8 @@ sections! {
     limits: LimitSettings, "Limits";
     pool: PoolSettings, "Pools";
     runs: RunSettings, "Graded runs";
+    workspaces: WorkspaceSettings, "Workspaces";
+    preview: PreviewSettings, "Previews";
     images: ImageSettings, "Images";
     local: LocalSettings, "Local backend";
     nomad: NomadSettings, "Nomad";

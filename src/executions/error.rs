@@ -1,6 +1,6 @@
 //! Why an execution cannot be prepared, started, resumed or stopped.
 
-use crate::pool::PoolError;
+use crate::{link::OldAgent, pool::PoolError};
 
 /// An error of an operation on an execution.
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +17,8 @@ pub enum ExecutionError {
     /// A viewer acknowledged output that was never sent.
     #[error("offset: only {sent} bytes were sent")]
     OffsetNotSent { sent: u64 },
+    #[error(transparent)]
+    OldAgent(#[from] OldAgent),
     #[error(transparent)]
     Pool(#[from] PoolError),
 }

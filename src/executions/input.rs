@@ -5,8 +5,8 @@ use std::{collections::VecDeque, future::pending, io, sync::Arc};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::input_store::{BLOCK_SIZE, Block, InputStore};
-use crate::link::Control;
+use super::{input_store::{BLOCK_SIZE, Block, InputStore}, marks::Marks};
+use crate::{link::Control, wire::Position};
 
 /// The most bytes that wait for one program. While input fits, the viewer is read, so a close or a signal
 /// behind it is heard.
@@ -35,6 +35,8 @@ pub struct InputBuffer {
     /// Bytes that the current viewer will send although they have arrived before.
     repeated: u64,
     has_ended: bool,
+    /// Present if the agent waits for this viewer. It is then told only of input that the agent has.
+    marks: Option<Marks>,
 }
 
 impl InputBuffer {
@@ -52,6 +54,21 @@ impl InputBuffer {
             message_boundary: 0,
             repeated: 0,
             has_ended: false,
+            marks: None,
+        }
+    }
+
+    /// The input of a viewer that may come back through another server. It goes on at `position`.
+    pub fn kept(control: Control, store: Arc<InputStore>, position: Position) -> Self {
+        // Input that followed the end is marked without having been sent.
+        let received = position.input_received.max(position.input_mark);
+        Self {
+            received,
+            taken: received,
+            message_boundary: position.input_mark,
+            has_ended: position.input_ended,
+            marks: Some(Marks::new(control.clone(), position.input_mark)),
+            ..Self::new(control, store)
         }
     }
 
@@ -62,14 +79,28 @@ impl InputBuffer {
 
     /// Returns the offset from which a new viewer sends input. To a client, a message arrives whole or not
     /// at all, so the part of an unfinished one that did arrive is skipped when it comes again.
-    pub fn rewind(&mut self) -> u64 {
+    pub async fn rewind(&mut self) -> u64 {
+        if let Some(marks) = &mut self.marks {
+            self.message_boundary = marks.settle().await;
+        }
         self.repeated = self.received - self.message_boundary;
         self.message_boundary
     }
 
     /// Returns the offset up to which input has arrived in whole messages, and no longer waits here.
     pub fn acknowledgeable(&self) -> u64 {
-        self.taken.min(self.message_boundary)
+        self.marks.as_ref().map_or(self.taken, Marks::confirmed).min(self.message_boundary)
+    }
+
+    /// Asks the agent to confirm the input that it was sent, if that is at least `step` bytes more than it has.
+    pub fn confirm(&mut self, step: u64) {
+        if let Some(marks) = &mut self.marks {
+            marks.confirm(step);
+        }
+    }
+
+    pub fn is_confirming(&self) -> bool {
+        self.marks.as_ref().is_some_and(Marks::is_confirming)
     }
 
     /// Whether more input fits right now.
@@ -90,6 +121,9 @@ impl InputBuffer {
         self.received += bytes.len() as u64;
         if ends_message {
             self.message_boundary = self.received - self.repeated;
+            if let Some(marks) = &mut self.marks {
+                marks.add(self.message_boundary);
+            }
         }
         if self.has_ended {
             self.taken += bytes.len() as u64;
@@ -140,16 +174,20 @@ impl InputBuffer {
         if self.sending.is_some() {
             return;
         }
+        if let Some(marks) = &mut self.marks {
+            marks.catch_up(self.taken);
+        }
         let block = match self.stored.pop_front() {
             Some(block) => block,
             None if self.writing.is_some() || self.newest.is_empty() => return,
             None => Block::Memory { bytes: self.take_newest(), _permit: None },
         };
         let control = self.control.clone();
+        let mark = self.marks.as_mut().and_then(|marks| marks.take_up_to(self.taken + block.size() as u64));
         self.sending = Some(Box::pin(async move {
             let bytes = block.take().await?;
             let count = bytes.len();
-            control.input(bytes).await;
+            control.marked_input(bytes, mark).await;
             Ok(count)
         }));
     }
@@ -160,11 +198,22 @@ impl InputBuffer {
         std::mem::replace(&mut self.newest, rest).into_boxed_slice().into()
     }
 
-    /// Resolves when the link or the disk has taken a block. It is cancel-safe. After an error, input is lost.
+    /// Resolves when the link or the disk has taken a block, or the agent has confirmed input.
+    /// It is cancel-safe. After an error, input is lost.
     pub async fn progress(&mut self) -> io::Result<()> {
+        let confirmed = async {
+            match &mut self.marks {
+                Some(marks) => marks.await_confirmation().await,
+                None => pending().await,
+            }
+        };
         tokio::select! {
+            () = confirmed => {}
             sent = complete(&mut self.sending) => {
                 self.taken += sent? as u64;
+                if let Some(marks) = &mut self.marks {
+                    marks.sent();
+                }
                 self.end_if_drained();
             }
             written = complete(&mut self.writing) => {
@@ -176,6 +225,16 @@ impl InputBuffer {
             }
         }
         Ok(())
+    }
+
+    /// Hands all that waits to the link.
+    pub async fn flush(&mut self) {
+        while self.taken < self.received {
+            self.dispatch();
+            if self.progress().await.is_err() {
+                return;
+            }
+        }
     }
 
     /// Drops all input, now and later.

@@ -129,6 +129,13 @@ impl Drop for Slot {
 }
 
 impl Block {
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Memory { bytes, .. } => bytes.len(),
+            Self::Disk(_) => BLOCK_SIZE,
+        }
+    }
+
     /// Returns the block's bytes, and frees its room.
     pub async fn take(self) -> io::Result<Bytes> {
         match self {

@@ -30,6 +30,11 @@ pub struct OutputBuffer {
 }
 
 impl OutputBuffer {
+    /// An empty buffer whose first byte will have this offset.
+    pub fn at(offset: u64) -> Self {
+        Self { acknowledged: offset, sent: offset, ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.bytes.len()
     }

@@ -51,6 +51,11 @@ impl Recorder {
         self.running.add(1, &[environment(info)]);
     }
 
+    /// Stops counting an execution that goes on under another server.
+    pub fn handed_over(&self, info: &ExecutionInfo) {
+        self.running.add(-1, &[environment(info)]);
+    }
+
     pub fn ended(
         &self,
         info: &ExecutionInfo,

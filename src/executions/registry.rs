@@ -1,7 +1,7 @@
-//! The executions that wait for their viewer or run, by ticket.
+//! The executions that wait for their first viewer or run, and their sessions.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -19,19 +19,23 @@ use uuid::Uuid;
 
 use super::{
     ExecutionError, Ticket,
+    grant::Grant,
     input::InputBuffer,
+    joining::adopt_all,
     input_store::InputStore,
-    program::{Launch, Program},
+    program::{ExecutionOptions, Launch, Program},
     recorder::Recorder,
     report::{ExecutionInfo, StopCause},
-    session::{Session, SessionHandle, Timeouts},
+    session::{Session, SessionHandle, ShutdownTokens, Timeouts},
+    tracked::Tracked,
 };
 use crate::{
-    config::{DataDir, Settings},
+    config::{DataDir, Settings, SigningKey},
     events::Events,
     link::Command,
     model::RunnerId,
-    pool::RunnerGuard,
+    pool::{Pool, RunnerGuard},
+    wire::{Position, Role, ViewerId},
 };
 
 /// How long the executions that a shutdown kills get to tell their viewers.
@@ -47,34 +51,61 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// All executions of this server.
 pub struct Executions {
-    table: Mutex<Table>,
-    ticket_time: Duration,
-    timeouts: Timeouts,
-    /// Counts the sessions that a shutdown waits for. It is closed once new executions are refused.
-    unfinished: TaskTracker,
-    recorder: Arc<Recorder>,
-    input_store: Arc<InputStore>,
+    pub(super) table: Mutex<Table>,
+    pub(super) pool: Pool,
+    pub(super) key: SigningKey,
+    pub(super) ticket_time: Duration,
+    /// How long an agent waits for a viewer after its link has ended.
+    restart_time: Duration,
+    pub(super) timeouts: Timeouts,
+    /// Counts the sessions that get a shutdown's grace period. It is closed once new executions are refused.
+    pub(super) unfinished: TaskTracker,
+    /// Counts the sessions that have not sent their last message.
+    open: TaskTracker,
+    pub(super) recorder: Arc<Recorder>,
+    pub(super) input_store: Arc<InputStore>,
 }
 
+/// An agent may lie about its executions' ids, so every key has the runner too.
 #[derive(Default)]
-struct Table {
+pub(super) struct Table {
     /// By the ticket that starts them.
     pending: HashMap<Ticket, Pending>,
-    /// By the ticket that resumes them.
-    running: HashMap<Ticket, Running>,
+    sessions: HashMap<(RunnerId, ViewerId), SessionHandle>,
+    pub tracked: HashMap<(RunnerId, Uuid), Arc<Tracked>>,
+    /// The executions that this server started, while they have a session. One is here before it is in `tracked`.
+    started: HashSet<(RunnerId, Uuid)>,
     last_start: Option<Instant>,
+}
+
+impl Table {
+    pub fn session(&self, runner: &RunnerId, viewer: ViewerId) -> Option<SessionHandle> {
+        self.sessions.get(&(runner.clone(), viewer)).filter(|session| session.is_alive()).cloned()
+    }
+
+    /// Returns the viewer's session. If it has none, `new` takes that place.
+    pub fn session_or_insert(&mut self, runner: &RunnerId, viewer: ViewerId, new: SessionHandle) -> Option<SessionHandle> {
+        let former = self.session(runner, viewer);
+        if former.is_none() {
+            self.sessions.insert((runner.clone(), viewer), new);
+        }
+        former
+    }
+
+    /// Whether this server accounts for the execution, or is just starting it.
+    pub fn knows(&self, key: &(RunnerId, Uuid)) -> bool {
+        self.tracked.contains_key(key) || self.started.contains(key)
+    }
+}
+
+fn first_viewer(execution: Uuid) -> ViewerId {
+    ViewerId { execution: execution.as_u128(), viewer: ViewerId::FIRST }
 }
 
 /// An execution whose ticket has not been used yet.
 struct Pending {
     launch: Launch,
     issued_at: Instant,
-}
-
-struct Running {
-    id: Uuid,
-    runner: RunnerId,
-    session: SessionHandle,
 }
 
 /// An execution that starts when its ticket is used.
@@ -87,50 +118,77 @@ pub struct Prepared {
 /// An execution whose program runs. The caller must serve its session.
 pub struct Started {
     pub session: Box<Session>,
-    /// The same for all of the execution's viewers, since one may drop before it could hear a new one.
-    pub resume_ticket: Ticket,
+    /// Brings the viewer back, through `join`.
+    pub resume_ticket: String,
 }
 
 impl Executions {
-    /// Creates the registry, and a task that sweeps it for as long as it lives.
-    pub fn new(settings: &Settings, data: &DataDir, events: Events) -> Arc<Self> {
+    /// Creates the registry, with tasks that sweep it and adopt the previous server's executions.
+    pub fn new(settings: &Settings, data: &DataDir, pool: Pool, key: SigningKey, events: Events) -> Arc<Self> {
         let executions = Arc::new(Self {
             table: Mutex::default(),
+            pool: pool.clone(),
+            key,
             ticket_time: settings.limits.ticket_time,
+            restart_time: settings.limits.restart_time,
             timeouts: Timeouts::new(settings),
             unfinished: TaskTracker::new(),
+            open: TaskTracker::new(),
             recorder: Arc::new(Recorder::new(events)),
             input_store: Arc::new(InputStore::new(&settings.limits, data)),
         });
         tokio::spawn(sweep(Arc::downgrade(&executions)));
+        tokio::spawn(adopt_all(Arc::downgrade(&executions), pool));
         executions
     }
 
     /// Issues a ticket for running `command` in a runner. `owner` is the name of the caller's token.
-    pub fn prepare(
+    pub fn prepare(&self, runner_id: &RunnerId, runner: RunnerGuard, owner: &str, command: Command) -> Result<Prepared, ExecutionError> {
+        self.issue(runner_id.clone(), runner, owner, command, ExecutionOptions::default())
+    }
+
+    /// Like `prepare`, but fails if the runner's agent cannot provide `options`.
+    pub async fn prepare_with(
         &self,
-        runner_id: &RunnerId,
+        runner: RunnerGuard,
+        owner: &str,
+        command: Command,
+        options: ExecutionOptions,
+    ) -> Result<Prepared, ExecutionError> {
+        if options.detach || options.merge_output {
+            runner.link().await?.require_kept(if options.detach { "detach a program" } else { "merge output" })?;
+            return self.issue(runner.id().clone(), runner, owner, command, options);
+        }
+        self.prepare(&runner.id().clone(), runner, owner, command)
+    }
+
+    fn issue(
+        &self,
+        runner_id: RunnerId,
         runner: RunnerGuard,
         owner: &str,
         mut command: Command,
+        options: ExecutionOptions,
     ) -> Result<Prepared, ExecutionError> {
         if self.unfinished.is_closed() {
             return Err(ExecutionError::Stopping);
         }
         runner.add_variables(&mut command.env);
         // The agent makes the terminal and the processes while the client connects.
-        if let Some(link) = runner.present_link() {
-            link.prefork(&command);
+        match runner.present_link() {
+            Some(link) if options.merge_output => link.prefork_merged(&command),
+            Some(link) => link.prefork(&command),
+            None => {}
         }
         let prepared = Prepared { id: Uuid::new_v4(), ticket: Ticket::random() };
         let info = ExecutionInfo {
             execution_id: prepared.id,
-            runner_id: runner_id.clone(),
+            runner_id,
             execution_environment_id: runner.environment(),
             owner: owner.into(),
         };
         let trace = Span::current().context().span().span_context().clone();
-        let pending = Pending { launch: Launch { info, command, runner, trace }, issued_at: Instant::now() };
+        let pending = Pending { launch: Launch { info, command, options, runner, trace }, issued_at: Instant::now() };
         self.table.lock().pending.insert(prepared.ticket, pending);
         Ok(prepared)
     }
@@ -144,49 +202,63 @@ impl Executions {
         pending.launch.info.runner_id == *runner && pending.issued_at.elapsed() < self.ticket_time
     }
 
-    /// Uses up a ticket, and starts its program.
+    /// Uses up a ticket, and starts its program for a viewer that cannot resume.
     pub async fn start(&self, runner: &RunnerId, ticket: Ticket) -> Result<Started, ExecutionError> {
-        let resume_ticket = Ticket::random();
+        self.launch(runner, ticket, false).await
+    }
+
+    /// Like `start`, for a viewer that acknowledges output and may resume.
+    pub async fn start_resumable(&self, runner: &RunnerId, ticket: Ticket) -> Result<Started, ExecutionError> {
+        self.launch(runner, ticket, true).await
+    }
+
+    async fn launch(&self, runner: &RunnerId, ticket: Ticket, resumable: bool) -> Result<Started, ExecutionError> {
         let (sender, requests) = mpsc::unbounded_channel();
-        let unfinished = self.unfinished.token();
+        let tokens = self.tokens(true);
         let launch = {
             let mut table = self.table.lock();
             if !table.pending.get(&ticket).is_some_and(|pending| self.is_valid(pending, runner)) {
                 return Err(ExecutionError::UnknownTicket);
             }
             let Pending { launch, .. } = table.pending.remove(&ticket).ok_or(ExecutionError::UnknownTicket)?;
-            let running =
-                Running { id: launch.info.execution_id, runner: runner.clone(), session: SessionHandle(sender) };
-            table.running.insert(resume_ticket, running);
+            table.sessions.insert((runner.clone(), first_viewer(launch.info.execution_id)), SessionHandle(sender));
+            table.started.insert((runner.clone(), launch.info.execution_id));
             table.last_start = Some(Instant::now());
             launch
         };
-        let program = Program::start(launch, self.recorder.clone()).await?;
-        let input = InputBuffer::new(program.control(), self.input_store.clone());
-        Ok(Started { session: Session::new(program, input, requests, unfinished, self.timeouts), resume_ticket })
+        let id = launch.info.execution_id;
+        let grant = Grant { id: first_viewer(id), role: Role::Write, inspects: launch.runner.lease().is_none(), expires_at: None };
+        let program = Program::start(launch, resumable, self.restart_time, self.recorder.clone()).await?;
+        self.table.lock().tracked.extend(program.tracked().map(|tracked| ((runner.clone(), id), tracked.clone())));
+        let input = if program.standing.is_awaited {
+            InputBuffer::kept(program.control(), self.input_store.clone(), Position::default())
+        } else {
+            InputBuffer::new(program.control(), self.input_store.clone())
+        };
+        let session = Session::new(program, input, 0, requests, tokens, self.timeouts);
+        Ok(Started { session, resume_ticket: if resumable { grant.sign(runner, &self.key) } else { String::new() } })
     }
 
-    /// Returns the session in this runner that `ticket` resumes.
-    pub fn session(&self, runner: &RunnerId, ticket: Ticket) -> Option<SessionHandle> {
-        let table = self.table.lock();
-        let running = table.running.get(&ticket)?;
-        (running.runner == *runner && running.session.is_alive()).then(|| running.session.clone())
+    /// The tokens for a new session. Only one that starts its program gets a shutdown's grace period.
+    pub(super) fn tokens(&self, with_grace: bool) -> ShutdownTokens {
+        ShutdownTokens { unfinished: with_grace.then(|| self.unfinished.token()), open: Some(self.open.token()) }
     }
 
     /// Kills an execution, or withdraws its ticket if it has not started.
-    pub fn stop(&self, runner: &RunnerId, id: Uuid) -> Result<(), ExecutionError> {
+    pub async fn stop(&self, runner: &RunnerGuard, id: Uuid) -> Result<(), ExecutionError> {
         let is_it = |pending: &Pending| {
             let info = &pending.launch.info;
-            info.execution_id == id && info.runner_id == *runner
+            info.execution_id == id && info.runner_id == *runner.id()
         };
         if self.withdraw(StopCause::Request, is_it) > 0 {
             return Ok(());
         }
-        let table = self.table.lock();
-        match table.running.values().find(|running| running.id == id && running.runner == *runner) {
-            Some(running) if running.session.stop(StopCause::Request) => Ok(()),
-            _ => Err(ExecutionError::UnknownExecution),
+        let session = self.table.lock().session(runner.id(), first_viewer(id));
+        if session.is_some_and(|session| session.stop(StopCause::Request)) {
+            return Ok(());
         }
+        let tracked = self.find_tracked(runner, id).await?.filter(|tracked| tracked.is_open());
+        tracked.map(|tracked| tracked.stop(StopCause::Request)).ok_or(ExecutionError::UnknownExecution)
     }
 
     /// Withdraws the tickets that `selects` chooses, and returns their number.
@@ -218,7 +290,8 @@ impl Executions {
         }
     }
 
-    /// Refuses new executions, lets those that have just begun finish if they are short, and kills the rest.
+    /// Refuses new executions, lets those that have just begun finish if they are short, and ends every session.
+    /// A program is killed unless it can go on under the next server.
     pub async fn shut_down(&self) {
         self.unfinished.close();
         let last_start = self.table.lock().last_start;
@@ -226,10 +299,11 @@ impl Executions {
             let _ = timeout_at(last_start + SHORT_COMMAND_TIME, self.unfinished.wait()).await;
         }
         self.withdraw(StopCause::Shutdown, |_| true);
-        for running in self.table.lock().running.values() {
-            running.session.stop(StopCause::Shutdown);
+        for session in self.table.lock().sessions.values() {
+            session.stop(StopCause::Shutdown);
         }
-        let _ = timeout(LAST_MESSAGE_TIMEOUT, self.unfinished.wait()).await;
+        self.open.close();
+        let _ = timeout(LAST_MESSAGE_TIMEOUT, self.open.wait()).await;
     }
 }
 
@@ -239,6 +313,9 @@ async fn sweep(executions: Weak<Executions>) {
         sleep(SWEEP_INTERVAL).await;
         let Some(executions) = executions.upgrade() else { return };
         executions.withdraw(StopCause::Expiry, |pending| pending.issued_at.elapsed() >= executions.ticket_time);
-        executions.table.lock().running.retain(|_, running| running.session.is_alive());
+        let Table { sessions, tracked, started, .. } = &mut *executions.table.lock();
+        sessions.retain(|_, session| session.is_alive());
+        started.retain(|(runner, id)| sessions.contains_key(&(runner.clone(), first_viewer(*id))));
+        tracked.retain(|_, tracked| tracked.is_open());
     }
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use serde::Serialize;
+use tracing::Span;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::{
@@ -21,6 +23,13 @@ pub struct ExecutionInfo {
     pub owner: String,
 }
 
+impl ExecutionInfo {
+    pub fn span(&self) -> Span {
+        tracing::info_span!(parent: None, "execution", runner = %self.runner_id, execution = %self.execution_id,
+            outcome = tracing::field::Empty)
+    }
+}
+
 /// How an execution ended.
 pub enum End {
     /// The program ended, and the agent said how.
@@ -29,6 +38,15 @@ pub enum End {
     RunnerLost(EndReason),
     /// The program could not start, or the server stopped.
     Failed(String),
+}
+
+impl From<Exit> for End {
+    fn from(exit: Exit) -> Self {
+        match exit.reason {
+            ExitReason::NotStarted(cause) => Self::Failed(cause),
+            _ => Self::Exit(exit),
+        }
+    }
 }
 
 /// Why an execution was ended early. It is the event's field `stoppedBy`.
@@ -48,13 +66,17 @@ pub enum StopCause {
 }
 
 /// An execution's end and usage, as the exit message and the event give them.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = ExecutionEnd)]
 pub struct Report {
+    /// `exited`, `signalled`, `time_limit`, `memory_limit`, `runner_gone` or `error`.
     reason: &'static str,
     exit_code: Option<u8>,
     signal: Option<&'static str>,
+    #[schema(value_type = u64)]
     wall_time_ms: u128,
+    #[schema(value_type = u64)]
     cpu_time_ms: u128,
     memory_kb: u64,
     #[serde(skip_serializing_if = "Option::is_none")]

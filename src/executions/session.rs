@@ -1,24 +1,25 @@
-//! Carries one execution's input and output, for one viewer after another.
+//! Carries one execution's input and output, for one viewer over one connection after another.
 //!
-//! The task of the newest viewer owns the session, so no queue stands between a client and the link.
+//! The task of the newest connection owns the session, so no queue stands between a client and the link.
 //! That task waits only in its one `select!`, so neither direction can hold up the other, or a kill.
 
 use std::{future::pending, pin::pin, time::Duration};
 
+use bytes::Bytes;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
     Dismissal, ExecutionError, FromViewer, ToViewer, Viewer,
     input::InputBuffer,
-    output::OutputBuffer,
+    output::{OutputBuffer, Stream},
     program::{Program, ProgramEvent},
     report::{End, StopCause},
 };
-use crate::config::Settings;
+use crate::{config::Settings, wire::Role};
 
 /// The most output that is sent past the last acknowledged byte, and kept for a resume.
 const OUTPUT_WINDOW: usize = 1 << 20;
@@ -29,6 +30,11 @@ const READ_AHEAD: usize = 8 << 10;
 const LINK_WINDOW_MESSAGES: usize = 8;
 /// The input that the program takes between two acknowledgements.
 const INPUT_ACK_STEP: u64 = 16 << 10;
+/// The output that is acknowledged between two messages that let the agent forget it. A client is asked to
+/// acknowledge at least this often, too.
+const OUTPUT_ACK_STEP: usize = 256 << 10;
+/// How long the last input of a viewer that leaves may wait for a program that goes on.
+const LAST_INPUT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The time between pings while a viewer is not read. Only a write then shows that its client has left.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -74,15 +80,23 @@ impl SessionHandle {
         self.0.send(Request::Stop(cause)).is_ok()
     }
 
-    /// Takes the session from its viewer, to send output again from `offset`.
+    /// Takes the session from its connection, to send output again from `offset`. Returns `None` if it has ended.
     ///
-    /// This is not cancel-safe: a session that is dropped on its way kills its program.
-    pub async fn take_over(&self, offset: u64) -> Result<Box<Session>, ExecutionError> {
+    /// This is not cancel-safe: a session that is dropped on its way is lost.
+    pub(super) async fn take_over(&self, offset: u64) -> Result<Option<Box<Session>>, ExecutionError> {
         let (reply, response) = oneshot::channel();
         // If the session has ended, `reply` is dropped with the request.
         let _ = self.0.send(Request::Resume { offset, reply });
-        response.await.unwrap_or(Err(ExecutionError::UnknownTicket))
+        response.await.ok().transpose()
     }
+}
+
+/// What makes a shutdown wait for a session.
+pub struct ShutdownTokens {
+    /// Gives it the grace period. It is dropped once the viewer has been sent the end, or if it resumes by itself.
+    pub unfinished: Option<TaskTrackerToken>,
+    /// Gives it a moment for its last message.
+    pub open: Option<TaskTrackerToken>,
 }
 
 /// A program with the input and output that wait between it and its viewer.
@@ -90,11 +104,14 @@ pub struct Session {
     program: Program,
     input: InputBuffer,
     output: OutputBuffer,
+    /// The output offset that the agent was last told.
+    agent_acknowledged: u64,
+    /// Output that follows a gap, with its offset. It waits until the watcher has taken what came before.
+    after_gap: Option<(u64, Stream, Bytes)>,
     /// How and when the program ended, once it has.
     end: Option<(End, Duration)>,
     requests: mpsc::UnboundedReceiver<Request>,
-    /// Makes a shutdown wait, until the viewer has been sent the end.
-    unfinished: Option<TaskTrackerToken>,
+    tokens: ShutdownTokens,
     timeouts: Timeouts,
 }
 
@@ -116,30 +133,39 @@ enum Attachment<Violation> {
 }
 
 impl Session {
+    /// `offset` is that of the program's next output.
     pub(super) fn new(
         program: Program,
         input: InputBuffer,
+        offset: u64,
         requests: mpsc::UnboundedReceiver<Request>,
-        unfinished: TaskTrackerToken,
+        tokens: ShutdownTokens,
         timeouts: Timeouts,
     ) -> Box<Self> {
         Box::new(Self {
             input,
-            output: OutputBuffer::default(),
+            output: OutputBuffer::at(offset),
+            agent_acknowledged: offset,
+            after_gap: None,
             program,
             end: None,
             requests,
-            unfinished: Some(unfinished),
+            tokens,
             timeouts,
         })
     }
 
     /// Serves `viewer` until the execution is over, or another viewer takes the session.
     pub async fn serve<V: Viewer>(mut self: Box<Self>, mut viewer: V) {
-        let can_resume = viewer.can_resume();
+        let standing = self.program.standing;
+        // A watcher that comes back gets a new session.
+        let can_resume = viewer.can_resume() && standing.role == Role::Write;
+        if viewer.resumes_by_itself() && standing.survives() {
+            self.tokens.unfinished = None;
+        }
         // A client that follows the acknowledgements was promised room for a whole window of input.
         self.input.allow_disk(viewer.wants_input_acks());
-        viewer.send(ToViewer::Start { input_offset: self.input.rewind() }).await;
+        viewer.send(ToViewer::Start { input_offset: self.input.rewind().await }).await;
         let mut attached =
             Some(Attached { viewer, input_acked: 0, input_ack_requested: false, last_ping: Instant::now() });
         // The viewer's last sign of life, or the program's end if the viewer was still there then.
@@ -151,8 +177,12 @@ impl Session {
                 self.send(attached).await;
             }
             if self.program.has_ended() && attached.as_ref().is_none_or(|attached| attached.viewer.is_closing()) {
-                self.unfinished = None;
+                self.tokens.unfinished = None;
+                if attached.is_some() || !standing.survives() {
+                    self.tokens.open = None;
+                }
             }
+            self.acknowledge_to_agent();
             let deadline = self.next_deadline(attached.as_ref(), last_activity);
             if timer.deadline() != deadline {
                 timer.as_mut().reset(deadline);
@@ -166,8 +196,10 @@ impl Session {
                 }
             };
             tokio::select! {
-                event = self.program.next(wants_output) => match event {
+                event = self.program.next(wants_output), if self.after_gap.is_none() => match event {
                     ProgramEvent::Output(stream, bytes) => self.output.push(stream, &bytes),
+                    ProgramEvent::OutputAfterGap(offset, stream, bytes) => self.after_gap = Some((offset, stream, bytes)),
+                    ProgramEvent::Interrupted => return self.hand_over(attached).await,
                     ProgramEvent::End(end, elapsed) => {
                         self.end = Some((end, elapsed));
                         if attached.is_some() {
@@ -200,6 +232,11 @@ impl Session {
                     }
                 }
                 Some(request) = self.requests.recv() => match request {
+                    Request::Stop(StopCause::Shutdown) if standing.survives() => {
+                        if self.tokens.open.is_some() {
+                            return self.hand_over(attached).await;
+                        }
+                    }
                     Request::Stop(cause) => self.program.stop(cause),
                     Request::Resume { offset, reply } => {
                         if self.output.rewind(offset) {
@@ -234,6 +271,15 @@ impl Session {
         }
     }
 
+    /// Lets the agent forget the output that the client has.
+    fn acknowledge_to_agent(&mut self) {
+        let offset = self.output.acknowledged();
+        if self.program.standing.is_awaited && offset >= self.agent_acknowledged + OUTPUT_ACK_STEP as u64 {
+            self.program.control().acknowledge(offset);
+            self.agent_acknowledged = offset;
+        }
+    }
+
     /// Whether to read more of the program's output.
     fn wants_output(&self, has_viewer: bool) -> bool {
         // A full window is read past once, so that an end just behind it is seen.
@@ -244,13 +290,25 @@ impl Session {
     /// Sends what the viewer has room for.
     async fn send<V: Viewer>(&mut self, attached: &mut Attached<V>) {
         let Attached { viewer, input_acked, input_ack_requested, .. } = attached;
-        let is_ack_due = *input_ack_requested || self.input.acknowledgeable() >= *input_acked + INPUT_ACK_STEP;
+        let is_ack_due = *input_ack_requested && !self.input.is_confirming() || self.input.acknowledgeable() >= *input_acked + INPUT_ACK_STEP;
         if is_ack_due && viewer.wants_input_acks() && viewer.room() > 0 {
             *input_acked = self.input.acknowledgeable();
             *input_ack_requested = false;
             viewer.send(ToViewer::InputAck(*input_acked)).await;
         }
-        while viewer.room() > 0 && self.output.unsent() > 0 {
+        if viewer.wants_input_acks() {
+            self.input.confirm(INPUT_ACK_STEP);
+        }
+        while viewer.room() > 0 {
+            if self.output.unsent() == 0 {
+                // The gap empties the window, so a watcher that lags must first have caught up.
+                let has_caught_up = self.output.in_flight() <= OUTPUT_ACK_STEP;
+                let Some((offset, stream, bytes)) = self.after_gap.take_if(|_| has_caught_up) else { break };
+                self.output = OutputBuffer::at(offset);
+                self.output.push(stream, &bytes);
+                viewer.skip(offset).await;
+                continue;
+            }
             // While the viewer is not read, its acknowledgements cannot arrive. The window then moves
             // without them, or a filter such as `cat` would deadlock.
             if self.output.in_flight() == OUTPUT_WINDOW && self.input.is_full() {
@@ -279,9 +337,17 @@ impl Session {
         attached: &mut Attached<V>,
     ) -> Attachment<V::Violation> {
         match event {
-            FromViewer::Input { bytes, ends_message } => self.input.push(&bytes, ends_message),
+            FromViewer::Input { .. } | FromViewer::EndInput | FromViewer::Resize(_) | FromViewer::Signal(_)
+                if self.program.standing.role != Role::Write => {}
+            FromViewer::Input { bytes, ends_message } => {
+                self.program.note_input();
+                self.input.push(&bytes, ends_message);
+            }
             FromViewer::EndInput => self.input.end(),
-            FromViewer::RequestInputAck => attached.input_ack_requested = true,
+            FromViewer::RequestInputAck => {
+                self.input.confirm(1);
+                attached.input_ack_requested = true;
+            }
             FromViewer::OutputAck(offset) if offset > self.output.sent() => {
                 let error = ExecutionError::OffsetNotSent { sent: self.output.sent() };
                 return Attachment::Ends(Dismissal::Refused(error));
@@ -297,13 +363,26 @@ impl Session {
         Attachment::Stays
     }
 
-    /// Ends a session that nobody views any more. It kills the program and awaits its end, for the event.
+    /// Ends a session whose viewer will not come back. If that owns the program, it kills it and awaits its end,
+    /// for the event.
     async fn abandon(self: Box<Self>, cause: StopCause) {
-        let Self { mut program, input, requests, unfinished: _unfinished, .. } = *self;
-        drop((input, requests));
-        if !program.has_ended() {
+        let Self { mut program, mut input, requests, tokens: _tokens, .. } = *self;
+        drop(requests);
+        if !program.has_ended() && program.standing.owns_program {
+            drop(input);
             program.stop(cause);
             while let ProgramEvent::Output(..) = program.next(true).await {}
+        } else if !program.has_ended() {
+            let _ = timeout(LAST_INPUT_TIMEOUT, input.flush()).await;
+        }
+        program.leave();
+    }
+
+    /// Ends the session, and leaves the program to its agent. The viewer may come back through a new session.
+    async fn hand_over<V: Viewer>(self: Box<Self>, attached: Option<Attached<V>>) {
+        drop(self);
+        if let Some(attached) = attached {
+            attached.viewer.interrupt().await;
         }
     }
 }

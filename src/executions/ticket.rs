@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use uuid::Uuid;
 
-/// A random secret that starts one execution, or resumes it. It must never be logged.
+/// A random secret that starts one execution. It must never be logged.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Ticket(Uuid);
 

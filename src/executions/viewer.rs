@@ -8,7 +8,7 @@ use super::{End, ExecutionError, Stream};
 use crate::link::TerminalSize;
 
 /// One connection of a client that shows an execution's output and sends its input.
-pub trait Viewer {
+pub trait Viewer: Sized {
     /// A breach of the viewer's own protocol. The session hands it back in [`Dismissal::Violation`].
     type Violation;
 
@@ -33,6 +33,17 @@ pub trait Viewer {
 
     /// Ends the connection, and tells the client why.
     async fn dismiss(self, reason: Dismissal<Self::Violation>);
+
+    /// Whether the client has said that it resumes by itself, so that a stopping server need not wait for it.
+    fn resumes_by_itself(&self) -> bool {
+        false
+    }
+
+    /// Tells a watcher that it has missed output, and that the next lies at `offset`.
+    async fn skip(&mut self, _offset: u64) {}
+
+    /// Ends the connection while the program goes on, because the server stops or the link has broken.
+    async fn interrupt(self) {}
 }
 
 /// What a session tells its viewer.

@@ -1,6 +1,6 @@
 //! One request on a link, from its reader's side.
 
-use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{future::poll_fn, os::fd::OwnedFd, sync::Arc, task::{Context, Poll, ready}, time::Duration};
 
 use tokio::sync::{Semaphore, mpsc};
 
@@ -56,9 +56,13 @@ impl Channel {
 
     /// Waits for the next event, and returns credit for output. Cancel-safe.
     pub async fn next(&mut self) -> Result<Event, LinkError> {
-        let event = self.events.recv().await.ok_or_else(|| self.link.shared().cause())?;
-        if let Event::Data(_, bytes) = &event {
-            self.consumed += bytes.len() + wire::FRAME_COST;
+        poll_fn(|cx| self.poll_next(cx)).await
+    }
+
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, LinkError>> {
+        let event = ready!(self.events.poll_recv(cx)).ok_or_else(|| self.link.shared().cause())?;
+        if let Some(cost) = event.cost() {
+            self.consumed += cost;
             if self.consumed >= self.window / 4 {
                 // Credit cannot be taken back, so the window shrinks only by what was read.
                 let outstanding = self.window - self.consumed;
@@ -69,7 +73,7 @@ impl Channel {
                 self.consumed = 0;
             }
         }
-        Ok(event)
+        Poll::Ready(Ok(event))
     }
 
     /// Like `next`, but silence ends the link.

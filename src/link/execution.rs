@@ -30,6 +30,8 @@ pub struct Execution {
     exit: Option<Result<Exit, LinkError>>,
     /// What the agent reported beside the exit.
     pub(super) findings: Vec<Finding>,
+    /// Where the next output lies, if a watcher has missed some.
+    skipped_to: Option<u64>,
 }
 
 /// Sends input and signals to an execution. Every call is harmless after its end.
@@ -44,7 +46,7 @@ pub struct Control {
 const MAX_PREFORK_SIZE: usize = 4 << 10;
 
 /// An upper bound for the encoded size of a command.
-fn size_of(command: &Command) -> usize {
+pub(super) fn size_of(command: &Command) -> usize {
     command.line.len() + command.env.iter().map(|(name, value)| name.len() + value.len() + 6).sum::<usize>() + 192
 }
 
@@ -60,9 +62,20 @@ fn size_of_option(option: &wire::ExecOption) -> usize {
 impl Link {
     /// Lets the agent get ready for an `execute` that may follow. Nothing runs before that.
     pub fn prefork(&self, command: &Command) {
+        self.announce(command, ToAgent::Prefork);
+    }
+
+    /// Like `prefork`, for a kept execution that merges its output.
+    pub fn prefork_merged(&self, command: &Command) {
+        if self.supports(wire::Features::KEPT) {
+            self.announce(command, ToAgent::PreforkMerged);
+        }
+    }
+
+    fn announce(&self, command: &Command, message: fn(Command) -> ToAgent) {
         // A stream that needs filler would hold the request back behind this, which has no answer.
         if !self.needs_filler() && size_of(command) <= MAX_PREFORK_SIZE {
-            self.shared().send_if_quiet(|out| wire::put_message(out, 0, &ToAgent::Prefork(command.clone())));
+            self.shared().send_if_quiet(|out| wire::put_message(out, 0, &message(command.clone())));
         }
     }
 
@@ -82,7 +95,7 @@ impl Link {
         self.open_execution(Request::ExecuteWith(command, options), size, descriptors).await
     }
 
-    async fn open_execution(
+    pub(super) async fn open_execution(
         &self,
         request: Request,
         size: usize,
@@ -98,15 +111,23 @@ impl Link {
                 control,
                 exit: Some(Ok(Exit::not_started(cause))),
                 findings: Vec::new(),
+                skipped_to: None,
             });
         }
-        let channel = Channel::open_with(self, request, size, descriptors).await?;
-        let control = Control { shared, channel: channel.id, credit: channel.input_credit.clone() };
-        Ok(Execution { channel: Some(channel), control, exit: None, findings: Vec::new() })
+        Ok(Execution::on(Channel::open_with(self, request, size, descriptors).await?))
     }
 }
 
 impl Execution {
+    pub(super) fn on(channel: Channel) -> Self {
+        Self { control: Control::of(&channel), channel: Some(channel), exit: None, findings: Vec::new(), skipped_to: None }
+    }
+
+    /// The offset of the output that `next` has just returned, if a watcher has missed what came before it.
+    pub fn take_skip(&mut self) -> Option<u64> {
+        self.skipped_to.take()
+    }
+
     pub fn control(&self) -> Control {
         self.control.clone()
     }
@@ -128,7 +149,8 @@ impl Execution {
                     self.exit = Some(Ok(exit));
                     self.findings = findings;
                 }
-                Ok(Event::Finished | Event::Failed(..)) => self.channel = None,
+                Ok(Event::Skipped(offset)) => self.skipped_to = Some(offset),
+                Ok(_) => self.channel = None,
                 // An exit without all of its output is no result.
                 Err(error) => {
                     self.channel = None;
@@ -141,15 +163,43 @@ impl Execution {
 }
 
 impl Control {
+    pub(super) fn of(channel: &Channel) -> Self {
+        Self { shared: channel.link.shared().clone(), channel: channel.id, credit: channel.input_credit.clone() }
+    }
+
     /// Sends input, and waits while the program does not read. If dropped midway, a prefix of `bytes` was sent.
     pub async fn input(&self, bytes: Bytes) {
+        self.marked_input(bytes, None).await;
+    }
+
+    /// Like `input`. With its last byte, a kept execution's agent gets `mark`: the offset at which a later server
+    /// resumes this viewer's input.
+    pub async fn marked_input(&self, bytes: Bytes, mark: Option<u64>) {
+        let mut left = bytes.len();
         for chunk in bytes.chunks(wire::INPUT_STEP) {
+            left -= chunk.len();
             let Ok(credit) = self.credit.acquire_many(chunk.len() as u32).await else { return };
-            if self.shared.send_input(self.channel, chunk).await.is_err() {
+            if self.shared.send_input(self.channel, chunk, mark.filter(|_| left == 0)).await.is_err() {
                 return;
             }
             credit.forget();
         }
+    }
+
+    /// Sends a mark for input that has all been sent.
+    pub fn mark_input(&self, mark: u64) {
+        self.send(ToAgent::MarkInput(mark));
+    }
+
+    /// Resolves once a kept execution's agent has all that was sent before this call, or the program has ended.
+    pub fn sync(&self) -> impl Future<Output = Result<(), LinkError>> + use<> {
+        let (shared, answer) = (self.shared.clone(), self.shared.sync(self.channel));
+        async move { answer.await.or_else(|_| shared.error().map_or(Ok(()), Err)) }
+    }
+
+    /// Lets a kept execution's agent forget this viewer's output before `offset`.
+    pub fn acknowledge(&self, offset: u64) {
+        self.send(ToAgent::Acknowledge(offset));
     }
 
     /// Ends the input, after what has been sent.

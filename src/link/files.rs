@@ -6,8 +6,8 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 
-use super::{channel::Channel, error::LinkError, handle::Link, state::Event};
-use crate::wire::{self, Answer, FileEntry, Frame, Query, Request, Stream, Target, ToAgent, WriteFailure};
+use super::{channel::Channel, error::{LinkError, OldAgent}, handle::Link, state::Event};
+use crate::wire::{self, Answer, Features, FileEntry, Frame, Query, Request, Stream, Target, ToAgent, WriteFailure};
 
 /// Bounds a listing of few entries with very long names.
 const MAX_LISTING_BYTES: usize = 64 << 20;
@@ -46,7 +46,7 @@ pub enum FileError {
     Link(#[from] LinkError),
 }
 
-fn unreadable(cause: &str) -> FileError {
+pub(super) fn unreadable(cause: &str) -> FileError {
     FileError::Unreadable(format!("file not found or insufficient permissions: {cause}"))
 }
 
@@ -78,7 +78,19 @@ impl Link {
         privileged: bool,
         max_entries: usize,
     ) -> Result<Vec<FileEntry>, FileError> {
-        let query = Query::List { recursive, max_entries: max_entries as u64 };
+        self.list(Query::List { recursive, max_entries: max_entries as u64 }, path, privileged, max_entries).await
+    }
+
+    pub fn require_dot_files(&self) -> Result<(), OldAgent> {
+        self.require(Features::ARCHIVES, "list dot files")
+    }
+
+    /// Like `list_files`, with dot files. It needs `require_dot_files`.
+    pub async fn list_all_files(&self, path: &str, recursive: bool, privileged: bool, max_entries: usize) -> Result<Vec<FileEntry>, FileError> {
+        self.list(Query::ListAll { recursive, max_entries: max_entries as u64 }, path, privileged, max_entries).await
+    }
+
+    async fn list(&self, query: Query, path: &str, privileged: bool, max_entries: usize) -> Result<Vec<FileEntry>, FileError> {
         let mut answers = Answers::ask(self, query, path, privileged).await?;
         let mut entries = Vec::new();
         loop {
@@ -89,7 +101,7 @@ impl Link {
                 Answer::Entry(_) | Answer::TooManyEntries => return Err(FileError::TooManyEntries),
                 Answer::EndOfList => return Ok(entries),
                 Answer::Refused(cause) => return Err(unreadable(&cause)),
-                Answer::Content { .. } => return Err(answers.channel.fault("a file in place of a listing").into()),
+                _ => return Err(answers.channel.fault("something else in place of a listing").into()),
             }
         }
     }
@@ -132,11 +144,17 @@ impl Link {
     }
 }
 
-async fn outcome(mut channel: Channel) -> Result<(), FileError> {
-    match channel.next_in_time().await? {
+pub(super) async fn outcome(mut channel: Channel) -> Result<(), FileError> {
+    let last = channel.next_in_time().await?;
+    conclude(&channel, last)
+}
+
+/// Reads the event with which a channel that writes has ended.
+pub(super) fn conclude(channel: &Channel, last: Event) -> Result<(), FileError> {
+    match last {
         Event::Failed(problem, cause) => Err(FileError::Unwritable(problem, cause)),
         Event::Finished => Ok(()),
-        Event::Data(..) | Event::Exited(..) => Err(channel.fault("output that was not asked for").into()),
+        _ => Err(channel.fault("output that was not asked for").into()),
     }
 }
 
@@ -202,22 +220,33 @@ impl Update {
 }
 
 /// Decodes a query's output.
-struct Answers {
-    channel: Channel,
+pub(super) struct Answers {
+    pub channel: Channel,
     buffer: BytesMut,
     received: usize,
 }
 
 impl Answers {
-    async fn ask(link: &Link, query: Query, path: &str, privileged: bool) -> Result<Self, FileError> {
+    pub async fn ask(link: &Link, query: Query, path: &str, privileged: bool) -> Result<Self, FileError> {
         if path.len() > wire::MAX_PATH {
             return Err(unreadable("File name too long"));
         }
-        let channel = Channel::open(link, Request::Query { query, path: path.into(), privileged }, path.len()).await?;
-        Ok(Self { channel, buffer: BytesMut::new(), received: 0 })
+        Ok(Self::open(link, Request::Query { query, path: path.into(), privileged }, path.len()).await?)
     }
 
-    async fn next(&mut self) -> Result<Answer, FileError> {
+    pub async fn open(link: &Link, request: Request, size: usize) -> Result<Self, LinkError> {
+        Ok(Self { channel: Channel::open(link, request, size).await?, buffer: BytesMut::new(), received: 0 })
+    }
+
+    /// Reads from 1 to `most` bytes of the content that follows an answer.
+    pub async fn content(&mut self, most: u64) -> Result<Bytes, FileError> {
+        if self.buffer.is_empty() {
+            self.fill().await?;
+        }
+        Ok(self.buffer.split_to(most.min(self.buffer.len() as u64) as usize).freeze())
+    }
+
+    pub async fn next(&mut self) -> Result<Answer, FileError> {
         loop {
             match wire::decode(&self.buffer, wire::MAX_DATA).map_err(|rule| self.channel.fault(rule))? {
                 Some((Frame::Message(_, answer), length)) => {
@@ -225,16 +254,20 @@ impl Answers {
                     return Ok(answer);
                 }
                 Some(_) => return Err(self.channel.fault("an answer that is not a message").into()),
-                None => {}
+                None => self.fill().await?,
             }
-            match self.channel.next_in_time().await? {
-                Event::Data(_, bytes) => {
-                    self.received += bytes.len();
-                    self.buffer.extend_from_slice(&bytes);
-                }
-                Event::Failed(problem, _) => return Err(unreadable(&problem)),
-                _ => return Err(unreadable("the process that read it was killed")),
+        }
+    }
+
+    async fn fill(&mut self) -> Result<(), FileError> {
+        match self.channel.next_in_time().await? {
+            Event::Data(_, bytes) => {
+                self.received += bytes.len();
+                self.buffer.extend_from_slice(&bytes);
+                Ok(())
             }
+            Event::Failed(problem, _) => Err(unreadable(&problem)),
+            _ => Err(unreadable("the process that read it was killed")),
         }
     }
 }

@@ -7,7 +7,7 @@ use tokio::{
     net::UnixStream,
 };
 
-use super::{driver, error::LinkError, state::Shared, transport::Writer};
+use super::{driver, error::{LinkError, OldAgent}, state::Shared, transport::Writer};
 use crate::wire::{Features, Hello, ToAgent};
 
 /// What a link must know about the stream that carries it.
@@ -96,6 +96,11 @@ impl Link {
 
     pub(super) fn supports(&self, features: Features) -> bool {
         self.0.agreed.features.contains(features)
+    }
+
+    /// Fails unless the agent has `features`. `purpose` completes "it cannot …".
+    pub(super) fn require(&self, features: Features, purpose: &'static str) -> Result<(), OldAgent> {
+        if self.supports(features) { Ok(()) } else { Err(OldAgent { version: self.version(), purpose }) }
     }
 
     pub(super) fn needs_filler(&self) -> bool {

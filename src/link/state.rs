@@ -1,14 +1,14 @@
 //! What a link's users share with its driver, and the checks on each frame from the agent.
 
-use std::{collections::HashMap, mem, os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{collections::{HashMap, VecDeque}, mem, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{Notify, Semaphore, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::error::LinkError;
-use crate::wire::{self, ExecOption, Exit, Finding, Frame, Request, Stream, ToAgent, ToServer, WriteFailure};
+use crate::wire::{self, AttachRefusal, Position, Role, ExecOption, Exit, Finding, Frame, Request, Stream, ToAgent, ToServer, WriteFailure};
 
 /// The most bulk data that waits to be written, and so the most that a kill or a ping waits behind.
 const BULK_ROOM: usize = 256 << 10;
@@ -16,6 +16,9 @@ const BULK_ROOM: usize = 256 << 10;
 const MAX_OUTBOX: usize = 8 << 20;
 /// The pongs for which an agent may overrun a time limit or a kill.
 const GRACE_PONGS: u64 = 5;
+
+/// Offsets stay below this, so that adding to them cannot overflow and JavaScript can count them.
+const MAX_OFFSET: u64 = 1 << 52;
 
 const NOT_OPEN: &str = "a frame for a channel that is not open";
 
@@ -27,6 +30,23 @@ pub enum Event {
     Finished,
     /// The channel has ended, and its file operation failed.
     Failed(String, WriteFailure),
+    Connected,
+    Attached(Position),
+    /// The channel has ended.
+    NotAttached(AttachRefusal),
+    /// A watcher's output goes on at this offset.
+    Skipped(u64),
+}
+
+impl Event {
+    /// The credit that the event has used, if it needs any.
+    pub fn cost(&self) -> Option<usize> {
+        match self {
+            Self::Data(_, bytes) => Some(bytes.len() + wire::FRAME_COST),
+            Self::Skipped(_) => Some(wire::FRAME_COST),
+            _ => None,
+        }
+    }
 }
 
 /// What the agent may still send on a channel.
@@ -36,8 +56,12 @@ enum Expect {
     Exit,
     /// The rest of an execution's output.
     Tail,
-    /// A query's output.
+    /// A query's output, or what a port sends.
     Answer,
+    /// `Connected`, or the failure to connect.
+    Connection,
+    /// `Attached` or `NotAttached`.
+    Attachment,
     /// Only `Finished`.
     Outcome,
 }
@@ -56,6 +80,10 @@ struct Slot {
     limit_after_input: Option<Duration>,
     /// What the agent last reported, if it was asked to.
     busy_time: Option<Duration>,
+    /// Present if the channel views a kept execution.
+    role: Option<Role>,
+    /// Those who wait for a `Synced`, oldest first.
+    syncs: VecDeque<oneshot::Sender<()>>,
 }
 
 impl Drop for Slot {
@@ -189,12 +217,27 @@ impl Shared {
         self.post_bulk(frames.len(), |state| state.outbox.extend_from_slice(frames)).await
     }
 
-    /// Sends input, for which the caller has taken credit.
-    pub async fn send_input(&self, channel: u32, bytes: &[u8]) -> Result<(), LinkError> {
+    /// Sends `Sync`. The receiver gets the answer, or fails when the channel ends.
+    pub fn sync(&self, channel: u32) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        let _ended = self.post(|state| {
+            if let Some(slot) = state.slots.get_mut(&channel) {
+                slot.syncs.push_back(sender);
+                wire::put_message(&mut state.outbox, channel, &ToAgent::Sync);
+            }
+        });
+        receiver
+    }
+
+    /// Sends input, for which the caller has taken credit. A `mark` follows in the same write.
+    pub async fn send_input(&self, channel: u32, bytes: &[u8], mark: Option<u64>) -> Result<(), LinkError> {
         self.post_bulk(bytes.len(), |state| {
             if let Some(slot) = state.slots.get_mut(&channel) {
                 slot.input_unacknowledged += bytes.len();
                 wire::put_data(&mut state.outbox, channel, Stream::Input, bytes);
+                if let Some(mark) = mark {
+                    wire::put_message(&mut state.outbox, channel, &ToAgent::MarkInput(mark));
+                }
             }
         })
         .await
@@ -225,8 +268,16 @@ impl Shared {
                     .time_limit
                     .map(|limit| options.iter().map(max_extra_time).fold(limit, Duration::saturating_add)),
             ),
-            Request::Query { .. } => (Expect::Answer, None),
-            Request::Update | Request::Snapshot | Request::Restore => (Expect::Outcome, None),
+            Request::Start(command, _) => (Expect::Exit, command.time_limit),
+            Request::Attach(_) => (Expect::Attachment, None),
+            Request::Connect { .. } => (Expect::Connection, None),
+            Request::Query { .. } | Request::PackWorkspace(_) | Request::ListKept => (Expect::Answer, None),
+            Request::Update | Request::Unpack(_) | Request::Snapshot | Request::Restore => (Expect::Outcome, None),
+        };
+        let role = match &request {
+            Request::Start(..) => Some(Role::Write),
+            Request::Attach(attach) => Some(attach.role),
+            _ => None,
         };
         let is_input_file = |option: &ExecOption| matches!(option, ExecOption::InputFile { .. });
         let waits_for_input = matches!(&request, Request::ExecuteWith(_, options) if options.iter().any(is_input_file));
@@ -250,6 +301,8 @@ impl Shared {
                 due: limit.map(|limit| due(state.pongs, limit)),
                 limit_after_input: limit.filter(|_| waits_for_input),
                 busy_time: reports_busy_time.then_some(Duration::ZERO),
+                role,
+                syncs: VecDeque::new(),
             };
             state.descriptors.extend(descriptors);
             state.slots.insert(channel, slot);
@@ -331,12 +384,59 @@ impl Shared {
             Frame::Message(channel, ToServer::WriteFailed(problem, cause)) => {
                 state.finished(channel, Event::Failed(problem, cause))?;
             }
+            Frame::Message(channel, ToServer::NotAttached(refusal)) => {
+                state.slot(channel)?.answer(Expect::Attachment, Expect::Outcome)?;
+                state.finished(channel, Event::NotAttached(refusal))?;
+            }
+            Frame::Message(channel, ToServer::Attached(position)) => state.slot(channel)?.attached(position)?,
+            Frame::Message(channel, ToServer::Connected) => {
+                let slot = state.slot(channel)?;
+                slot.answer(Expect::Connection, Expect::Answer)?;
+                let _ = slot.events.send(Event::Connected);
+            }
+            Frame::Message(channel, ToServer::Skipped(offset)) => state.slot(channel)?.skipped(offset)?,
+            Frame::Message(channel, ToServer::Synced) => {
+                let _ = state.slot(channel)?.syncs.pop_front().ok_or("a sync that was not asked for")?.send(());
+            }
         }
         Ok(())
     }
 }
 
+impl Slot {
+    /// Moves on to `next`, if the channel waits for the answer `expected`.
+    fn answer(&mut self, expected: Expect, next: Expect) -> Result<(), &'static str> {
+        if mem::replace(&mut self.expect, next) == expected { Ok(()) } else { Err("an answer to another request") }
+    }
+
+    fn attached(&mut self, position: Position) -> Result<(), &'static str> {
+        self.answer(Expect::Attachment, Expect::Exit)?;
+        let Position { offset, output_end, input_received, input_mark, input_waiting, .. } = position;
+        let waiting = input_waiting as usize;
+        if waiting > wire::INPUT_WINDOW || offset > output_end || output_end.max(input_received).max(input_mark) >= MAX_OFFSET {
+            return Err("a position that no viewer can have");
+        }
+        self.input_credit.forget_permits(waiting);
+        self.input_unacknowledged = waiting;
+        let _ = self.events.send(Event::Attached(position));
+        Ok(())
+    }
+
+    fn skipped(&mut self, offset: u64) -> Result<(), &'static str> {
+        if self.role != Some(Role::Watch) || self.expect == Expect::Attachment || offset >= MAX_OFFSET {
+            return Err("it skipped output that must be sent");
+        }
+        self.output_credit = self.output_credit.checked_sub(wire::FRAME_COST).ok_or("output beyond its credit")?;
+        let _ = self.events.send(Event::Skipped(offset));
+        Ok(())
+    }
+}
+
 impl State {
+    fn slot(&mut self, channel: u32) -> Result<&mut Slot, &'static str> {
+        self.slots.get_mut(&channel).ok_or(NOT_OPEN)
+    }
+
     fn exited(&mut self, channel: u32, exit: Exit, findings: Vec<Finding>) -> Result<(), &'static str> {
         let slot = self.slots.get_mut(&channel).ok_or(NOT_OPEN)?;
         if slot.expect != Expect::Exit {
@@ -356,7 +456,8 @@ impl State {
 
     fn finished(&mut self, channel: u32, last: Event) -> Result<(), &'static str> {
         let slot = self.slots.get(&channel).ok_or(NOT_OPEN)?;
-        if slot.expect == Expect::Exit {
+        // A kept execution goes on when one of its viewers is cancelled.
+        if slot.expect == Expect::Exit && !(slot.role.is_some() && slot.events.is_closed()) {
             return Err("an execution that ended without an exit");
         }
         let _ = slot.events.send(last);

@@ -53,6 +53,11 @@ impl RunnerId {
         self.0.split_once('-')?.0.parse().ok().map(EnvironmentId)
     }
 
+    /// The part after the environment.
+    pub fn uuid(&self) -> Uuid {
+        self.0.split_once('-').and_then(|(_, uuid)| Uuid::try_parse(uuid).ok()).unwrap_or_default()
+    }
+
     pub fn is_trial(&self) -> bool {
         self.0.starts_with(TRIAL)
     }

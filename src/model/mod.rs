@@ -5,6 +5,7 @@ mod environment;
 mod id;
 mod invalid;
 mod language;
+mod lease;
 mod mount;
 mod placement;
 pub mod problem;
@@ -19,6 +20,7 @@ pub use environment::{
 pub use id::{EnvironmentId, RunnerId};
 pub use invalid::InvalidField;
 pub use language::LanguageProbe;
+pub use lease::{ActivityRule, LeaseOptions, Metadata, WorkspaceName};
 pub use mount::Mount;
 pub use placement::{Constraint, Placement, Toleration};
 pub use runner::{Ending, IdleBehavior, Lease, MappedPort, Purpose, Record, RunnerState};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::stored;
+use super::{lease::LeaseOptions, stored};
 
 /// A runner's state, as admins see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -53,6 +53,8 @@ pub struct Lease {
     pub timeout: u32,
     pub purpose: Purpose,
     pub since: Option<Timestamp>,
+    #[serde(flatten)]
+    pub options: LeaseOptions,
 }
 
 impl Lease {

@@ -34,6 +34,9 @@ pub trait AgentLink: Clone + Send + Sync + 'static {
 
     fn set_held(&self, held: bool);
 
+    /// Kills the executions that have outlived an earlier link.
+    fn kill_kept(&self) {}
+
     fn is_open(&self) -> bool {
         tokio::task::coop::unconstrained(self.closed()).now_or_never().is_none()
     }
@@ -72,5 +75,9 @@ impl AgentLink for Link {
 
     fn set_held(&self, held: bool) {
         self.set_held(held);
+    }
+
+    fn kill_kept(&self) {
+        self.kill_kept();
     }
 }

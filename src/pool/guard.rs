@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::watch, time::timeout};
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::{Instant, timeout}};
 
 use super::{
     agent_link::AgentLink,
@@ -10,14 +11,17 @@ use super::{
     types::{AccessKind, EndReason, PoolError},
 };
 use crate::{
-    link::Link,
-    model::{Environment, EnvironmentId, RunnerId},
+    link::{Link, LinkError},
+    model::{ActivityRule, Environment, EnvironmentId, EnvironmentSpec, Lease, RunnerId},
 };
 
 /// How long a request waits for its runner's link to be made.
 const LINK_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the engine gets to say why a link broke.
 const END_REASON_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Input resets the inactivity timer at most this often, so that a flood of it does not flood the pool.
+const INPUT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a runner's guards see of it: its latest link, or why they were cut off.
 pub(super) struct LinkWatch<L> {
@@ -31,19 +35,57 @@ impl<L: AgentLink> LinkWatch<L> {
     }
 }
 
-/// Access to a runner. While a guard lives, the runner counts as busy, so its lease is not drained.
+/// Access to a runner. While a guard lives, the runner counts as busy, so its lease is not drained. A passive
+/// guard does not count.
 pub struct RunnerGuard<L = Link> {
     pub(super) id: RunnerId,
     pub(super) environment_id: EnvironmentId,
     /// The environment as it was when the guard was made. `None` if it has vanished from the backend.
     pub(super) environment: Option<Arc<Environment>>,
+    /// `None` in a held runner that an admin inspects.
+    pub(super) lease: Option<Arc<Lease>>,
+    pub(super) has_node_network: bool,
     pub(super) kind: AccessKind,
+    pub(super) last_input: Mutex<Option<Instant>>,
     pub(super) link: watch::Receiver<LinkWatch<L>>,
     /// Sends an event to the pool's task.
-    pub(super) tell: Box<dyn Fn(Event) + Send + Sync>,
+    pub(super) tell: Arc<dyn Fn(Event) + Send + Sync>,
 }
 
 impl<L: AgentLink> RunnerGuard<L> {
+    pub fn id(&self) -> &RunnerId {
+        &self.id
+    }
+
+    pub fn lease(&self) -> Option<&Lease> {
+        self.lease.as_deref()
+    }
+
+    /// Whether the runner's loopback is that of its node.
+    pub fn has_node_network(&self) -> bool {
+        self.has_node_network
+    }
+
+    /// The environment, unless it has vanished from the backend.
+    pub fn spec(&self) -> Option<&EnvironmentSpec> {
+        self.environment.as_ref().map(|environment| &environment.spec)
+    }
+
+    /// A passive guard on the same runner.
+    pub fn passive(&self) -> Self {
+        Self {
+            id: self.id.clone(),
+            environment_id: self.environment_id,
+            environment: self.environment.clone(),
+            lease: self.lease.clone(),
+            has_node_network: self.has_node_network,
+            kind: AccessKind::Passive,
+            last_input: Mutex::default(),
+            link: self.link.clone(),
+            tell: self.tell.clone(),
+        }
+    }
+
     pub fn environment(&self) -> EnvironmentId {
         self.environment_id
     }
@@ -65,6 +107,22 @@ impl<L: AgentLink> RunnerGuard<L> {
     /// Resets the lease's inactivity timer.
     pub fn touch(&self) {
         (self.tell)(Event::Touched(self.id.clone()));
+    }
+
+    /// Resets the inactivity timer for a learner's input, if the lease asks for that.
+    pub fn note_input(&self) {
+        if self.lease().is_some_and(|lease| lease.options.activity == Some(ActivityRule::Input)) {
+            let mut last = self.last_input.lock();
+            if last.is_none_or(|last| last.elapsed() >= INPUT_INTERVAL) {
+                *last = Some(Instant::now());
+                self.touch();
+            }
+        }
+    }
+
+    /// Why this guard was cut off, if it was.
+    pub fn cut_off(&self) -> Option<EndReason> {
+        self.link.borrow().end_reason.clone()
     }
 
     /// The runner's link, or `None` while one is being made.
@@ -93,10 +151,20 @@ impl<L: AgentLink> RunnerGuard<L> {
         });
         reason.await.ok().flatten().unwrap_or(EndReason::LinkBroke)
     }
+
+    /// The error for a request that has failed with the link `broken`.
+    pub async fn explain(&self, broken: &L, error: &LinkError) -> PoolError {
+        match self.end_reason(broken).await {
+            EndReason::LinkBroke => PoolError::Unreachable(error.to_string()),
+            _ => PoolError::RunnerGone,
+        }
+    }
 }
 
 impl<L> Drop for RunnerGuard<L> {
     fn drop(&mut self) {
-        (self.tell)(Event::Left(self.id.clone(), self.kind));
+        if self.kind != AccessKind::Passive {
+            (self.tell)(Event::Left(self.id.clone(), self.kind));
+        }
     }
 }

@@ -123,8 +123,13 @@ impl<L: AgentLink> Pool<L> {
         }
     }
 
+    /// Resolves once this server does not lead.
+    pub async fn inactive(&self) {
+        drop(self.shared.mode.clone().wait_for(|mode| !matches!(mode, Mode::Active { .. })).await);
+    }
+
     /// Makes a request wait for recovery, so that it gets no false answer.
-    pub(super) async fn recovered(&self) -> Result<(), PoolError> {
+    pub async fn recovered(&self) -> Result<(), PoolError> {
         if matches!(*self.shared.mode.borrow(), Mode::Active { .. }) {
             return Ok(());
         }

@@ -14,6 +14,7 @@ mod preview;
 mod probes;
 mod refresh;
 mod report;
+mod saving;
 mod shared;
 #[cfg(test)]
 mod simulation;
@@ -27,4 +28,4 @@ pub use capacity::{capacity, size_warnings};
 pub use guard::RunnerGuard;
 pub use handle::Pool;
 pub use preview::Preview;
-pub use types::{Access, AccessKind, Claim, Claimed, EndReason, PoolError, PoolStatus, Put, RunnerView, StateCounts};
+pub use types::{EndedLease, LeaseState, Access, AccessKind, Claim, Claimed, EndReason, PoolError, PoolStatus, Put, RunnerView, StateCounts};

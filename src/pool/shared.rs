@@ -6,10 +6,10 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
-use tokio::{sync::watch, time::Instant};
+use tokio::{sync::{mpsc, watch}, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::{machine::Rules, report::Reporter, turns::Turns};
+use super::{machine::Rules, report::Reporter, turns::Turns, types::EndedLease};
 use crate::{
     backend::{Capabilities, Parts},
     events::Events,
@@ -53,6 +53,9 @@ pub struct Shared {
     /// Keeps the order of requests that wait for the recovery, since `mode` wakes its waiters at random.
     pub recovery_queue: tokio::sync::Mutex<()>,
     pub next_request: AtomicU64,
+    pub ended_leases: mpsc::UnboundedSender<EndedLease>,
+    /// The other end of `ended_leases`, until whoever saves workspaces takes it.
+    pub unread_ended_leases: Mutex<Option<mpsc::UnboundedReceiver<EndedLease>>>,
 }
 
 impl Shared {
@@ -63,6 +66,7 @@ impl Shared {
         events: Events,
         mode: watch::Receiver<Mode>,
     ) -> Self {
+        let (ended_leases, unread) = mpsc::unbounded_channel();
         Self {
             capabilities: parts.backend.capabilities(),
             parts,
@@ -75,6 +79,8 @@ impl Shared {
             refreshes: Mutex::default(),
             recovery_queue: tokio::sync::Mutex::default(),
             next_request: AtomicU64::new(0),
+            ended_leases,
+            unread_ended_leases: Mutex::new(Some(unread)),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 use futures_util::{StreamExt, future::BoxFuture};
 use jiff::Timestamp;
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::{Semaphore, oneshot, watch},
     task::JoinSet,
     time::{Instant, sleep, sleep_until},
 };
@@ -19,7 +19,7 @@ use super::{
     mailbox::{Inbox, Mailbox, Message, Reply, Requester},
     probes,
     shared::{Mode, Shared},
-    types::{EndReason, PoolError},
+    types::{EndReason, EndedLease, PoolError},
 };
 use crate::{
     backend::{Backend, BackendError, EnvironmentStore, Parts},
@@ -247,6 +247,19 @@ impl<'a, L: AgentLink> Term<'a, L> {
                     link.set_held(held);
                 }
             }
+            Action::KillKept(id) => {
+                if let Some(link) = self.link(&id) {
+                    link.kill_kept();
+                }
+            }
+            Action::Save { id, lease, lost } => {
+                let (done, saved) = oneshot::channel();
+                drop(self.shared.ended_leases.send(EndedLease { runner: id.clone(), lease, lost, _done: done }));
+                self.call(self.unbounded.clone(), None, async move {
+                    let _dropped = saved.await;
+                    Done::Event(Event::Saved(id))
+                });
+            }
             Action::Publish(id, Some(environment)) => {
                 let former = self.shared.served.write().insert(id, environment.clone());
                 if former.is_none_or(|former| former.spec != environment.spec) {
@@ -277,11 +290,14 @@ impl<'a, L: AgentLink> Term<'a, L> {
             }
             Answer::Entered(id, environment_id, kind) => Reply::Entered(RunnerGuard {
                 link: self.link_watch(&id).subscribe(),
+                lease: self.machine.lease(&id).cloned().map(Arc::new),
+                has_node_network: self.machine.has_node_network(&id),
+                last_input: Default::default(),
                 id,
                 environment_id,
                 environment: self.machine.environment(environment_id),
                 kind,
-                tell: Box::new(move |event| mailbox.tell(event)),
+                tell: Arc::new(move |event| mailbox.tell(event)),
             }),
         });
         if let Some(requester) = self.requesters.remove(&request) {
@@ -329,7 +345,7 @@ async fn load(store: &dyn EnvironmentStore) -> Result<StoredEnvironments, Backen
 }
 
 /// Opens a link. In a trial runner it also checks that a command starts.
-async fn connect<L: AgentLink>(backend: &dyn Backend, id: &RunnerId) -> Result<L, BackendError> {
+pub(super) async fn connect<L: AgentLink>(backend: &dyn Backend, id: &RunnerId) -> Result<L, BackendError> {
     let classify = |error| match error {
         LinkError::Broken(cause) => BackendError::Unreachable(cause),
         LinkError::Fault(cause) => BackendError::Rejected(cause),

@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
 use crate::{
     backend::BackendError,
-    model::{Ending, Environment, EnvironmentId, IdleBehavior, MappedPort, Purpose, RunnerId, RunnerState},
+    model::{Ending, Environment, EnvironmentId, IdleBehavior, Lease, LeaseOptions, WorkspaceName, MappedPort, Purpose, RunnerId, RunnerState},
 };
 
 /// Why the pool did not do what was asked. Clients see the texts.
@@ -82,6 +83,27 @@ pub struct Claim {
     pub purpose: Purpose,
     /// The most interactive leases and waiting claims that the owner may have.
     pub max_owned: Option<u32>,
+    pub options: LeaseOptions,
+}
+
+/// A lease with a workspace that has ended. Its runner stays, and its record keeps the lease, until this is dropped.
+/// So if the server dies before the save, the lease is still there for the next one.
+#[derive(Debug)]
+pub struct EndedLease {
+    pub runner: RunnerId,
+    pub lease: Lease,
+    /// Why the sandbox is gone, if it is.
+    pub lost: Option<String>,
+    pub(super) _done: oneshot::Sender<()>,
+}
+
+/// Where a runner's lease stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseState {
+    Leased,
+    /// It has ended, and its workspace is being saved.
+    Saving,
+    Over,
 }
 
 /// The runner that a claim got.
@@ -115,6 +137,8 @@ pub enum AccessKind {
     /// An upload that first empties the workspace, so that a draining lease can end without loss.
     Reset,
     Execution,
+    /// Neither resets the inactivity timer nor delays a drain, as for a viewer or a periodic save.
+    Passive,
 }
 
 /// Why a request in a runner was cut short.
@@ -218,4 +242,31 @@ pub struct RunnerView {
     #[schema(value_type = String, format = DateTime)]
     pub last_activity_at: Timestamp,
     pub running_executions: u32,
+    /// As its lease's claim gave it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>, nullable = false)]
+    pub metadata: Option<serde_json::Value>,
+    /// Its lease's workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub workspace: Option<WorkspaceName>,
+}
+
+impl RunnerView {
+    /// Whether `text` is part of its id, its workspace's name or a value in its metadata, in any letter case.
+    pub fn matches(&self, text: &str) -> bool {
+        let wanted = text.to_lowercase();
+        let has = |found: &str| found.to_lowercase().contains(&wanted);
+        let mut values: Vec<_> = self.metadata.iter().collect();
+        while let Some(value) = values.pop() {
+            match value {
+                serde_json::Value::Object(fields) => values.extend(fields.values()),
+                serde_json::Value::Array(items) => values.extend(items),
+                serde_json::Value::String(text) if has(text) => return true,
+                serde_json::Value::Number(_) | serde_json::Value::Bool(_) if has(&value.to_string()) => return true,
+                _ => {}
+            }
+        }
+        has(self.id.as_str()) || self.workspace.as_ref().is_some_and(|name| has(name.as_str()))
+    }
 }

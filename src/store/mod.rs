@@ -6,3 +6,4 @@ mod read;
 pub mod runner_file;
 pub mod runs;
 pub mod tokens;
+pub mod workspaces;

@@ -16,8 +16,9 @@ use crate::{
     model::{Record, stored},
 };
 
-/// The length of the first line in `Layout::InPlace`, which lies within one page.
-const RECORD_LINE: usize = 1024;
+/// The length of the first line in `Layout::InPlace`, which lies within one page. A file of an earlier release
+/// keeps its shorter line.
+const RECORD_LINE: usize = 3584;
 
 /// How a runner's file is laid out and written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +38,7 @@ pub enum WriteError {
     Gone,
     #[error("the stored record is not the expected one")]
     Conflict,
-    #[error("a runner's record must be shorter than {RECORD_LINE} bytes")]
+    #[error("the record is too long for the runner's file")]
     TooLong,
     #[error("cannot write {}: {error}", path.display())]
     Io { path: PathBuf, error: io::Error },
@@ -54,6 +55,7 @@ struct Content<D> {
 pub struct RunnerFile<D> {
     path: PathBuf,
     layout: Layout,
+    record_line: usize,
     /// Held during a write. It is true once the runner is being destroyed.
     sealed: Mutex<bool>,
     /// What the file holds. It has a lock of its own, so that readers never wait for the disk.
@@ -63,7 +65,7 @@ pub struct RunnerFile<D> {
 impl<D: Clone + Serialize + DeserializeOwned> RunnerFile<D> {
     /// A file that is not on disk until `save` is called.
     pub fn new(path: PathBuf, layout: Layout, record: Record, details: D) -> Self {
-        Self { path, layout, sealed: Mutex::new(false), content: Mutex::new(Content { record, details }) }
+        Self { path, layout, record_line: RECORD_LINE, sealed: Mutex::new(false), content: Mutex::new(Content { record, details }) }
     }
 
     /// Reads the file that an earlier server left. A missing or damaged one gives `None`: the backend
@@ -89,7 +91,8 @@ impl<D: Clone + Serialize + DeserializeOwned> RunnerFile<D> {
                 Content { record: Record::decode(record), details: stored::decode(details)? }
             }
         };
-        Ok(Self::new(path, layout, content.record, content.details))
+        let record_line = text.find('\n').map_or(RECORD_LINE, |end| end + 1);
+        Ok(Self { record_line, ..Self::new(path, layout, content.record, content.details) })
     }
 
     pub fn record(&self) -> Record {
@@ -130,7 +133,7 @@ impl<D: Clone + Serialize + DeserializeOwned> RunnerFile<D> {
         match self.layout {
             Layout::Synced => self.write_whole(&Content { record: new.clone(), details: self.details() })?,
             Layout::InPlace => {
-                let line = record_line(new)?;
+                let line = record_line(new, self.record_line)?;
                 match File::options().write(true).open(&self.path) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(WriteError::Gone),
                     opened => opened.and_then(|file| file.write_all_at(&line, 0)).map_err(failed(&self.path))?,
@@ -166,7 +169,7 @@ impl<D: Clone + Serialize + DeserializeOwned> RunnerFile<D> {
         let written = match self.layout {
             Layout::Synced => write_atomically(&self.path, stored::encode(content).as_bytes()),
             Layout::InPlace => {
-                let mut bytes = record_line(&content.record)?;
+                let mut bytes = record_line(&content.record, self.record_line)?;
                 bytes.extend(stored::encode(&content.details).bytes());
                 bytes.push(b'\n');
                 File::create(&self.path).and_then(|mut file| file.write_all(&bytes))
@@ -180,12 +183,12 @@ fn failed(path: &Path) -> impl FnOnce(io::Error) -> WriteError {
     move |error| WriteError::Io { path: path.into(), error }
 }
 
-fn record_line(record: &Record) -> Result<Vec<u8>, WriteError> {
+fn record_line(record: &Record, length: usize) -> Result<Vec<u8>, WriteError> {
     let mut line = record.encode().into_bytes();
-    if line.len() >= RECORD_LINE {
+    if line.len() >= length {
         return Err(WriteError::TooLong);
     }
-    line.resize(RECORD_LINE - 1, b' ');
+    line.resize(length - 1, b' ');
     line.push(b'\n');
     Ok(line)
 }

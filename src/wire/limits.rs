@@ -24,6 +24,13 @@ pub const INPUT_WINDOW: usize = 128 << 10;
 /// The agent acknowledges input once this much has been taken, so a keystroke costs one frame.
 pub const INPUT_STEP: usize = 32 << 10;
 
+/// How much of a kept execution's latest output a new viewer gets.
+pub const REPLAY: u64 = 256 << 10;
+/// The most viewers of one kept execution in each role.
+pub const MAX_VIEWERS: usize = 128;
+/// How many bytes of a kept execution's command a listing has.
+pub const MAX_LISTED_COMMAND: usize = 4 << 10;
+
 /// The time from a pong to the next ping.
 pub const PING_INTERVAL: Duration = Duration::from_secs(3);
 /// Either end gives the link up after waiting this long for the other's ping or pong.

@@ -8,6 +8,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{
+    archive::{Member, Packing},
+    kept::{Attach, AttachRefusal, Keep, KeptExecution, Position, ViewerId},
+};
+
 /// A message from the server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToAgent {
@@ -38,6 +43,22 @@ pub enum ToAgent {
     Prefork(Command),
     /// How much time, in all, an execution with `ExcuseTime` has spent waiting for its partner.
     Excuse(Duration),
+
+    /// The next member of an `Unpack`. A file's content follows as data frames, and `Commit` ends the archive.
+    Member(Member),
+
+    /// `Prefork` for a `Start` that merges its output. This and the rest need `Features::KEPT`.
+    PreforkMerged(Command),
+    /// The viewer's client has the output up to this offset.
+    Acknowledge(u64),
+    /// One of the client's messages ends at this offset of its input. A later server resumes the input there.
+    MarkInput(u64),
+    /// Asks for `Synced`, which shows that the channel's earlier frames have arrived.
+    Sync,
+    /// This viewer will not come back. It is sent on channel 0, since the viewer's own may have finished.
+    Leave(ViewerId),
+    /// Kills every kept execution. It is sent on channel 0.
+    KillKept,
 }
 
 /// What a channel is opened for.
@@ -54,6 +75,16 @@ pub enum Request {
     Restore,
     /// Like `Execute`, but the exit comes as `ExitedWith`. Needs `Features::STEPS`.
     ExecuteWith(Command, Vec<ExecOption>),
+    /// Unpacks the members that follow. Needs `Features::ARCHIVES`, as does the next.
+    Unpack(Unpack),
+    /// Answers like `Query::Pack`, with root's rights. It needs no process or disk space in the runner.
+    PackWorkspace(Packing),
+    /// Opens a TCP connection to this port on the runner's loopback. Needs `Features::PORTS`.
+    Connect { port: u16 },
+    /// Starts a kept execution, with this channel as its first viewer. This and the next two need `Features::KEPT`.
+    Start(Command, Keep),
+    Attach(Attach),
+    ListKept,
 }
 
 /// An addition to a `Command`. Options do not depend on each other.
@@ -136,6 +167,10 @@ pub enum Finding {
 pub enum Query {
     List { recursive: bool, max_entries: u64 },
     Read,
+    /// `List` with dot files. Needs `Features::ARCHIVES`, as does the next.
+    ListAll { recursive: bool, max_entries: u64 },
+    /// Answers with a directory's members.
+    Pack,
 }
 
 /// A message from the agent.
@@ -154,6 +189,15 @@ pub enum ToServer {
     WriteFailed(String, WriteFailure),
     /// How long an execution with `ReportBusyTime` has run or waited for a core so far.
     Busy(Duration),
+    /// The first answer to a `Connect` that succeeded.
+    Connected,
+    /// The first answer to an `Attach` that succeeded.
+    Attached(Position),
+    /// Replaces `Finished` for an `Attach` that failed.
+    NotAttached(AttachRefusal),
+    /// A watcher fell behind, and its output goes on at this offset. It costs the credit of an empty frame.
+    Skipped(u64),
+    Synced,
 }
 
 /// Why a file could not be written.
@@ -178,6 +222,11 @@ pub enum Answer {
     Content {
         size: u64,
     },
+    /// A file's content follows its member, unframed.
+    Member(Member),
+    /// The fingerprint changes when a member does.
+    EndOfArchive { fingerprint: u64 },
+    Kept(KeptExecution),
 }
 
 /// A line for the shell, and how to run it.
@@ -252,6 +301,16 @@ pub struct Target {
     pub path: String,
     pub mode: Option<u32>,
     pub for_learner: bool,
+}
+
+/// Where an archive is unpacked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unpack {
+    pub path: String,
+    /// Whose the folder is, if it has to be made.
+    pub for_learner: bool,
+    /// Whether a file or link replaces a directory of its name. Otherwise that is a conflict.
+    pub replace_directories: bool,
 }
 
 /// One entry of a listing.

@@ -20,8 +20,14 @@ impl Features {
     pub const STEP_OPTIONS: Self = Self(1 << 2);
     /// `ExecOption::PassedInput` and `PassedOutput`, on a link that is a Unix socket.
     pub const DESCRIPTORS: Self = Self(1 << 3);
+    /// Packing and unpacking archives, and listing dot files.
+    pub const ARCHIVES: Self = Self(1 << 4);
+    /// Streams to ports on the runner's loopback.
+    pub const PORTS: Self = Self(1 << 5);
+    /// Executions that outlive their link, and their viewers.
+    pub const KEPT: Self = Self(1 << 6);
     /// All that this release knows.
-    pub const KNOWN: Self = Self(Self::STEPS.0 | Self::WRITE_FAILURES.0 | Self::STEP_OPTIONS.0 | Self::DESCRIPTORS.0);
+    pub const KNOWN: Self = Self(Self::STEPS.0 | Self::WRITE_FAILURES.0 | Self::STEP_OPTIONS.0 | Self::DESCRIPTORS.0 | Self::ARCHIVES.0 | Self::PORTS.0 | Self::KEPT.0);
 
     pub fn contains(self, wanted: Self) -> bool {
         self.0 & wanted.0 == wanted.0

@@ -5,6 +5,7 @@ mod clock;
 mod extras;
 mod file_guard;
 mod input_file;
+mod kept;
 mod prepared;
 mod running;
 mod shell_line;
@@ -12,4 +13,5 @@ mod stderr;
 
 pub use channel::Execution;
 pub use extras::Extras;
+pub use kept::KeptExecutions;
 pub use prepared::Prepared;

@@ -82,9 +82,9 @@ impl Prepared {
 
     /// Whether this was prepared for `command` and is still waiting. A supervisor that has failed or been
     /// killed has reported that, or closed its pipe.
-    pub fn can_run(&self, command: &Command) -> bool {
+    pub fn can_run(&self, command: &Command, merge_output: bool) -> bool {
         let mut reports = [PollFd::new(&self.supervisor.reports, PollFlags::IN)];
-        self.command == *command && poll(&mut reports, Some(&Timespec::default())) == Ok(0)
+        self.command == *command && self.extras.merge_output == merge_output && poll(&mut reports, Some(&Timespec::default())) == Ok(0)
     }
 }
 

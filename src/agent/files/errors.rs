@@ -10,6 +10,11 @@ pub fn describe(error: &io::Error) -> String {
     text.split_once(" (os error").map_or(&*text, |(words, _)| words).into()
 }
 
+/// Like `describe`, after the start of the path that the error is about.
+pub fn describe_at(path: &[u8], error: &io::Error) -> String {
+    format!("{}: {}", String::from_utf8_lossy(&path[..path.len().min(512)]), describe(error))
+}
+
 pub fn classify(error: &io::Error) -> WriteFailure {
     match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => WriteFailure::NoSpace,

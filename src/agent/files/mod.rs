@@ -5,11 +5,15 @@ mod backup;
 mod changes;
 mod directory;
 mod errors;
+mod pack;
 mod query;
 mod snapshot;
+mod unpack;
 mod update;
 
 pub use directory::{empty_directory, unnamed_file};
+pub use pack::Packer;
+pub use unpack::Unpacker;
 pub use query::start_query;
 pub use snapshot::Snapshot;
 pub use update::Update;

@@ -18,7 +18,7 @@ use rustix::{
     thread,
 };
 
-use super::errors::describe;
+use super::{errors::describe, pack::Packer};
 use crate::{
     agent::{
         accounts::{self, drop_capabilities},
@@ -46,11 +46,13 @@ pub fn start_query(
     children.fork(Role::Childless, || {
         let Ok([pipe]) = sys::keep_only([&theirs]) else { return };
         let mut out = BufWriter::new(File::from(pipe));
-        let names = matches!(query, Query::List { .. }).then(Names::read).unwrap_or_default();
+        let names = matches!(query, Query::List { .. } | Query::ListAll { .. }).then(Names::read).unwrap_or_default();
         let outcome = take_callers_rights(runner, privileged).and_then(|()| match query {
-            Query::List { recursive, max_entries } => {
-                Lister { out: &mut out, names, left: max_entries }.list(path, recursive)
+            Query::List { recursive, max_entries } | Query::ListAll { recursive, max_entries } => {
+                let dot_files = matches!(query, Query::ListAll { .. });
+                Lister { out: &mut out, names, dot_files, left: max_entries }.list(path, recursive)
             }
+            Query::Pack => pack(path, runner, &mut out),
             Query::Read => download(path, &mut out),
         });
         if let Err(error) = outcome {
@@ -104,6 +106,15 @@ fn download(path: &str, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
+fn pack(path: &str, runner: &Runner, out: &mut impl Write) -> io::Result<()> {
+    let (mut packer, mut bytes) = (Packer::of_folder(path, runner)?, Vec::new());
+    while packer.step(&mut bytes) {
+        out.write_all(&bytes)?;
+        bytes.clear();
+    }
+    out.write_all(&bytes)
+}
+
 #[derive(Default)]
 struct Names {
     users: BTreeMap<u32, String>,
@@ -119,6 +130,7 @@ impl Names {
 struct Lister<W> {
     out: W,
     names: Names,
+    dot_files: bool,
     left: u64,
 }
 
@@ -145,7 +157,7 @@ impl<W: Write> Lister<W> {
             };
             is_top = false;
             let mut names: Vec<_> = (entries.map_while(Result::ok).map(|entry| entry.file_name()))
-                .filter(|name| !name.as_encoded_bytes().starts_with(b"."))
+                .filter(|name| self.dot_files || !name.as_encoded_bytes().starts_with(b"."))
                 .take(usize::try_from(self.left).unwrap_or(usize::MAX).saturating_add(1))
                 .collect();
             names.sort_unstable();

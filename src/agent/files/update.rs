@@ -167,6 +167,12 @@ impl Location {
     }
 }
 
+/// Opens the directory at `path`, and makes it and its parents for `owner` if they are missing.
+pub fn open_folder(path: &str, owner: &Account, runner: &Runner) -> io::Result<OwnedFd> {
+    let location = Location::of(path, runner)?;
+    location.open(location.names.len(), Some(owner), runner)
+}
+
 /// Tries again while the name is taken, or the directory refilled, between two calls.
 fn retry_on_race<T>(mut step: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
     for _ in 1..ATTEMPTS {

@@ -90,6 +90,16 @@ fn exposed_ports(job: &Value) -> Vec<u16> {
     ports.into_iter().flatten().filter_map(port).collect()
 }
 
+/// Whether the sandbox may share its node's network. A group's network without a mode has the mode `host`.
+fn has_node_network(job: &Value, task: &Value) -> bool {
+    let group_mode = group(job).and_then(|group| group["Networks"][0]["Mode"].as_str());
+    match task["Config"]["network_mode"].as_str().unwrap_or_default() {
+        "none" => false,
+        "" => matches!(group_mode, None | Some("" | "host")),
+        docker_mode => docker_mode == "host",
+    }
+}
+
 pub fn write_environment(job: &mut Value, environment: &Environment) {
     set_meta(job, USED, Some("false".into()));
     set_meta(job, POOL_SIZE, Some(environment.spec.prewarming_pool_size.to_string()));
@@ -175,6 +185,7 @@ pub struct RunnerJob {
     pub stopped: bool,
     pub digest: Option<String>,
     pub has_ports: bool,
+    pub has_node_network: bool,
     pub memory_limit: u32,
 }
 
@@ -208,6 +219,7 @@ impl RunnerJob {
             stopped,
             digest: task["Config"]["image"].as_str().and_then(|image| Some(image.split_once('@')?.1.into())),
             has_ports: !exposed_ports(job).is_empty(),
+            has_node_network: has_node_network(job, task),
             memory_limit: memory_limit(task).unwrap_or(0),
         })
     }
@@ -226,6 +238,23 @@ mod tests {
 
     fn lease(meta: Value) -> Option<u32> {
         RunnerJob::read(&poseidon_job(meta)).unwrap().record.lease.map(|lease| lease.timeout)
+    }
+
+    #[test]
+    fn a_runner_in_the_mode_host_has_its_nodes_network() {
+        for (docker, group, shared) in [
+            ("none", "host", false),
+            ("", "bridge", false),
+            ("", "cni/tidepool", false),
+            ("", "host", true),
+            ("", "", true),
+            ("host", "bridge", true),
+        ] {
+            let mut job = poseidon_job(json!({}));
+            job["TaskGroups"][0]["Tasks"][0]["Config"]["network_mode"] = docker.into();
+            job["TaskGroups"][0]["Networks"] = json!([{"Mode": group}]);
+            assert_eq!(RunnerJob::read(&job).unwrap().has_node_network, shared, "{docker:?} in {group:?}");
+        }
     }
 
     #[test]

@@ -203,6 +203,9 @@ impl Runners {
         let created = Timestamp::from_nanosecond(created.into()).unwrap_or_default();
         let mut info = RunnerInfo::new(id.clone(), job.record.clone(), status.phase, created);
         info.digest = job.digest.clone();
+        if job.has_node_network {
+            info.mark_node_network();
+        }
         info.attributes.insert("jobId".into(), id.to_string());
         let Some(allocation) = status.allocation else { return Ok(info) };
         let allocation_id = allocation.id.clone().unwrap_or_default();

@@ -50,7 +50,9 @@ impl Machine {
             )));
         }
         let (now, quiet_time) = (self.now, self.rules.pool.drain_quiet_time);
-        self.runner(id).ok_or(PoolError::RunnerGone)?.activity_mut().enter(kind, now, quiet_time);
+        if kind != AccessKind::Passive {
+            self.runner(id).ok_or(PoolError::RunnerGone)?.activity_mut().enter(kind, now, quiet_time);
+        }
         self.answer(request, Ok(Answer::Entered(id.clone(), environment, kind)));
         Ok(())
     }
@@ -80,10 +82,17 @@ impl Machine {
         runner.admits(access)?;
         self.end_lease(id, EndReason::Deleted, "its client released it");
         // The answer waits only for the record, which is much quicker than destroying, and as lasting.
+        // A workspace is saved before that.
         if self.queue_change(id, Change::EndLease(Some(request))).is_err() {
             self.answer(request, Ok(Answer::Done));
         }
         Ok(())
+    }
+
+    pub(super) fn saved(&mut self, id: &RunnerId) {
+        if let Some(runner) = self.runner(id) {
+            runner.saved();
+        }
     }
 
     pub(super) fn unclaimed(&mut self, id: &RunnerId) {

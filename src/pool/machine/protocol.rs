@@ -9,7 +9,7 @@ use crate::{
     backend::{BackendError, Hint, RunnerInfo},
     link::LinkError,
     model::{
-        Environment, EnvironmentId, IdleBehavior, LanguageProbe, Record, RunnerId, RunnerState, StoredEnvironments,
+        Environment, EnvironmentId, IdleBehavior, LanguageProbe, Lease, Record, RunnerId, RunnerState, StoredEnvironments,
     },
     pool::types::{Access, AccessKind, Claim, Claimed, EndReason, PoolError, PoolStatus},
 };
@@ -114,6 +114,8 @@ pub enum Event {
     LinkEnded(RunnerId, LinkError),
     Written(RunnerId, Outcome<()>),
     Destroyed(RunnerId, Outcome<()>),
+    /// The last save of its workspace has ended, in whichever way.
+    Saved(RunnerId),
 }
 
 /// What the task must do. A call carries the id of the request that it serves, if any, to join that request's trace.
@@ -155,6 +157,14 @@ pub enum Action {
     Evict(RunnerId, EndReason),
     /// Tells the runner's agent whether it is held.
     SetHeld(RunnerId, bool),
+    /// Kills the executions that an ended lease has left in a held runner.
+    KillKept(RunnerId),
+    /// Saves the workspace of a lease that has ended. `lost` says why the sandbox is gone, if it is.
+    Save {
+        id: RunnerId,
+        lease: Lease,
+        lost: Option<String>,
+    },
     /// This environment is served from now on, or is gone.
     Publish(EnvironmentId, Option<Arc<Environment>>),
     /// Why the backend cannot be reached, or `None` after each listing that worked.
@@ -184,7 +194,7 @@ pub enum Notice {
     },
     /// A runner ended by itself.
     Lost(RunnerId, String),
-    /// The link of a leased runner broke, and its executions with it.
+    /// The link of a leased runner broke.
     LinkBroke(RunnerId, String),
     Booted(EnvironmentId, Duration),
     BootFailed(EnvironmentId, String),

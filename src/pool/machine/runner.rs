@@ -94,6 +94,14 @@ enum LinkState {
     Closing,
 }
 
+/// How far the last save of a lease's workspace has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum LastSave {
+    NotBegun,
+    UnderWay,
+    Ended,
+}
+
 /// What a runner means for its pool's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
@@ -130,7 +138,8 @@ impl Change {
         match self {
             Self::Lease(Waiter { claim, .. }, _) => {
                 let owner = Some(claim.owner.clone());
-                let lease = Lease { owner, timeout: claim.timeout, purpose: claim.purpose, since: Some(now.wall) };
+                let options = claim.options.clone();
+                let lease = Lease { owner, timeout: claim.timeout, purpose: claim.purpose, since: Some(now.wall), options };
                 Record { used: true, lease: Some(lease), ..record }
             }
             Self::EndLease(_) => Record { used: true, lease: None, ..record },
@@ -192,6 +201,7 @@ pub struct Runner {
 
     /// A lease that this server has ended or given up, though the record may still hold it.
     ended_lease: Option<Lease>,
+    last_save: LastSave,
     /// When this server learnt of the lease, and how old the lease was then.
     leased_at: Instant,
     lease_age: Duration,
@@ -230,6 +240,7 @@ impl Runner {
             inspection_wanted: false,
             poll: Retry::after(SKIPPED_POLLS),
             ended_lease: None,
+            last_save: LastSave::NotBegun,
             leased_at: now.instant,
             lease_age: Duration::ZERO,
             owner: None,
@@ -353,6 +364,13 @@ impl Runner {
     /// The lease that is in force.
     pub fn lease(&self) -> Option<&Lease> {
         self.info.record.lease.as_ref().filter(|lease| self.is_alive() && self.ended_lease.as_ref() != Some(lease))
+    }
+
+    /// Whether its lease has ended, and had a workspace whose last save has not. Until then its record is not written,
+    /// and it is neither linked nor destroyed.
+    pub fn awaits_save(&self) -> bool {
+        let has_workspace = self.info.record.lease.as_ref().is_some_and(|lease| lease.options.workspace.is_some());
+        has_workspace && self.lease().is_none() && self.last_save != LastSave::Ended
     }
 
     /// When the lease reaches the age `age`.
@@ -601,6 +619,10 @@ impl Runner {
         self.set_cause(cause);
     }
 
+    pub fn saved(&mut self) {
+        self.last_save = LastSave::Ended;
+    }
+
     /// Takes over a record that the backend is now known to store.
     fn adopt_record(&mut self, record: Record, now: Now) {
         if let (None, Some(lease)) = (&self.info.record.lease, &record.lease) {
@@ -750,10 +772,22 @@ impl Runner {
         if self.is_creating() {
             return None;
         }
+        if self.awaits_save() {
+            self.start_save(actions);
+            return None;
+        }
         let next_call =
             if self.is_stopping() { self.start_destroy(now, actions) } else { self.start_connect(now, actions) };
         let next_inspection = if reachable { self.start_inspection(step, now, actions) } else { None };
         next_call.into_iter().chain(next_inspection).min()
+    }
+
+    fn start_save(&mut self, actions: &mut Vec<Action>) {
+        if let Some(lease) = self.info.record.lease.as_ref().filter(|_| self.last_save == LastSave::NotBegun) {
+            let lost = if let Phase::Ended(ending) = &self.info.phase { Some(ending.to_string()) } else { None };
+            actions.push(Action::Save { id: self.id(), lease: lease.clone(), lost });
+            self.last_save = LastSave::UnderWay;
+        }
     }
 
     fn start_destroy(&mut self, now: Instant, actions: &mut Vec<Action>) -> Option<Instant> {

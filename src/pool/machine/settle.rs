@@ -35,6 +35,9 @@ impl Machine {
         if let Some(end) = lease_end.take_if(|end| end.at <= self.now.instant) {
             self.end_lease(id, end.reason, end.cause);
         }
+        if self.runners.get(id)?.awaits_save() {
+            return None;
+        }
         while let Some(change) = self.runners.get_mut(id)?.next_change() {
             self.write(id, change);
         }

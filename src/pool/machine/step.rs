@@ -68,6 +68,7 @@ impl Machine {
             Event::LinkEnded(id, error) => self.link_ended(&id, error),
             Event::Written(id, outcome) => self.written(&id, outcome),
             Event::Destroyed(id, outcome) => self.destroyed(&id, outcome),
+            Event::Saved(id) => self.saved(&id),
         }
     }
 

@@ -10,8 +10,8 @@ use super::{
     state::Machine,
 };
 use crate::{
-    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Purpose, RunnerId},
-    pool::types::{PoolStatus, RunnerView},
+    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Lease, Metadata, Purpose, RunnerId},
+    pool::types::{LeaseState, PoolStatus, RunnerView},
 };
 
 impl Machine {
@@ -62,7 +62,25 @@ impl Machine {
             created_at: runner.info().created_at,
             last_activity_at: runner.activity().last().wall,
             running_executions: runner.activity().executions(),
+            metadata: runner.lease().and_then(|lease| lease.options.metadata.as_ref()).map(Metadata::to_json),
+            workspace: runner.lease().and_then(|lease| lease.options.workspace.clone()),
         })
+    }
+
+    pub fn lease(&self, id: &RunnerId) -> Option<&Lease> {
+        self.runners.get(id)?.lease()
+    }
+
+    pub fn lease_state(&self, id: &RunnerId) -> LeaseState {
+        match self.runners.get(id) {
+            Some(runner) if runner.lease().is_some() => LeaseState::Leased,
+            Some(runner) if runner.awaits_save() => LeaseState::Saving,
+            _ => LeaseState::Over,
+        }
+    }
+
+    pub fn has_node_network(&self, id: &RunnerId) -> bool {
+        self.runners.get(id).is_some_and(|runner| runner.info().has_node_network())
     }
 
     pub fn views(&self) -> Vec<RunnerView> {

@@ -59,7 +59,7 @@ pub fn claim(environment: u32, owner: &str, timeout: u32) -> Claim {
         owner: owner.into(),
         timeout,
         purpose: Purpose::Interactive,
-        max_owned: None,
+        max_owned: None, options: Default::default(),
     }
 }
 

@@ -1,0 +1,157 @@
+//! Turns the members that an agent sends into tar.
+
+use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt};
+
+use bytes::Bytes;
+use futures_util::{Stream, stream};
+use tar::{Builder, EntryType, Header};
+
+use super::error::{ArchiveError, shown};
+use crate::{
+    link::{
+        files::{Answers, unreadable},
+        handle::Link,
+    },
+    wire::{self, Answer, Features, Member, MemberKind, Owner, Packing, Query, Request},
+};
+
+/// The names under which a tar holds the two accounts.
+pub(super) const LEARNER: &str = "user";
+pub(super) const ROOT: &str = "root";
+/// The id that a tar gives the learner, whose real one differs between images.
+const LEARNER_ID: u64 = 1000;
+const BLOCK: usize = 512;
+
+/// A tar that is being read from a runner.
+pub struct Archive {
+    answers: Answers,
+    /// Holds what has not been handed on yet.
+    tar: Builder<Vec<u8>>,
+    /// What is still to come of the last member: content, and then padding.
+    content_left: u64,
+    padding: usize,
+    /// The size of the tar up to the end of the last member.
+    size: u64,
+    max_size: u64,
+    /// Present once the last member has come.
+    fingerprint: Option<u64>,
+}
+
+impl Link {
+    /// Reads a directory with the learner's or root's rights. What those do not reach is left out.
+    pub async fn pack(&self, path: &str, privileged: bool) -> Result<Archive, ArchiveError> {
+        self.require(Features::ARCHIVES, "pack archives")?;
+        Archive::begin(Answers::ask(self, Query::Pack, path, privileged).await?, u64::MAX).await
+    }
+
+    /// Reads all of the workspace. The archive fails at the member with which it would pass `max_size`.
+    pub async fn pack_workspace(&self, packing: Packing, max_size: u64) -> Result<Archive, ArchiveError> {
+        self.require(Features::ARCHIVES, "keep workspaces")?;
+        Archive::begin(Answers::open(self, Request::PackWorkspace(packing), 0).await?, max_size).await
+    }
+}
+
+impl Archive {
+    /// Reads the first answer, so that a missing directory is an error before any byte is sent on.
+    async fn begin(answers: Answers, max_size: u64) -> Result<Self, ArchiveError> {
+        let tar = Builder::new(Vec::new());
+        let size = 2 * BLOCK as u64;
+        let mut archive = Self { answers, tar, content_left: 0, padding: 0, size, max_size, fingerprint: None };
+        archive.advance().await?;
+        Ok(archive)
+    }
+
+    /// A number that changes when a member does. It is known once the whole archive has been read.
+    pub fn fingerprint(&self) -> Option<u64> {
+        self.fingerprint
+    }
+
+    /// The next part of the tar, or `None` after its end.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, ArchiveError> {
+        while self.fingerprint.is_none() && self.tar.get_ref().len() < wire::MAX_DATA {
+            self.advance().await?;
+        }
+        Ok(Some(Bytes::from(std::mem::take(self.tar.get_mut()))).filter(|bytes| !bytes.is_empty()))
+    }
+
+    pub fn chunks(&mut self) -> impl Stream<Item = Result<Bytes, ArchiveError>> {
+        stream::try_unfold(self, async |archive| Ok(archive.next().await?.map(|bytes| (bytes, archive))))
+    }
+
+    async fn advance(&mut self) -> Result<(), ArchiveError> {
+        if self.content_left > 0 {
+            let bytes = self.answers.content(self.content_left).await?;
+            self.content_left -= bytes.len() as u64;
+            self.tar.get_mut().extend_from_slice(&bytes);
+            if self.content_left == 0 {
+                self.tar.get_mut().extend_from_slice(&[0; BLOCK][..self.padding]);
+            }
+            return Ok(());
+        }
+        match self.answers.next().await? {
+            Answer::Member(member) => self.add(&member),
+            Answer::EndOfArchive { fingerprint } => {
+                self.fingerprint = Some(fingerprint);
+                self.tar.get_mut().extend_from_slice(&[0; 2 * BLOCK]);
+                Ok(())
+            }
+            Answer::Refused(cause) => Err(unreadable(&cause).into()),
+            _ => Err(self.answers.channel.fault("something else in place of an archive").into()),
+        }
+    }
+
+    fn add(&mut self, member: &Member) -> Result<(), ArchiveError> {
+        let before = self.tar.get_ref().len();
+        // Whoever unpacks the tar must not be led out of their folder by a subverted agent.
+        let is_safe = wire::is_member_path(&member.path)
+            && !matches!(&member.kind, MemberKind::HardLink(first) if !wire::is_member_path(first));
+        if !is_safe || append_header(&mut self.tar, member).is_err() {
+            return Err(self.answers.channel.fault("an archive's member with an impossible name").into());
+        }
+        if let MemberKind::File { size } = member.kind {
+            self.content_left = size;
+            self.padding = size.wrapping_neg() as usize % BLOCK;
+        }
+        let added = (self.tar.get_ref().len() - before) as u64 + if self.content_left > 0 { self.padding as u64 } else { 0 };
+        self.size = self.size.saturating_add(added).saturating_add(self.content_left);
+        if self.size > self.max_size { Err(ArchiveError::TooLarge(shown(&member.path))) } else { Ok(()) }
+    }
+}
+
+fn append_header(tar: &mut Builder<Vec<u8>>, member: &Member) -> io::Result<()> {
+    let account = |owner| match owner {
+        Owner::Root => (0, ROOT),
+        Owner::Learner => (LEARNER_ID, LEARNER),
+        Owner::Id(id) => (id.into(), ""),
+    };
+    let ((uid, user), (gid, group)) = (account(member.user), account(member.group));
+    let mut header = Header::new_gnu();
+    header.set_mode(member.mode & 0o7777);
+    header.set_mtime(member.modified.try_into().unwrap_or(0));
+    header.set_uid(uid);
+    header.set_gid(gid);
+    header.set_username(user)?;
+    header.set_groupname(group)?;
+    header.set_size(0);
+    let path = OsStr::from_bytes(&member.path);
+    match &member.kind {
+        MemberKind::Directory => {
+            header.set_entry_type(EntryType::Directory);
+            tar.append_data(&mut header, OsStr::from_bytes(&[&member.path[..], b"/"].concat()), io::empty())
+        }
+        MemberKind::File { size } => {
+            header.set_entry_type(EntryType::Regular);
+            header.set_size(*size);
+            tar.append_data(&mut header, path, io::empty())
+        }
+        MemberKind::Symlink(target) | MemberKind::HardLink(target) => {
+            let is_hard = matches!(member.kind, MemberKind::HardLink(_));
+            header.set_entry_type(if is_hard { EntryType::Link } else { EntryType::Symlink });
+            // `append_link` would tidy a short target, and keeps a long one as it is.
+            match header.set_link_name_literal(target) {
+                Ok(()) => tar.append_data(&mut header, path, io::empty()),
+                Err(_) => tar.append_link(&mut header, path, OsStr::from_bytes(target)),
+            }
+        }
+    }
+}

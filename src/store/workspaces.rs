@@ -1,0 +1,216 @@
+//! The index of kept workspaces, in an SQLite file of its own. Their content is in the blob store.
+
+use std::{collections::HashSet, fs::File, io, os::unix::fs::OpenOptionsExt, path::Path, str::FromStr, sync::Arc};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, Row, params, types::Type};
+use tokio::task::spawn_blocking;
+
+use crate::model::{
+    RunnerId, WorkspaceName,
+    blob::{Blob, BlobId},
+};
+
+const FILE_NAME: &str = "workspaces.db";
+const FORMAT: i64 = 1;
+/// Times are Unix milliseconds.
+const SCHEMA: &str = "
+    BEGIN;
+    CREATE TABLE workspaces (
+        owner TEXT NOT NULL,
+        name TEXT NOT NULL,
+        holder TEXT,
+        blob TEXT,
+        size INTEGER NOT NULL,
+        saved_at INTEGER,
+        used_at INTEGER NOT NULL,
+        save_error TEXT,
+        PRIMARY KEY (owner, name)
+    ) WITHOUT ROWID;
+    PRAGMA user_version = 1;
+    COMMIT;";
+const COLUMNS: &str = "owner, name, holder, blob, size, saved_at, used_at, save_error";
+
+/// Names one workspace. `owner` is the name of its token.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WorkspaceKey {
+    pub owner: String,
+    pub name: WorkspaceName,
+}
+
+/// What the index knows of one workspace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WorkspaceEntry {
+    pub key: WorkspaceKey,
+    /// The runner that has all its files, from the end of the restore until the last save. Only that one may save.
+    pub holder: Option<RunnerId>,
+    /// Its tar. `None` until the first save.
+    pub content: Option<Blob>,
+    /// When `content` last changed.
+    pub saved_at: Option<Timestamp>,
+    /// When a lease last began or ended.
+    pub used_at: Timestamp,
+    /// Why the latest save failed, if it did.
+    pub save_error: Option<String>,
+}
+
+/// What one token keeps.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// The open file. Every change is on disk when its call returns.
+#[derive(Clone)]
+pub struct WorkspaceIndex(Arc<Mutex<Connection>>);
+
+impl WorkspaceIndex {
+    /// The caller holds the data directory's lock.
+    pub async fn open(directory: &Path) -> io::Result<Self> {
+        let path = directory.join(FILE_NAME);
+        spawn_blocking(move || {
+            // SQLite gives its other files the mode of this one.
+            File::options().create(true).append(true).mode(0o600).open(&path)?;
+            let db = Connection::open(&path).map_err(io::Error::other)?;
+            match prepare(&db).map_err(io::Error::other)? {
+                FORMAT => Ok(Self(Arc::new(Mutex::new(db)))),
+                other => Err(io::Error::other(format!(
+                    "{FILE_NAME} has format {other}, and this release of Tidepool reads format {FORMAT}"
+                ))),
+            }
+        })
+        .await?
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let db = self.0.clone();
+        spawn_blocking(move || work(&db.lock())).await?.map_err(io::Error::other)
+    }
+
+    pub async fn get(&self, key: &WorkspaceKey) -> io::Result<Option<WorkspaceEntry>> {
+        let WorkspaceKey { owner, name } = key.clone();
+        let sql = format!("SELECT {COLUMNS} FROM workspaces WHERE owner = ?1 AND name = ?2");
+        self.with(move |db| db.prepare_cached(&sql)?.query_row((owner, name.as_str()), entry).optional()).await
+    }
+
+    /// Up to `limit` of a token's workspaces whose names follow `after`, in the order of their names.
+    pub async fn list(&self, owner: &str, after: &str, limit: u32) -> io::Result<Vec<WorkspaceEntry>> {
+        let arguments = (owner.to_owned(), after.to_owned(), limit);
+        let sql = format!("SELECT {COLUMNS} FROM workspaces WHERE owner = ?1 AND name > ?2 ORDER BY name LIMIT ?3");
+        self.with(move |db| db.prepare_cached(&sql)?.query_map(arguments, entry)?.collect()).await
+    }
+
+    /// The workspaces that have a holder.
+    pub async fn held(&self) -> io::Result<Vec<WorkspaceEntry>> {
+        let sql = format!("SELECT {COLUMNS} FROM workspaces WHERE holder IS NOT NULL");
+        self.with(move |db| db.prepare(&sql)?.query_map([], entry)?.collect()).await
+    }
+
+    pub async fn usage(&self, owner: &str) -> io::Result<Usage> {
+        let owner = owner.to_owned();
+        self.with(move |db| usage(db, &owner)).await
+    }
+
+    /// Creates or replaces an entry.
+    pub async fn put(&self, entry: &WorkspaceEntry) -> io::Result<()> {
+        let entry = entry.clone();
+        self.with(move |db| put(db, &entry)).await
+    }
+
+    /// Like `put`, unless that would take the token past `quota`. Returns whether it was stored.
+    pub async fn put_within(&self, new: &WorkspaceEntry, quota: Usage) -> io::Result<bool> {
+        let new = new.clone();
+        self.with(move |db| {
+            let (owner, name) = (&new.key.owner, new.key.name.as_str());
+            let sql = "SELECT size FROM workspaces WHERE owner = ?1 AND name = ?2";
+            let former: Option<i64> = db.query_row(sql, (owner, name), |row| row.get(0)).optional()?;
+            let growth = size(&new).saturating_sub(former.unwrap_or(0)).max(0).cast_unsigned();
+            // What does not grow is always stored, also after the quota was lowered.
+            if former.is_none() || growth > 0 {
+                let used = usage(db, owner)?;
+                if former.is_none() && used.count >= quota.count || growth > 0 && used.bytes + growth > quota.bytes {
+                    return Ok(false);
+                }
+            }
+            put(db, &new).map(|()| true)
+        })
+        .await
+    }
+
+    pub async fn delete(&self, key: &WorkspaceKey) -> io::Result<()> {
+        let WorkspaceKey { owner, name } = key.clone();
+        let sql = "DELETE FROM workspaces WHERE owner = ?1 AND name = ?2";
+        self.with(move |db| db.execute(sql, (owner, name.as_str())).map(drop)).await
+    }
+
+    /// Deletes the workspaces without a holder that were last used before `time`, and returns them.
+    pub async fn expire(&self, time: Timestamp) -> io::Result<Vec<WorkspaceEntry>> {
+        let sql = format!("DELETE FROM workspaces WHERE holder IS NULL AND used_at < ?1 RETURNING {COLUMNS}");
+        self.with(move |db| db.prepare_cached(&sql)?.query_map([time.as_millisecond()], entry)?.collect()).await
+    }
+
+    /// Every blob that an entry names.
+    pub async fn blobs(&self) -> io::Result<HashSet<BlobId>> {
+        let sql = "SELECT blob FROM workspaces WHERE blob IS NOT NULL";
+        self.with(|db| db.prepare_cached(sql)?.query_map([], |row| parse(0, &row.get::<_, String>(0)?))?.collect()).await
+    }
+}
+
+/// Sets the file up, and returns its format.
+fn prepare(db: &Connection) -> rusqlite::Result<i64> {
+    db.pragma_update(None, "journal_mode", "WAL")?;
+    db.pragma_update(None, "synchronous", "FULL")?;
+    match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        0 => db.execute_batch(SCHEMA).map(|()| FORMAT),
+        format => Ok(format),
+    }
+}
+
+fn usage(db: &Connection, owner: &str) -> rusqlite::Result<Usage> {
+    let mut sum = db.prepare_cached("SELECT count(*), coalesce(sum(size), 0) FROM workspaces WHERE owner = ?1")?;
+    let (count, bytes): (i64, i64) = sum.query_row([owner], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    Ok(Usage { count: count.cast_unsigned(), bytes: bytes.cast_unsigned() })
+}
+
+fn size(entry: &WorkspaceEntry) -> i64 {
+    entry.content.map_or(0, |blob| blob.size.cast_signed())
+}
+
+fn put(db: &Connection, entry: &WorkspaceEntry) -> rusqlite::Result<()> {
+    let sql = format!("INSERT OR REPLACE INTO workspaces ({COLUMNS}) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)");
+    let values = params![
+        entry.key.owner,
+        entry.key.name.as_str(),
+        entry.holder.as_ref().map(RunnerId::as_str),
+        entry.content.map(|blob| blob.id.to_string()),
+        size(entry),
+        entry.saved_at.map(Timestamp::as_millisecond),
+        entry.used_at.as_millisecond(),
+        entry.save_error,
+    ];
+    db.prepare_cached(&sql)?.execute(values).map(drop)
+}
+
+fn entry(row: &Row) -> rusqlite::Result<WorkspaceEntry> {
+    let text = |column| row.get::<_, Option<String>>(column);
+    let time = |milliseconds| Timestamp::from_millisecond(milliseconds).unwrap_or_default();
+    let size = row.get::<_, i64>(4)?.cast_unsigned();
+    Ok(WorkspaceEntry {
+        key: WorkspaceKey { owner: row.get(0)?, name: parse(1, &row.get::<_, String>(1)?)? },
+        holder: text(2)?.map(|id| parse(2, &id)).transpose()?,
+        content: text(3)?.map(|id| parse(3, &id)).transpose()?.map(|id| Blob { id, size }),
+        saved_at: row.get::<_, Option<i64>>(5)?.map(time),
+        used_at: time(row.get(6)?),
+        save_error: text(7)?,
+    })
+}
+
+fn parse<T: FromStr<Err: ToString>>(column: usize, text: &str) -> rusqlite::Result<T> {
+    let damaged = |error: T::Err| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.to_string().into());
+    text.parse().map_err(damaged)
+}

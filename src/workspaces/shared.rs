@@ -1,0 +1,145 @@
+//! What claims, saves and upkeep have in common: the stores, and each workspace's turn.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use opentelemetry::{KeyValue, metrics::Counter};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{
+    sync::{Notify, OnceCell, OwnedMutexGuard, Semaphore},
+    time::timeout,
+};
+
+use super::error::WorkspaceError;
+use crate::{
+    config::{DataDir, WorkspaceSettings},
+    events::{Audience, Events},
+    pool::{LeaseState, Pool},
+    store::{
+        blobs::{Blobs, Namespace},
+        workspaces::{Usage, WorkspaceEntry, WorkspaceIndex, WorkspaceKey},
+    },
+    telemetry,
+};
+
+/// Saves that move bytes at once. Each holds about a megabyte.
+const SAVES_AT_ONCE: usize = 32;
+/// How often a request that waits for a save asks the pool again, in case the save ends without a word.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The right to change one workspace's entry.
+pub type Turn = OwnedMutexGuard<()>;
+
+pub struct Shared {
+    pub pool: Pool,
+    pub blobs: Blobs,
+    pub settings: WorkspaceSettings,
+    pub transfers: Semaphore,
+    /// A blob may have become unused.
+    pub has_garbage: Notify,
+    data: DataDir,
+    index: OnceCell<WorkspaceIndex>,
+    turns: Mutex<HashMap<WorkspaceKey, Weak<tokio::sync::Mutex<()>>>>,
+    /// Some workspace has lost its holder.
+    freed: Notify,
+    events: Events,
+    saves: Counter<u64>,
+}
+
+impl Shared {
+    pub fn new(pool: Pool, settings: &WorkspaceSettings, data: &DataDir, events: Events) -> anyhow::Result<Self> {
+        let saves = telemetry::meter().u64_counter("tidepool_workspace_saves");
+        let saves = saves.with_description("Saves of workspaces that stored a change or failed").build();
+        // The series starts at 0, since one that starts at its first failure raises no alert.
+        saves.add(0, &[KeyValue::new("outcome", "failed")]);
+        Ok(Self {
+            pool,
+            blobs: Blobs::open(data, Namespace::Workspaces)?,
+            settings: settings.clone(),
+            transfers: Semaphore::new(SAVES_AT_ONCE),
+            has_garbage: Notify::new(),
+            data: data.clone(),
+            index: OnceCell::new(),
+            turns: Mutex::default(),
+            freed: Notify::new(),
+            events,
+            saves,
+        })
+    }
+
+    /// The index, which only the active server opens.
+    pub async fn index(&self) -> Result<&WorkspaceIndex, WorkspaceError> {
+        self.pool.recovered().await?;
+        Ok(self.index.get_or_try_init(|| WorkspaceIndex::open(self.data.path())).await?)
+    }
+
+    pub fn quota(&self) -> Usage {
+        Usage { count: self.settings.token_count.max, bytes: self.settings.token_size.max }
+    }
+
+    pub async fn turn(&self, key: &WorkspaceKey) -> Turn {
+        let lock = {
+            let mut turns = self.turns.lock();
+            turns.retain(|_, lock| lock.strong_count() > 0);
+            let lock = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(key.clone(), Arc::downgrade(&lock));
+            lock
+        };
+        lock.lock_owned().await
+    }
+
+    /// Takes the turn of a workspace that no lease has, and returns its entry if there is one. It waits for the last
+    /// save of a lease that has ended.
+    pub async fn free_turn(&self, key: &WorkspaceKey) -> Result<(Turn, Option<WorkspaceEntry>), WorkspaceError> {
+        let index = self.index().await?;
+        loop {
+            let mut freed = pin!(self.freed.notified());
+            freed.as_mut().enable();
+            let turn = self.turn(key).await;
+            let entry = index.get(key).await?;
+            let Some((holder, entry)) = entry.clone().and_then(|entry| Some((entry.holder.clone()?, entry))) else {
+                return Ok((turn, entry));
+            };
+            match self.pool.lease_state(&holder).await? {
+                LeaseState::Leased => return Err(WorkspaceError::InUse(holder)),
+                LeaseState::Saving => drop(turn),
+                LeaseState::Over => {
+                    let cause = "its runner was gone before the last save".into();
+                    return Ok((turn, Some(self.free(entry, Some(cause)).await?)));
+                }
+            }
+            let _ = timeout(RECHECK_INTERVAL, freed).await;
+        }
+    }
+
+    /// Takes the workspace from its holder. `failure` says why the last save failed. The caller has the turn.
+    pub async fn free(&self, entry: WorkspaceEntry, failure: Option<String>) -> Result<WorkspaceEntry, WorkspaceError> {
+        if let Some(cause) = &failure {
+            self.announce(&entry, "failed", Some(cause));
+        }
+        let entry = WorkspaceEntry { holder: None, used_at: Timestamp::now(), save_error: failure, ..entry };
+        self.index().await?.put(&entry).await?;
+        self.freed.notify_waiters();
+        Ok(entry)
+    }
+
+    /// Tells the event stream of a change: `saved`, `failed`, `deleted` or `expired`.
+    pub fn announce(&self, entry: &WorkspaceEntry, change: &'static str, cause: Option<&str>) {
+        let WorkspaceKey { owner, name } = &entry.key;
+        if matches!(change, "saved" | "failed") {
+            self.saves.add(1, &[KeyValue::new("outcome", change)]);
+        }
+        if cause.is_some() {
+            // The cause may name a learner's file, so only the event has it.
+            tracing::warn!(token = owner, workspace = %name, "a workspace was not saved; its saveError says why");
+        }
+        let fields = json!({"name": name, "runnerId": entry.holder, "change": change, "cause": cause});
+        self.events.publish("workspace", Audience::Owner(owner.clone()), fields);
+    }
+}
