@@ -110,7 +110,8 @@ impl Fleet {
             owner: "lms".into(),
             timeout: 86_400,
             purpose: Purpose::Interactive,
-            max_owned: None, options: Default::default(),
+            max_owned: None,
+            options: Default::default(),
         };
         self.pool.claim(claim).await.unwrap().id
     }

@@ -46,9 +46,13 @@ impl PortStream {
         let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
         sockopt::set_tcp_nodelay(&socket, true)?;
         match net::connect(&socket, &address) {
-            Ok(()) | Err(Errno::INPROGRESS) => {
-                Ok(Self { channel, address, socket: socket.into(), output: OutputSender::unbatched(channel), input: None })
-            }
+            Ok(()) | Err(Errno::INPROGRESS) => Ok(Self {
+                channel,
+                address,
+                socket: socket.into(),
+                output: OutputSender::unbatched(channel),
+                input: None,
+            }),
             Err(error) => Err(error.into()),
         }
     }

@@ -17,7 +17,10 @@ use std::{
 
 use rustix::{
     fs::{FlockOperation, fcntl_lock},
-    net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags},
+    net::{
+        self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+        SendFlags,
+    },
     process, stdio,
 };
 

@@ -60,7 +60,15 @@ impl Agent {
         let wanted: &[_] = if process::getpid().is_init() { &[libc::SIGCHLD] } else { &[libc::SIGCHLD, libc::SIGTERM] };
         let (signals, orphan_timeout) = (sys::take_over_signals(wanted)?, options.orphan_timeout);
         let state = State::new(Runner::prepare(options));
-        Ok(Self { state, kept: KeptExecutions::default(), signals, terminated: false, orphan_timeout, session: None, pending: None })
+        Ok(Self {
+            state,
+            kept: KeptExecutions::default(),
+            signals,
+            terminated: false,
+            orphan_timeout,
+            session: None,
+            pending: None,
+        })
     }
 
     /// Serves one link. Returns when it has ended, and its executions with it.

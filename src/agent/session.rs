@@ -12,7 +12,10 @@ use super::{
     port::PortStream,
     state::State,
 };
-use crate::wire::{self, Answer, Command, Features, Frame, Hello, Keep, Packing, Request, Stream, ToAgent, ToServer, ViewerId, WriteFailure};
+use crate::wire::{
+    self, Answer, Command, Features, Frame, Hello, Keep, Packing, Request, Stream, ToAgent, ToServer, ViewerId,
+    WriteFailure,
+};
 
 enum Channel {
     Execution(Box<Execution>),
@@ -246,7 +249,14 @@ impl Session {
         Channel::Execution(Box::new(Execution::new(id, prepared, findings, state)))
     }
 
-    fn start_kept(&mut self, id: u32, command: Command, keep: Keep, state: &mut State, kept: &mut KeptExecutions) -> Channel {
+    fn start_kept(
+        &mut self,
+        id: u32,
+        command: Command,
+        keep: Keep,
+        state: &mut State,
+        kept: &mut KeptExecutions,
+    ) -> Channel {
         let listed = command.line[..command.line.floor_char_boundary(wire::MAX_LISTED_COMMAND)].to_owned();
         let prepared = self.prepare(command, Extras { merge_output: keep.merge_output, ..Extras::default() }, state);
         Channel::Viewer(kept.start(keep, listed, prepared, id, state))

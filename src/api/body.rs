@@ -14,7 +14,7 @@ use actix_web::{
     web,
 };
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -29,6 +29,8 @@ use crate::config::{Limit, LimitSettings, variable};
 const MAX_SMALL_BYTES: usize = 256 << 10;
 /// The slowest pace at which a body may arrive, so that a trickle cannot hold memory for ever.
 const MIN_BYTES_PER_SECOND: f64 = 16384.0;
+/// What a body that is passed on as it arrives counts as, with its buffers and its thread.
+const STREAM_BYTES: usize = 4 << 20;
 /// The length at which a parser's message is cut. It quotes what it found, which may be the whole body.
 const MAX_PROBLEM_CHARS: usize = 300;
 
@@ -106,6 +108,22 @@ impl Body {
         self.read(limit).await?.parse().await
     }
 
+    /// Gives the body as it arrives, within the same bounds on its pace and on memory. The caller bounds its size.
+    pub async fn stream(self) -> Result<impl Stream<Item = Result<Bytes, ApiError>>, ApiError> {
+        let reservation = self.budget.reserve(&Caller::authenticate(&self.request)?.name, STREAM_BYTES).await?;
+        let request_time = self.budget.limits.request_time;
+        // Only the time spent waiting for the client counts against it.
+        Ok(stream::try_unfold(
+            (self.payload, request_time, reservation),
+            move |(mut payload, allowed, reservation)| async move {
+                let deadline = Instant::now() + allowed;
+                let Some(chunk) = next_chunk(&mut payload, deadline, request_time).await? else { return Ok(None) };
+                let allowed = (deadline.saturating_duration_since(Instant::now()) + earned(&chunk)).min(request_time);
+                Ok(Some((chunk, (payload, allowed, reservation))))
+            },
+        ))
+    }
+
     /// Reads the whole body. A large one first waits for its memory.
     pub async fn read(mut self, limit: Limit) -> Result<Buffered, ApiError> {
         let too_large = || ApiError::too_large("the body has more bytes", limit);
@@ -115,8 +133,7 @@ impl Body {
         let request_time = self.budget.limits.request_time;
         let (mut bytes, mut reservation) = (Vec::new(), None);
         let mut deadline = Instant::now() + request_time;
-        while let Some(chunk) = timeout_at(deadline, self.payload.next()).await.map_err(|_| too_slow(request_time))? {
-            let chunk = chunk.map_err(|error| ApiError::bad_request(format!("the body is incomplete: {error}")))?;
+        while let Some(chunk) = next_chunk(&mut self.payload, deadline, request_time).await? {
             let size = bytes.len() + chunk.len();
             if size > limit.as_usize() {
                 return Err(too_large());
@@ -128,11 +145,24 @@ impl Body {
                 deadline = Instant::now() + request_time;
             }
             bytes.extend_from_slice(&chunk);
-            let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_BYTES_PER_SECOND);
-            deadline = (deadline + earned).min(Instant::now() + request_time);
+            deadline = (deadline + earned(&chunk)).min(Instant::now() + request_time);
         }
         Ok(Buffered { bytes: bytes.into(), _reservation: reservation })
     }
+}
+
+async fn next_chunk(
+    payload: &mut Payload,
+    deadline: Instant,
+    request_time: Duration,
+) -> Result<Option<Bytes>, ApiError> {
+    let chunk = timeout_at(deadline, payload.next()).await.map_err(|_| too_slow(request_time))?;
+    chunk.transpose().map_err(|error| ApiError::bad_request(format!("the body is incomplete: {error}")))
+}
+
+/// The time that a chunk adds to its body's deadline.
+fn earned(chunk: &Bytes) -> Duration {
+    Duration::from_secs_f64(chunk.len() as f64 / MIN_BYTES_PER_SECOND)
 }
 
 fn too_slow(request_time: Duration) -> ApiError {

@@ -13,10 +13,11 @@ use crate::{
     auth::AuthError,
     config::Limit,
     executions::ExecutionError,
-    link::FileError,
-    model::InvalidField,
+    link::{FileError, OldAgent},
+    model::{InvalidField, RunnerId},
     pool::PoolError,
     runs::{RunError, StoreError},
+    workspaces::WorkspaceError,
 };
 
 /// Poseidon's names, which are the same on every backend.
@@ -42,6 +43,10 @@ pub struct ApiError {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     error_code: Option<ErrorCode>,
+    /// With 409 for a workspace that is in use: the runner that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    runner_id: Option<RunnerId>,
     #[serde(skip)]
     status: StatusCode,
     #[serde(skip)]
@@ -51,7 +56,7 @@ pub struct ApiError {
 impl ApiError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         let error_code = status.is_server_error().then_some(ErrorCode::Unknown);
-        Self { message: message.into(), error_code, status, retry_after: None }
+        Self { message: message.into(), error_code, runner_id: None, status, retry_after: None }
     }
 
     pub fn with_code(self, code: ErrorCode) -> Self {
@@ -81,6 +86,11 @@ impl ApiError {
     /// Returns a 413. `what` precedes "than the limit of N (SETTING)", as in "the body has more bytes".
     pub fn too_large(what: &str, limit: Limit) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, format!("{what} than the limit of {limit}"))
+    }
+
+    /// Returns a 413 for a bound that is no setting.
+    pub fn does_not_fit(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     }
 
     pub fn too_many(message: impl Into<String>, retry_after: Duration) -> Self {
@@ -160,7 +170,34 @@ impl From<ExecutionError> for ApiError {
             ExecutionError::Stopping => Self::unavailable(message),
             ExecutionError::UnknownTicket | ExecutionError::UnknownExecution => Self::not_found(message),
             ExecutionError::OffsetNotKept { .. } | ExecutionError::OffsetNotSent { .. } => Self::bad_request(message),
+            ExecutionError::OldAgent(error) => error.into(),
             ExecutionError::Pool(error) => error.into(),
+        }
+    }
+}
+
+impl From<OldAgent> for ApiError {
+    fn from(error: OldAgent) -> Self {
+        Self::conflict(error.to_string())
+    }
+}
+
+impl From<WorkspaceError> for ApiError {
+    fn from(error: WorkspaceError) -> Self {
+        let message = error.to_string();
+        match error {
+            WorkspaceError::Unknown => Self::not_found(message),
+            WorkspaceError::InUse(runner) => Self { runner_id: Some(runner), ..Self::conflict(message) },
+            WorkspaceError::StillSaving => Self::too_many(message, Duration::from_secs(5)),
+            WorkspaceError::TooMany(_) => Self::forbidden(message),
+            WorkspaceError::TooLarge { .. } | WorkspaceError::OverQuota(_) | WorkspaceError::DoesNotFit(_) => {
+                Self::does_not_fit(message)
+            }
+            WorkspaceError::Store(_) => Self::internal(message),
+            // `internal` would log the learner's file names.
+            WorkspaceError::Files(_) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, message),
+            WorkspaceError::OldAgent(error) => error.into(),
+            WorkspaceError::Pool(error) => error.into(),
         }
     }
 }

@@ -1,23 +1,24 @@
-//! Routes that prepare and stop executions. `socket` runs them.
+//! Routes that prepare, list, attach to and stop executions. `socket` runs them.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use actix_web::{HttpRequest, HttpResponse, delete, post};
+use actix_web::{HttpRequest, HttpResponse, delete, get, http::header::ContentType, post, rt};
 use serde::{Deserialize, Serialize};
 use utoipa::{
-    ToSchema,
+    IntoParams, ToSchema,
     openapi::{Object, ObjectBuilder, Type, schema::SchemaType},
 };
 use utoipa_actix_web::service_config::ServiceConfig;
 use uuid::Uuid;
 
 use super::{
-    ApiError, Body,
+    ApiError, Body, Query,
     runners::{Inspection, RunnerPath, Target},
-    socket,
+    socket::{self, Mode},
+    spooled,
 };
 use crate::{
-    executions::ExecutionError,
+    executions::{Collected, Collector, ExecutionError, ExecutionOptions, ExecutionView, Report},
     link::{Command, TerminalSize},
     model::InvalidField,
     pool::AccessKind,
@@ -28,7 +29,7 @@ const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 const MAX_TIME_LIMIT_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
 
 pub fn configure(config: &mut ServiceConfig) {
-    config.service(execute).service(stop_execution);
+    config.service(execute).service(stop_execution).service(list_executions).service(attach);
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -44,13 +45,18 @@ struct ExecutionRequest {
     privileged_execution: Option<bool>,
     #[schema(schema_with = variables)]
     environment: Option<BTreeMap<String, String>>,
-    /// False gives plain pipes in place of a terminal.
-    #[schema(default = true)]
+    /// False gives plain pipes in place of a terminal. It is true unless given, but false with `wait`.
     tty: Option<bool>,
     #[schema(minimum = 1, maximum = 65535, default = 80)]
     cols: Option<u16>,
     #[schema(minimum = 1, maximum = 65535, default = 24)]
     rows: Option<u16>,
+    /// Stderr goes where stdout does, in the order written.
+    merge_output: Option<bool>,
+    /// The program outlives its sockets, until it ends, its time limit or its lease.
+    detach: Option<bool>,
+    /// With `wait`: the whole input.
+    stdin: Option<String>,
 }
 
 fn variables() -> Object {
@@ -63,7 +69,29 @@ fn variables() -> Object {
         .build()
 }
 
+/// A request that has been checked.
+struct Order {
+    command: Command,
+    options: ExecutionOptions,
+    /// Present with `wait`.
+    stdin: Option<String>,
+}
+
 impl ExecutionRequest {
+    fn check(mut self, wait: bool) -> Result<Order, ApiError> {
+        let options =
+            ExecutionOptions { merge_output: self.merge_output == Some(true), detach: self.detach == Some(true) };
+        if wait && options.detach {
+            return Err(ApiError::invalid("detach", "cannot go with ?wait=true"));
+        }
+        if !wait && self.stdin.is_some() {
+            return Err(ApiError::invalid("stdin", "needs ?wait=true; otherwise send the input over the socket"));
+        }
+        let stdin = wait.then(|| self.stdin.take().unwrap_or_default());
+        self.tty.get_or_insert(!wait);
+        Ok(Order { command: self.into_command()?, options, stdin })
+    }
+
     fn into_command(self) -> Result<Command, ApiError> {
         check_text("command", &self.command, 0)?;
         InvalidField::check_range("timeLimit", self.time_limit, 0.0..=MAX_TIME_LIMIT_SECONDS)?;
@@ -113,38 +141,146 @@ struct PreparedExecution {
     execution_id: Uuid,
 }
 
+/// What a command wrote, and how it ended. Bytes that are not UTF-8 become U+FFFD.
+#[derive(Serialize, ToSchema)]
+struct FinishedExecution {
+    stdout: String,
+    stderr: String,
+    /// Whether a stream was cut at `TIDEPOOL_LIMITS_WAIT_OUTPUT`.
+    truncated: bool,
+    #[serde(flatten)]
+    end: Report,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum ExecutionAnswer {
+    Prepared(PreparedExecution),
+    Finished(FinishedExecution),
+}
+
+impl From<Collected> for FinishedExecution {
+    fn from(Collected { stdout, stderr, truncated, report }: Collected) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { stdout: text(&stdout), stderr: text(&stderr), truncated, end: report }
+    }
+}
+
 /// Prepare an execution
 ///
-/// The command starts when the socket at `websocketUrl` opens.
-#[utoipa::path(tag = "Executions", params(RunnerPath, Inspection), request_body = ExecutionRequest, responses(
-    (status = 200, description = "Where to connect", body = PreparedExecution),
-))]
+/// The command starts when the socket at `websocketUrl` opens. With `wait` it starts at once, and the answer has its
+/// output and its end.
+#[utoipa::path(tag = "Executions",
+    params(RunnerPath, ("wait" = Option<bool>, Query, description = "Run it without a socket. Hanging up kills it"), Inspection),
+    request_body = ExecutionRequest,
+    responses(
+        (status = 200, description = "Where to connect or, with `wait`, what came of it", body = ExecutionAnswer),
+        (status = 409, description = "With `mergeOutput` or `detach`: the runner's agent is of an earlier release"),
+    ),
+)]
 #[post("/runners/{id}/execute")]
-async fn execute(target: Target, request: HttpRequest, body: Body) -> Result<HttpResponse, ApiError> {
-    let body = body.read(target.state.settings.limits.body_size).await?;
-    let command = target.unless_gone(body.parse().await.and_then(ExecutionRequest::into_command)).await?;
+async fn execute(target: Target, request: HttpRequest, query: Query, body: Body) -> Result<HttpResponse, ApiError> {
+    let limits = &target.state.settings.limits;
+    let body = body.read(limits.body_size).await?;
+    let parsed = body.parse::<ExecutionRequest>().await.and_then(|parsed| parsed.check(query.flag("wait", false)?));
+    let Order { command, options, stdin } = target.unless_gone(parsed).await?;
     target.caller.require_privilege(command.privileged)?;
     let runner = target.enter(AccessKind::Execution).await?;
-    let runner_id = target.path.id()?;
-    let prepared = target.state.executions.prepare(runner_id, runner, &target.caller.name, command)?;
-    let websocket_url = socket::url(&request, runner_id, prepared.ticket);
-    Ok(HttpResponse::Ok().json(PreparedExecution { websocket_url, execution_id: prepared.id }))
+    let (runner_id, executions) = (target.path.id()?, &target.state.executions);
+    let prepared = executions.prepare_with(runner, &target.caller.name, command, options).await?;
+    let Some(stdin) = stdin else {
+        let websocket_url = socket::url(&request, runner_id, prepared.ticket);
+        let answer = PreparedExecution { websocket_url, execution_id: prepared.id };
+        return Ok(HttpResponse::Ok().json(ExecutionAnswer::Prepared(answer)));
+    };
+    drop(body);
+    let (collector, collected) = Collector::new(stdin.into(), limits.wait_output.as_usize());
+    rt::spawn(executions.start(runner_id, prepared.ticket).await?.session.serve(collector));
+    let answer = ExecutionAnswer::Finished(collected.await.map_err(|_| ExecutionError::Stopping)?.into());
+    let answer = serde_json::to_vec(&answer).expect("an answer is valid JSON");
+    let (spool, mut response) = (target.state.runs.spool(), HttpResponse::Ok());
+    response.content_type(ContentType::json());
+    Ok(match spool.reserve(&target.caller.name, answer.len()).await {
+        Ok(room) => response.body(spooled::body(spool.keep(room, answer).await)),
+        // The command has run, so a refusal would lose its result.
+        Err(_) => response.body(answer),
+    })
+}
+
+/// The execution's id in a request's path.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Path, rename_all = "camelCase")]
+struct ExecutionPath {
+    /// As `execute` gave it.
+    #[param(value_type = String)]
+    execution_id: Uuid,
+}
+
+impl ExecutionPath {
+    fn of(request: &HttpRequest) -> Result<Self, ExecutionError> {
+        let id = request.match_info().query("executionId").parse();
+        Ok(Self { execution_id: id.map_err(|_| ExecutionError::UnknownExecution)? })
+    }
 }
 
 /// Stop an execution
 ///
 /// Kills its process tree, or withdraws its ticket if it has not started.
-#[utoipa::path(tag = "Executions",
-    params(RunnerPath, ("executionId" = String, Path, description = "As `execute` gave it"), Inspection),
-    responses(
-        (status = 204, description = "It is being stopped"),
-        (status = 404, description = "The runner has no such execution, or no longer"),
-    ),
-)]
+#[utoipa::path(tag = "Executions", params(RunnerPath, ExecutionPath, Inspection), responses(
+    (status = 204, description = "It is being stopped"),
+    (status = 404, description = "The runner has no such execution, or no longer"),
+))]
 #[delete("/runners/{id}/executions/{executionId}")]
 async fn stop_execution(target: Target, request: HttpRequest) -> Result<HttpResponse, ApiError> {
-    let _runner = target.enter(AccessKind::Files).await?;
-    let id = request.match_info().query("executionId").parse().map_err(|_| ExecutionError::UnknownExecution)?;
-    target.state.executions.stop(target.path.id()?, id)?;
+    let runner = target.enter(AccessKind::Files).await?;
+    target.state.executions.stop(&runner, ExecutionPath::of(&request)?.execution_id).await?;
     Ok(HttpResponse::NoContent().finish())
+}
+
+#[derive(Serialize, ToSchema)]
+struct ExecutionList {
+    executions: Vec<ExecutionView>,
+}
+
+/// List executions
+///
+/// Those that run, oldest first. Asking does not count as activity.
+#[utoipa::path(tag = "Executions", params(RunnerPath, Inspection), responses(
+    (status = 200, description = "The executions", body = ExecutionList),
+    (status = 409, description = "The runner's agent is of an earlier release"),
+))]
+#[get("/runners/{id}/executions")]
+async fn list_executions(target: Target) -> Result<HttpResponse, ApiError> {
+    let runner = target.enter(AccessKind::Passive).await?;
+    Ok(HttpResponse::Ok().json(ExecutionList { executions: target.state.executions.list(&runner).await? }))
+}
+
+#[derive(Deserialize, ToSchema)]
+struct AttachRequest {
+    mode: Mode,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Attachment {
+    /// For `tidepool.v1`. It needs no token, and each connection within five minutes is one more viewer.
+    websocket_url: String,
+}
+
+/// Attach to an execution
+///
+/// The socket replays the last 256 KiB of output, and then follows. It evicts nobody, and closing it kills nothing.
+#[utoipa::path(tag = "Executions", params(RunnerPath, ExecutionPath, Inspection), request_body = AttachRequest, responses(
+    (status = 200, description = "Where to connect", body = Attachment),
+    (status = 404, description = "The runner has no such execution, or no longer"),
+    (status = 409, description = "The runner's agent is of an earlier release"),
+))]
+#[post("/runners/{id}/executions/{executionId}/attach")]
+async fn attach(target: Target, request: HttpRequest, body: Body) -> Result<HttpResponse, ApiError> {
+    let AttachRequest { mode } = target.unless_gone(body.json().await).await?;
+    let may_write = matches!(mode, Mode::Write);
+    let runner = target.enter(if may_write { AccessKind::Files } else { AccessKind::Passive }).await?;
+    let id = ExecutionPath::of(&request)?.execution_id;
+    let ticket = target.state.executions.attachment(&runner, id, may_write).await?;
+    Ok(HttpResponse::Ok().json(Attachment { websocket_url: socket::url(&request, runner.id(), ticket) }))
 }

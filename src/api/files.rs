@@ -59,7 +59,7 @@ async fn on_link<T>(
     }
 }
 
-fn check_path(field: impl fmt::Display, path: &str) -> Result<(), ApiError> {
+pub(super) fn check_path(field: impl fmt::Display, path: &str) -> Result<(), ApiError> {
     match path {
         "" => Err(ApiError::invalid(field, "must not be empty")),
         _ if path.contains('\0') => Err(ApiError::invalid(field, "must not contain a NUL")),
@@ -75,6 +75,28 @@ struct FileUpdate {
     delete: Option<Capped<FilePath>>,
     #[schema(value_type = Option<Vec<FileCopy>>)]
     copy: Option<Capped<FileCopy>>,
+    /// For the entries that name none. `root` unless given.
+    owner: Option<FileOwner>,
+}
+
+/// Whose an uploaded file is. The learner, `user`, can change only its own.
+#[derive(Clone, Copy, PartialEq, Eq, DeserializeFromStr, ToSchema)]
+#[schema(rename_all = "lowercase")]
+pub(super) enum FileOwner {
+    User,
+    Root,
+}
+
+impl FromStr for FileOwner {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "user" => Ok(Self::User),
+            "root" => Ok(Self::Root),
+            _ => Err("must be user or root"),
+        }
+    }
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -84,6 +106,27 @@ struct FileCopy {
     /// Base64. Absent means empty.
     #[schema(value_type = Option<String>, format = Byte)]
     content: Option<Base64>,
+    /// The content as text, in place of `content`.
+    text: Option<String>,
+    /// Octal, such as `0755`. By default 0744 for a file, and 1777 for a directory.
+    #[schema(value_type = Option<String>, pattern = "^0*1?[0-7]{1,3}$")]
+    mode: Option<FileMode>,
+    owner: Option<FileOwner>,
+}
+
+/// Permission bits, and the sticky bit.
+#[derive(DeserializeFromStr)]
+struct FileMode(u32);
+
+impl FromStr for FileMode {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match u32::from_str_radix(text, 8) {
+            Ok(mode @ ..=0o1777) if !text.starts_with('+') => Ok(Self(mode)),
+            _ => Err(r#"must be octal, from "0000" to "1777""#),
+        }
+    }
 }
 
 /// Relative to the workspace, or absolute.
@@ -150,10 +193,16 @@ impl FileUpdate {
             check_path(format_args!("delete[{index}]"), path)?;
         }
         let mut uploads = Vec::with_capacity(copy.len());
-        for (index, FileCopy { path: FilePath(path), content }) in copy.into_iter().enumerate() {
+        for (index, FileCopy { path: FilePath(path), content, text, mode, owner }) in copy.into_iter().enumerate() {
             check_path(format_args!("copy[{index}].path"), &path)?;
-            let content = content.map(|content| content.0).unwrap_or_default();
-            uploads.push(Upload { path, content, ..Upload::default() });
+            let content = match (content, text) {
+                (Some(_), Some(_)) => {
+                    return Err(ApiError::invalid(format_args!("copy[{index}]"), "takes content or text, not both"));
+                }
+                (content, text) => content.map(|content| content.0).or(text.map(Bytes::from)).unwrap_or_default(),
+            };
+            let for_learner = owner.or(self.owner) == Some(FileOwner::User);
+            uploads.push(Upload { path, content, mode: mode.map(|mode| mode.0), for_learner });
         }
         Ok((delete, uploads))
     }
@@ -161,8 +210,8 @@ impl FileUpdate {
 
 /// Delete and upload files
 ///
-/// Files belong to root with mode 0744, and directories with mode 1777. If one cannot be written
-/// the others still are, and the answer is 500.
+/// Unless `owner` and `mode` say otherwise, files belong to root with mode 0744, and directories with mode 1777.
+/// If one cannot be written the others still are, and the answer is 500.
 #[utoipa::path(tag = "Files", params(RunnerPath, Inspection), request_body = FileUpdate, responses(
     (status = 204, description = "All is done"),
 ))]
@@ -214,15 +263,15 @@ impl From<FileEntry> for FileHeader {
     }
 }
 
-/// The parameters that a listing and a download share.
-struct ReadRequest<'a> {
-    path: &'a str,
+/// The parameters that a listing and the downloads share.
+pub(super) struct ReadRequest<'a> {
+    pub path: &'a str,
     /// Whether to read as root.
-    privileged: bool,
+    pub privileged: bool,
 }
 
 impl<'a> ReadRequest<'a> {
-    fn parse(target: &Target, query: &'a Query, default_path: &'a str) -> Result<Self, ApiError> {
+    pub fn parse(target: &Target, query: &'a Query, default_path: &'a str) -> Result<Self, ApiError> {
         let path = query.text("path").unwrap_or(default_path);
         let privileged = query.flag("privilegedExecution", false)?;
         check_path("path", path)?;
@@ -233,17 +282,19 @@ impl<'a> ReadRequest<'a> {
 
 /// List files
 ///
-/// Dot files are left out, and links are not followed.
+/// Links are not followed.
 #[utoipa::path(tag = "Files",
     params(
         RunnerPath,
         ("path" = Option<String>, Query, description = "`./` unless given"),
         ("recursive" = Option<bool>, Query, description = "True unless given"),
+        ("hidden" = Option<bool>, Query, description = "Include dot files"),
         ("privilegedExecution" = Option<bool>, Query, description = "See what root sees, not the learner"),
         Inspection,
     ),
     responses(
         (status = 200, description = "The entries", body = FileList),
+        (status = 409, description = "With `hidden`: the runner's agent is of an earlier release"),
         (status = 413, description = "There are more than `TIDEPOOL_LIMITS_LISTING_ENTRIES`"),
         (status = 424, description = "The path is missing or unreadable"),
     ),
@@ -254,8 +305,13 @@ async fn list_files(target: Target, query: Query) -> Result<HttpResponse, ApiErr
     let ReadRequest { path, privileged } = ReadRequest::parse(&target, &query, "./")?;
     let recursive = query.flag("recursive", true)?;
     let max_entries = target.state.settings.limits.listing_entries.as_usize();
-    let entries =
-        on_link(&target, &runner, async |link| link.list_files(path, recursive, privileged, max_entries).await).await?;
+    let entries = if query.flag("hidden", false)? {
+        runner.link().await?.require_dot_files()?;
+        on_link(&target, &runner, async |link| link.list_all_files(path, recursive, privileged, max_entries).await)
+            .await?
+    } else {
+        on_link(&target, &runner, async |link| link.list_files(path, recursive, privileged, max_entries).await).await?
+    };
     Ok(HttpResponse::Ok().json(FileList { files: entries.into_iter().map(FileHeader::from).collect() }))
 }
 

@@ -26,6 +26,7 @@ const BACKLOG: i32 = 8192;
 /// The bytes that the kernel may hold for a client without having sent them. By default that grows to
 /// megabytes, and an execution's last message would wait behind them. Bytes in flight are not limited.
 const MAX_UNSENT_BYTES: u32 = 16 << 10;
+const MAX_UNSENT_PREVIEW_BYTES: u32 = 256 << 10;
 /// How long requests that are under way may go on after the last execution.
 const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -33,6 +34,7 @@ const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Listeners {
     api: TcpListener,
     sockets: Option<TcpListener>,
+    previews: Option<TcpListener>,
     tls: Option<rustls::ServerConfig>,
 }
 
@@ -60,10 +62,15 @@ impl Listeners {
             None => server.sockets_listen.map(|address| bind(address, "TIDEPOOL_SOCKETS_LISTEN")).transpose()?,
             listener => listener,
         };
-        for listener in sockets.iter().chain([&api]) {
+        let previews = settings.preview.listen.map(|address| bind(address, "TIDEPOOL_PREVIEW_LISTEN")).transpose()?;
+        for listener in sockets.iter().chain([&api]).chain(&previews) {
             tune(listener, settings.limits.stall_time).context("cannot set up the listening socket")?;
         }
-        Ok(Self { api, sockets, tls: tls::configure(server)? })
+        if let Some(listener) = &previews {
+            // No last message waits behind a preview's download, and the small bound would slow that down.
+            socket2::SockRef::from(listener).set_tcp_notsent_lowat(MAX_UNSENT_PREVIEW_BYTES)?;
+        }
+        Ok(Self { api, sockets, previews, tls: tls::configure(server)? })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -82,6 +89,10 @@ impl Listeners {
         let sockets = self.sockets.map(|listener| (listener, Surface::Sockets));
         for (listener, surface) in [(self.api, Surface::Api { sockets_port })].into_iter().chain(sockets) {
             serving.start(listener, surface, self.tls.clone(), on_worker.clone())?;
+        }
+        if let Some(listener) = self.previews {
+            serving.state.previews.set_listening_port(listener.local_addr()?.port());
+            serving.start(listener, Surface::Previews, self.tls, on_worker)?;
         }
         Ok(serving)
     }
@@ -125,7 +136,7 @@ impl Serving {
                 .app_data(web::Data::new(OriginPolicy::new(&state.settings.server)))
                 .app_data(web::Data::new(surface))
                 .configure(|config| {
-                    if surface != Surface::Sockets {
+                    if matches!(surface, Surface::Api { .. }) {
                         config.service(openapi::get_openapi);
                     }
                     routes::configure(&mut ServiceConfig::new(config), surface);
@@ -173,7 +184,7 @@ impl Serving {
     }
 
     /// Begins the shutdown: waits until `other_work` and all executions have ended or `deadline` resolves,
-    /// closes the listeners, and kills the executions that are left.
+    /// closes the listeners, and ends the sessions that are left. Clients that resume by themselves are not waited for.
     ///
     /// With socket activation the listeners close first, because systemd then keeps new connections for the
     /// next server. Otherwise new connections would be refused, so they are served for as long as possible.

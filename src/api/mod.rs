@@ -3,6 +3,7 @@
 //! `routes.rs` lists what each listener serves, and `error.rs` maps every error to its status.
 
 mod app_data;
+mod archives;
 mod audit;
 mod body;
 mod caller;
@@ -20,6 +21,7 @@ mod listener;
 mod observe;
 pub mod openapi;
 mod origin;
+mod previews;
 mod query;
 mod routes;
 mod runners;
@@ -32,6 +34,7 @@ mod status;
 mod surface;
 mod tls;
 mod tokens;
+mod workspaces;
 
 use body::Body;
 use caller::{Admin, Caller};

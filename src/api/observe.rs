@@ -7,12 +7,13 @@ use actix_web::{
     body::BoxBody,
     dev::{ServiceRequest, ServiceResponse},
     middleware::Next,
+    web,
 };
 use opentelemetry::{KeyValue, metrics::Histogram, trace::TraceContextExt};
 use tracing::{Instrument, field::Empty};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use super::{Caller, audit};
+use super::{Caller, audit, surface::Surface};
 use crate::telemetry;
 
 static DURATION: LazyLock<Histogram<f64>> =
@@ -20,6 +21,10 @@ static DURATION: LazyLock<Histogram<f64>> =
 
 /// Middleware that observes every request.
 pub async fn observe(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceResponse, Error> {
+    // A learner's pages are not the API: their statuses would raise its alerts.
+    if request.app_data::<web::Data<Surface>>().is_some_and(|surface| ***surface == Surface::Previews) {
+        return next.call(request).await;
+    }
     let started = Instant::now();
     // The method and the route are labels, so neither may be the client's own text.
     let known = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];

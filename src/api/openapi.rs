@@ -23,6 +23,8 @@ use super::{ApiError, routes, surface::Surface};
         (name = "Runners", description = "A sandbox, leased to one learner"),
         (name = "Files", description = "A runner's files"),
         (name = "Executions", description = "A command in a runner, with its terminal on a WebSocket"),
+        (name = "Workspaces", description = "A learner's files, kept from one lease to the next"),
+        (name = "Previews", description = "A web page that a runner serves, for a browser"),
         (name = "Runs", description = "Submissions that are queued, run and graded"),
         (name = "Events", description = "What happens, as it happens"),
         (name = "Tokens", description = "Who may do what"),

@@ -1,11 +1,12 @@
 //! What each listener serves.
 
+use actix_web::web;
 use utoipa_actix_web::{scope, service_config::ServiceConfig};
 
 use super::{
-    console, environments, events, executions, files, languages, runners, runs, socket, status,
+    archives, console, environments, events, executions, files, languages, previews, runners, runs, socket, status,
     surface::{PREFIX, Surface},
-    tokens,
+    tokens, workspaces,
 };
 
 /// Adds the routes of `surface`, except the OpenAPI document, which is made from them.
@@ -19,6 +20,9 @@ pub fn configure(config: &mut ServiceConfig, surface: Surface) {
             config.service(scope(PREFIX).service(socket::connect));
             config.map(|config| config.configure(console::configure_terminal));
         }
+        Surface::Previews => {
+            config.map(|config| config.service(web::scope("").default_service(web::to(previews::forward))));
+        }
     }
 }
 
@@ -29,6 +33,9 @@ fn api(config: &mut ServiceConfig) {
         .configure(executions::configure)
         .configure(files::configure)
         .configure(runners::configure)
+        .configure(archives::configure)
+        .service(previews::create_preview)
+        .configure(workspaces::configure)
         .configure(runs::configure)
         .configure(languages::configure)
         .configure(environments::configure)

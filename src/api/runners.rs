@@ -9,8 +9,12 @@ use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::{Admin, ApiError, Body, Caller, Query, State, app_data::app_data, audit};
 use crate::{
-    model::{EnvironmentId, IdleBehavior, MappedPort, Purpose, RunnerId},
+    model::{
+        ActivityRule, EnvironmentId, IdleBehavior, LeaseMetadata, LeaseOptions, MappedPort, Purpose, RunnerId,
+        WorkspaceName,
+    },
     pool::{Access, AccessKind, Claim, PoolError, RunnerGuard, RunnerView},
+    workspaces::WorkspaceView,
 };
 
 pub fn configure(config: &mut ServiceConfig) {
@@ -118,6 +122,13 @@ struct ClaimRequest {
     /// Seconds without an execution's start or a file operation after which the runner is
     /// destroyed. 0 or absent means never.
     inactivity_timeout: Option<u32>,
+    /// With `input`, typing and preview requests reset `inactivityTimeout` too. Output never does.
+    activity: Option<ActivityRule>,
+    /// The lease starts with this workspace's files, and they are kept when it ends. A new name starts empty.
+    workspace: Option<WorkspaceName>,
+    /// Any object of up to 2 KiB as JSON. Admins see it and search it in the list of runners.
+    #[schema(value_type = Option<Object>)]
+    metadata: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -125,6 +136,10 @@ struct ClaimRequest {
 struct ClaimedRunner {
     runner_id: RunnerId,
     mapped_ports: Vec<MappedPort>,
+    /// The copy that the lease starts with, if the claim named a workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    workspace: Option<WorkspaceView>,
 }
 
 /// Lease a runner
@@ -133,6 +148,8 @@ struct ClaimedRunner {
 #[utoipa::path(tag = "Runners", request_body = ClaimRequest, responses(
     (status = 200, description = "The lease is recorded", body = ClaimedRunner),
     (status = 404, description = "There is no such environment"),
+    (status = 409, description = "The workspace is in use by the lease of `runnerId`"),
+    (status = 413, description = "The body passes a limit, or the workspace does not fit into this environment's runners"),
 ))]
 #[post("/runners")]
 async fn claim_runner(caller: Caller, body: Body, state: web::Data<State>) -> Result<HttpResponse, ApiError> {
@@ -144,14 +161,23 @@ async fn claim_runner(caller: Caller, body: Body, state: web::Data<State>) -> Re
         timeout: request.inactivity_timeout.unwrap_or(0),
         purpose: Purpose::Interactive,
         max_owned: caller.caps.max_runners,
+        options: LeaseOptions {
+            metadata: request.metadata.map(LeaseMetadata::new).transpose()?,
+            activity: request.activity,
+            workspace: None,
+        },
     };
-    let claimed = state.pool.claim(claim).await?;
-    Ok(HttpResponse::Ok().json(ClaimedRunner { runner_id: claimed.id, mapped_ports: claimed.mapped_ports }))
+    let (claimed, workspace) = match request.workspace {
+        Some(name) => state.workspaces.claim(claim, name).await.map(|(claimed, view)| (claimed, Some(view)))?,
+        None => (state.pool.claim(claim).await?, None),
+    };
+    Ok(HttpResponse::Ok().json(ClaimedRunner { runner_id: claimed.id, mapped_ports: claimed.mapped_ports, workspace }))
 }
 
 /// End a lease
 ///
-/// The runner is destroyed unless it is held. With `inspect` an admin destroys any runner.
+/// The runner is destroyed unless it is held. With `inspect` an admin destroys any runner. A workspace
+/// is saved before the answer.
 #[utoipa::path(tag = "Runners", params(RunnerPath, Inspection), responses(
     (status = 204, description = "The lease has ended"),
 ))]
@@ -167,10 +193,17 @@ struct RunnerList {
 }
 
 /// List runners
-#[utoipa::path(tag = "Runners", responses((status = 200, description = "Runners in every state", body = RunnerList)))]
+#[utoipa::path(tag = "Runners",
+    params(("search" = Option<String>, Query, description = "Part of an id, a workspace's name or a value in `metadata`, in any letter case")),
+    responses((status = 200, description = "Runners in every state", body = RunnerList)),
+)]
 #[get("/runners")]
-async fn list_runners(_: Admin, state: web::Data<State>) -> Result<HttpResponse, ApiError> {
-    Ok(HttpResponse::Ok().json(RunnerList { runners: state.pool.runners().await? }))
+async fn list_runners(_: Admin, query: Query, state: web::Data<State>) -> Result<HttpResponse, ApiError> {
+    let mut runners = state.pool.runners().await?;
+    if let Some(text) = query.text("search") {
+        runners.retain(|runner| runner.matches(text));
+    }
+    Ok(HttpResponse::Ok().json(RunnerList { runners }))
 }
 
 /// Get a runner

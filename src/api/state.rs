@@ -5,14 +5,15 @@ use std::sync::Arc;
 use actix_web::web;
 use tokio_util::sync::CancellationToken;
 
-use super::body::BodyBudget;
+use super::{body::BodyBudget, previews::Upstreams};
 use crate::{
     auth::Tokens,
-    config::{DataDir, Settings},
+    config::{DataDir, Settings, SigningKey},
     events::Events,
     executions::Executions,
     pool::Pool,
     runs::Runs,
+    workspaces::Workspaces,
 };
 
 /// The parts of the server that handlers call.
@@ -24,6 +25,9 @@ pub struct State {
     pub(super) tokens: web::Data<Tokens>,
     pub(super) body_budget: web::Data<BodyBudget>,
     pub(super) executions: Arc<Executions>,
+    pub(super) workspaces: Workspaces,
+    pub(super) previews: Arc<Upstreams>,
+    pub(super) signing_key: SigningKey,
     /// Cancelled when the shutdown begins.
     pub(super) stopping: CancellationToken,
     /// Cancelled when the last execution is over, to end the responses that would otherwise go on for ever.
@@ -38,17 +42,22 @@ impl State {
         runs: Runs,
         events: Events,
         tokens: Arc<Tokens>,
-    ) -> Self {
-        Self {
-            pool,
+    ) -> anyhow::Result<Self> {
+        let workspaces = Workspaces::start(pool.clone(), &settings, data, events.clone())?;
+        let signing_key = SigningKey::open(data)?;
+        Ok(Self {
             runs: web::Data::new(runs),
             tokens: tokens.into(),
             body_budget: web::Data::new(BodyBudget::new(&settings.limits)),
-            executions: Executions::new(&settings, data, events.clone()),
+            executions: Executions::new(&settings, data, pool.clone(), signing_key.clone(), events.clone()),
+            workspaces,
+            previews: Upstreams::new(pool.clone(), &settings),
+            signing_key,
+            pool,
             stopping: CancellationToken::new(),
             closing: CancellationToken::new(),
             events,
             settings,
-        }
+        })
     }
 }

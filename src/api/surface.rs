@@ -10,4 +10,6 @@ pub enum Surface {
     Api { sockets_port: Option<u16> },
     /// Only sockets and the embeddable terminal, for facing the internet.
     Sockets,
+    /// No route of ours: every request goes to a learner's program.
+    Previews,
 }

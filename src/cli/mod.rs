@@ -5,6 +5,7 @@ mod client;
 mod doctor;
 mod environments;
 mod languages;
+mod lease;
 mod options;
 mod output;
 mod run;
@@ -13,6 +14,8 @@ mod runs;
 mod serve;
 mod session;
 mod tokens;
+mod transfer;
+mod workspaces;
 
 use std::process::ExitCode;
 
@@ -48,6 +51,12 @@ enum Command {
     Run(run::Run),
     /// Open a terminal in a fresh runner, or in a held one
     Shell(run::Shell),
+    /// Keep a runner for several commands: detach, attach, watch, copy folders and preview a port
+    #[command(subcommand)]
+    Lease(lease::Command),
+    /// List, download and delete kept workspaces
+    #[command(subcommand)]
+    Workspaces(workspaces::Command),
     /// List and change environments
     #[command(subcommand)]
     Env(environments::Command),
@@ -77,7 +86,11 @@ pub fn main() -> ExitCode {
     let outcome = crate::config::load_dotenv().map_err(Into::into).and_then(|()| {
         let cli = Cli::parse();
         // These commands exit with their program's code, so all our own failures share one other code.
-        failure_code = matches!(cli.command, Command::Run(_) | Command::Shell(_)).then_some(run::FAILED);
+        let runs_program = match &cli.command {
+            Command::Lease(command) => command.runs_program(),
+            other => matches!(other, Command::Run(_) | Command::Shell(_)),
+        };
+        failure_code = runs_program.then_some(run::FAILED);
         dispatch(cli)
     });
     outcome.unwrap_or_else(|error| {
@@ -108,6 +121,8 @@ fn dispatch(Cli { json, command }: Cli) -> anyhow::Result<ExitCode> {
         }
         Command::Run(command) => block_on(run::run(command)),
         Command::Shell(command) => block_on(run::shell(command)),
+        Command::Lease(command) => block_on(lease::run(command, json)),
+        Command::Workspaces(command) => block_on(workspaces::run(command, json)).map(done),
         Command::Env(command) => block_on(environments::run(command, json)).map(done),
         Command::Runners(command) => block_on(runners::run(command, json)).map(done),
         Command::Runs(command) => block_on(runs::run(command, json)),

@@ -9,11 +9,15 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
-use super::{client::Client, environments, output, session};
-use crate::model::{EnvironmentId, RunnerId};
+use super::{
+    client::{Client, StatusError},
+    environments, output,
+    session::{self, Role},
+};
+use crate::model::{EnvironmentId, RunnerId, WorkspaceName};
 
 /// The exit code after a time limit, as with `timeout`.
 const TIMED_OUT: u8 = 124;
@@ -32,6 +36,9 @@ pub struct Lease {
     /// A file or folder to copy into the workspace
     #[arg(short, long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// Start with this workspace's files, and keep them afterwards
+    #[arg(short, long, value_name = "NAME")]
+    workspace: Option<WorkspaceName>,
     /// Run as the runner's root
     #[arg(long)]
     privileged: bool,
@@ -54,17 +61,52 @@ pub struct Shell {
     #[command(flatten)]
     lease: Lease,
     /// Inspect this held or leased runner instead of claiming one
-    #[arg(long, value_name = "ID", conflicts_with = "env")]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["env", "workspace"])]
     runner: Option<RunnerId>,
 }
 
 pub async fn run(Run { lease, time_limit, command }: Run) -> anyhow::Result<ExitCode> {
-    let line = command.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
-    run_in_runner(&Client::connect()?, lease, None, &line, time_limit).await
+    run_in_runner(&Client::connect()?, lease, None, &shell_line(&command), time_limit).await
 }
 
 pub async fn shell(Shell { lease, runner }: Shell) -> anyhow::Result<ExitCode> {
     run_in_runner(&Client::connect()?, lease, runner, SHELL, None).await
+}
+
+/// A command that is joined to this process's standard streams.
+pub struct Execution {
+    pub line: String,
+    pub time_limit: Option<u32>,
+    pub privileged: bool,
+    /// Whether a terminal gets both streams in the order written.
+    pub merges_on_terminal: bool,
+}
+
+impl Execution {
+    pub fn body(&self, tty: bool) -> Value {
+        let (cols, rows) = session::terminal_size();
+        let merge = tty && self.merges_on_terminal && std::io::stderr().is_terminal();
+        json!({
+            "command": self.line, "timeLimit": self.time_limit, "privilegedExecution": self.privileged,
+            "tty": tty, "cols": cols, "rows": rows, "mergeOutput": merge,
+        })
+    }
+
+    /// Runs it through `request`, which is for `execute`, and returns its exit message.
+    pub async fn join(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+        let tty = has_terminal();
+        let execution: Value = Client::fetch(request.json(&self.body(tty))).await?;
+        session::attach(execution["websocketUrl"].as_str().unwrap_or_default(), tty, Role::Owner).await
+    }
+}
+
+pub fn has_terminal() -> bool {
+    std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
+}
+
+/// The line with which a shell runs exactly these words.
+pub fn shell_line(words: &[String]) -> String {
+    words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
 }
 
 /// Quotes one word for a shell. It splits a CR LF, which the server would otherwise turn into an LF.
@@ -86,10 +128,45 @@ pub async fn default_environment(client: &Client) -> anyhow::Result<EnvironmentI
 
 /// Leases a runner, with a spinner while that takes.
 pub async fn claim(client: &Client, environment: EnvironmentId) -> anyhow::Result<RunnerId> {
-    let _spinner = output::spinner("waiting for a runner");
-    let body = json!({"executionEnvironmentId": environment, "inactivityTimeout": LEASE_TIMEOUT.as_secs()});
-    let mut lease: Value = Client::fetch(client.request(Method::POST, "/runners").json(&body)).await?;
-    Ok(serde_json::from_value(lease["runnerId"].take())?)
+    claim_briefly(client, Some(environment), None).await
+}
+
+/// Leases a runner that ends soon after this process.
+async fn claim_briefly(
+    client: &Client,
+    environment: Option<EnvironmentId>,
+    workspace: Option<&WorkspaceName>,
+) -> anyhow::Result<RunnerId> {
+    let body = json!({"inactivityTimeout": LEASE_TIMEOUT.as_secs(), "workspace": workspace});
+    Ok(serde_json::from_value(claim_with(client, environment, body).await?["runnerId"].take())?)
+}
+
+/// Sends a claim with the further fields in `body`, and returns the answer.
+pub async fn claim_with(client: &Client, environment: Option<EnvironmentId>, mut body: Value) -> anyhow::Result<Value> {
+    body["executionEnvironmentId"] = match environment {
+        Some(environment) => json!(environment),
+        None => json!(default_environment(client).await?),
+    };
+    let spinner = output::spinner("waiting for a runner");
+    let lease: Value = Client::fetch(client.request(Method::POST, "/runners").json(&body)).await?;
+    drop(spinner);
+    if let Some(cause) = lease["workspace"]["saveError"].as_str() {
+        output::error(&anyhow::anyhow!("the workspace's last save had failed, so this is an earlier copy: {cause}"));
+    }
+    Ok(lease)
+}
+
+/// Ends a lease with a workspace, and fails unless that was saved.
+async fn release_and_save(client: &Client, release: RequestBuilder, workspace: &WorkspaceName) -> anyhow::Result<()> {
+    let _spinner = output::spinner("saving the workspace");
+    match Client::send(release).await {
+        Err(error) if !StatusError::is(&error, StatusCode::GONE) => return Err(error.context("cannot end the lease")),
+        _ => {}
+    }
+    match client.get::<Value>(&format!("/workspaces/{workspace}")).await?["saveError"].as_str() {
+        Some(cause) => bail!("the workspace was not saved: {cause}"),
+        None => Ok(()),
+    }
 }
 
 /// Runs `line` in the runner `inspected`, or else in a new lease that ends with the command.
@@ -106,25 +183,23 @@ async fn run_in_runner(
         let name = if inside { path.as_path() } else { path.file_name().map_or(Path::new("."), Path::new) };
         collect_files(path, name, &mut copy).with_context(|| format!("cannot read {}", path.display()))?;
     }
-    let id = match (&inspected, lease.env) {
-        (Some(id), _) => id.clone(),
-        (None, Some(environment)) => claim(client, environment).await?,
-        (None, None) => claim(client, default_environment(client).await?).await?,
+    let id = match &inspected {
+        Some(id) => id.clone(),
+        None => claim_briefly(client, lease.env, lease.workspace.as_ref()).await?,
     };
     let route = |method, rest: &str| {
         client.request(method, &format!("/runners/{id}{rest}")).query(&[("inspect", inspected.is_some())])
     };
     let work = async {
         if !copy.is_empty() {
-            Client::send(route(Method::PATCH, "/files").json(&json!({"copy": copy}))).await?;
+            // Files that are kept must be the learner's to change later.
+            let owner = lease.workspace.as_ref().map(|_| "user");
+            Client::send(route(Method::PATCH, "/files").json(&json!({"copy": copy, "owner": owner}))).await?;
         }
-        let tty = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
-        let (cols, rows) = session::terminal_size();
-        let body = json!({
-            "command": line, "timeLimit": time_limit, "privilegedExecution": lease.privileged, "tty": tty, "cols": cols, "rows": rows,
-        });
-        let execution: Value = Client::fetch(route(Method::POST, "/execute").json(&body)).await?;
-        session::attach(execution["websocketUrl"].as_str().unwrap_or_default(), tty).await
+        // A runner that is inspected may have the agent of an earlier release, which cannot merge.
+        let merges_on_terminal = inspected.is_none();
+        let execution = Execution { line: line.into(), time_limit, privileged: lease.privileged, merges_on_terminal };
+        execution.join(route(Method::POST, "/execute")).await
     };
     let keep_alive = async {
         loop {
@@ -137,7 +212,9 @@ async fn run_in_runner(
         ending = work => ending,
         never = keep_alive => never,
     };
-    if inspected.is_none() {
+    if let Some(workspace) = &lease.workspace {
+        release_and_save(client, route(Method::DELETE, ""), workspace).await?;
+    } else if inspected.is_none() {
         drop(route(Method::DELETE, "").timeout(Duration::from_secs(5)).send().await);
     }
     exit_code(&ending?)
@@ -166,7 +243,7 @@ fn collect_files(path: &Path, name: &Path, copy: &mut Vec<Value>) -> anyhow::Res
 }
 
 /// Returns this process's exit code for an execution's exit message.
-fn exit_code(exit: &Value) -> anyhow::Result<ExitCode> {
+pub fn exit_code(exit: &Value) -> anyhow::Result<ExitCode> {
     let code = exit["exitCode"].as_u64().and_then(|code| u8::try_from(code).ok());
     match (exit["reason"].as_str(), code) {
         (Some("exited" | "signalled"), Some(code)) => Ok(code.into()),

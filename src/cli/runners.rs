@@ -23,6 +23,9 @@ pub enum Command {
         /// Only those on this node
         #[arg(long)]
         node: Option<String>,
+        /// Only those with this text in their id, their workspace's name or their metadata
+        #[arg(short, long, value_name = "TEXT")]
+        search: Option<String>,
     },
     /// Show one runner
     Show { id: RunnerId },
@@ -51,8 +54,8 @@ pub struct Selection {
 pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
     let client = Client::connect()?;
     let (selection, behavior, result) = match command {
-        Command::List { env, node } => {
-            let runners = list(&client, env, node.as_deref()).await?.into();
+        Command::List { env, node, search } => {
+            let runners = list(&client, env, node.as_deref(), search.as_deref()).await?.into();
             if json {
                 output::json(&json!({"runners": runners}));
             } else {
@@ -61,6 +64,7 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
                     ("STATE", "/state"),
                     ("IDLE BEHAVIOUR", "/idleBehavior"),
                     ("OWNER", "/owner"),
+                    ("WORKSPACE", "/workspace"),
                     ("NODE", "/node"),
                     ("EXECUTIONS", "/runningExecutions"),
                     ("REASON", "/reason"),
@@ -82,7 +86,7 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
     };
     let mut ids = selection.ids;
     if let Some(node) = &selection.node {
-        ids = list(&client, None, Some(node))
+        ids = list(&client, None, Some(node), None)
             .await?
             .iter()
             .filter_map(|runner| runner["id"].as_str()?.parse().ok())
@@ -95,8 +99,14 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<()> {
     for_each(ids, selection.node.is_some(), set, result, json).await
 }
 
-async fn list(client: &Client, environment: Option<EnvironmentId>, node: Option<&str>) -> anyhow::Result<Vec<Value>> {
-    let mut runners: Vec<Value> = serde_json::from_value(client.get::<Value>("/runners").await?["runners"].take())?;
+async fn list(
+    client: &Client,
+    environment: Option<EnvironmentId>,
+    node: Option<&str>,
+    search: Option<&str>,
+) -> anyhow::Result<Vec<Value>> {
+    let request = client.request(Method::GET, "/runners").query(&[("search", search)]);
+    let mut runners: Vec<Value> = serde_json::from_value(Client::fetch::<Value>(request).await?["runners"].take())?;
     runners.retain(|runner| {
         environment.is_none_or(|id| runner["executionEnvironmentId"] == id.0)
             && node.is_none_or(|node| runner["node"] == node)

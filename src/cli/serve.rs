@@ -45,11 +45,11 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let started = async {
         let runs = Runs::start(pool.clone(), catalogue, &settings, &data, events.clone())?;
         let state = State::new(settings.clone(), &data, pool.clone(), runs.clone(), events, tokens.clone());
-        match listeners.serve(state, systemd::watchdog()) {
+        match state.and_then(|state| Ok(listeners.serve(state, systemd::watchdog())?)) {
             Ok(serving) => Ok((runs, serving)),
             Err(error) => {
                 runs.shutdown().await;
-                Err(anyhow::Error::new(error).context("cannot serve"))
+                Err(error.context("cannot serve"))
             }
         }
     };

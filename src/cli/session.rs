@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_tungstenite::{
     MaybeTlsStream, WebSocketStream,
-    tungstenite::{self, Message, client::IntoClientRequest},
+    tungstenite::{self, Message, client::IntoClientRequest, protocol::frame::coding::CloseCode},
 };
 
 /// A client's WebSocket.
@@ -24,8 +24,13 @@ pub type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 const INPUT_WINDOW: usize = 512 << 10;
 /// The output that is written between two acknowledgements.
 const ACK_EVERY: u64 = 128 << 10;
-/// How long the server keeps an execution whose connection dropped.
+/// How long the server keeps an execution whose connection dropped, unless it names another time.
 const RESUME_TIME: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// What this client asks for on every connection.
+const WISHES: &str = "stdinAcks=true&resumes=true";
+/// Ctrl-], with which a guest leaves.
+const LEAVE_KEY: u8 = 0x1d;
 /// How long a connection may be silent before it counts as lost. The server pings more often.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -64,7 +69,19 @@ pub async fn open(url: &str) -> Result<Socket, tungstenite::Error> {
     Ok(tokio_tungstenite::connect_async_with_config(request, None, true).await?.0)
 }
 
+/// How this process stands to the program.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It started the program, and its input is the program's.
+    Owner,
+    /// It has attached, and may type. The end of its input is not the program's.
+    Guest,
+    Watcher,
+}
+
 struct Session {
+    role: Role,
+    tty: bool,
     stdin: Stdin,
     input_ended: bool,
     /// Input that the server has not confirmed, and the offset at which it starts.
@@ -74,6 +91,7 @@ struct Session {
     offset: u64,
     acknowledged: u64,
     resume_url: Option<String>,
+    resume_time: Duration,
     resized: Signal,
     interrupt: Interrupt,
 }
@@ -92,33 +110,48 @@ impl Interrupt {
     }
 }
 
-/// Starts the execution at `url`, joins it to the standard streams, and returns its exit message.
-pub async fn attach(url: &str, tty: bool) -> anyhow::Result<Value> {
-    let mut socket = open(&format!("{url}&stdinAcks=true")).await.context("cannot open the execution's socket")?;
+/// Starts the detached execution at `url`, and leaves it.
+pub async fn start_detached(url: &str) -> anyhow::Result<()> {
+    let mut socket = open(url).await.context("cannot open the execution's socket")?;
+    drop(timeout(Duration::from_secs(1), socket.close(None)).await);
+    Ok(())
+}
+
+/// Opens the socket at `url`, joins it to the standard streams, and returns the exit message.
+pub async fn attach(url: &str, tty: bool, role: Role) -> anyhow::Result<Value> {
+    let mut socket = open(&format!("{url}&{WISHES}")).await.context("cannot open the execution's socket")?;
     let mut session = Session {
+        role,
+        tty: tty && role != Role::Watcher,
         stdin: tokio::io::stdin(),
-        input_ended: false,
+        input_ended: role == Role::Watcher,
         unconfirmed: VecDeque::new(),
         confirmed: 0,
         offset: 0,
         acknowledged: 0,
         resume_url: None,
+        resume_time: RESUME_TIME,
         resized: signal(SignalKind::window_change())?,
-        interrupt: Interrupt { signal: signal(SignalKind::interrupt())?, seen: false },
+        interrupt: Interrupt { signal: signal(SignalKind::interrupt())?, seen: role == Role::Watcher },
     };
     let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
     let ending = tokio::select! {
-        ending = session.serve(&mut socket, tty) => ending,
+        ending = session.serve(&mut socket) => ending,
         _ = terminate.recv() => Ok(killed_by(libc::SIGTERM)),
         _ = hangup.recv() => Ok(killed_by(libc::SIGHUP)),
     };
-    // A close frame kills what still runs.
+    // A close frame kills what still runs, if this process owns it.
     drop(timeout(Duration::from_secs(1), socket.close(None)).await);
     ending
 }
 
 fn sigint_message() -> Message {
     text(json!({"type": "signal", "signal": "SIGINT"}))
+}
+
+fn size_message() -> Message {
+    let (cols, rows) = terminal_size();
+    text(json!({"type": "resize", "cols": cols, "rows": rows}))
 }
 
 fn text(message: Value) -> Message {
@@ -135,11 +168,11 @@ fn killed_by(number: i32) -> Value {
 }
 
 /// Reconnects to continue at `offset`, for as long as the server keeps the execution.
-async fn resume(url: &str, offset: u64) -> Option<Socket> {
-    let url = format!("{url}&offset={offset}&stdinAcks=true");
-    let deadline = Instant::now() + RESUME_TIME;
+async fn resume(url: &str, offset: u64, time: Duration) -> Option<Socket> {
+    let url = format!("{url}&offset={offset}&{WISHES}");
+    let deadline = Instant::now() + time;
     while Instant::now() < deadline {
-        match timeout(RESUME_TIME / 6, open(&url)).await {
+        match timeout(CONNECT_TIMEOUT, open(&url)).await {
             Ok(Ok(socket)) => return Some(socket),
             Ok(Err(tungstenite::Error::Http(answer))) if answer.status().is_client_error() => break,
             _ => sleep(Duration::from_millis(250)).await,
@@ -150,17 +183,17 @@ async fn resume(url: &str, offset: u64) -> Option<Socket> {
 
 impl Session {
     /// Serves the execution until it ends, over as many connections as that takes.
-    async fn serve(&mut self, socket: &mut Socket, tty: bool) -> anyhow::Result<Value> {
+    async fn serve(&mut self, socket: &mut Socket) -> anyhow::Result<Value> {
         loop {
             // Between connections the terminal is as it was, so that Ctrl-C is a signal.
-            let raw = tty.then(RawMode::enter).transpose()?;
+            let raw = self.tty.then(RawMode::enter).transpose()?;
             let error = match self.serve_connection(socket).await {
                 Err(error) if error.is::<tungstenite::Error>() => error,
                 ending => return ending,
             };
             drop(raw);
             let resumed = tokio::select! {
-                resumed = async { resume(self.resume_url.as_ref()?, self.offset).await } => resumed,
+                resumed = async { resume(self.resume_url.as_ref()?, self.offset, self.resume_time).await } => resumed,
                 // Without a connection, Ctrl-C cannot reach the program, so it ends this process.
                 _ = self.interrupt.next() => return Ok(killed_by(libc::SIGINT)),
             };
@@ -179,14 +212,20 @@ impl Session {
                 message = timeout(SILENCE_TIMEOUT, socket.next()) => message.ok().flatten().ok_or(tungstenite::Error::ConnectionClosed)??,
                 read = self.stdin.read(&mut buffer), if wants_input => {
                     let bytes = &buffer[..read.context("cannot read standard input")?];
+                    if self.role == Role::Guest && self.tty && bytes.contains(&LEAVE_KEY) {
+                        return Ok(json!({"reason": "exited", "exitCode": 0}));
+                    }
                     self.unconfirmed.extend(bytes);
                     self.input_ended = bytes.is_empty();
-                    socket.send(if self.input_ended { text(json!({"type": "eof"})) } else { input(bytes.iter().copied()) }).await?;
+                    if !self.input_ended {
+                        socket.send(input(bytes.iter().copied())).await?;
+                    } else if self.role == Role::Owner {
+                        socket.send(text(json!({"type": "eof"}))).await?;
+                    }
                     continue;
                 }
                 _ = self.resized.recv() => {
-                    let (cols, rows) = terminal_size();
-                    socket.send(text(json!({"type": "resize", "cols": cols, "rows": rows}))).await?;
+                    socket.send(size_message()).await?;
                     continue;
                 }
                 first = self.interrupt.next() => {
@@ -232,20 +271,32 @@ impl Session {
                         self.unconfirmed.drain(..arrived as usize);
                         self.confirmed += arrived;
                     }
+                    // An attached viewer's `start` has this, and so has a watcher's `skip`.
+                    if let Some(offset) = message["offset"].as_u64() {
+                        self.offset = offset;
+                        self.acknowledged = offset;
+                    }
                     match message["type"].as_str() {
                         Some("exit") => return Ok(message),
                         Some("start") => {
                             started = true;
                             self.resume_url = message["resumeUrl"].as_str().map(str::to_owned);
+                            self.resume_time = message["resumeTime"].as_u64().map_or(RESUME_TIME, Duration::from_secs);
+                            if self.tty {
+                                socket.send(size_message()).await?;
+                            }
                             if !self.unconfirmed.is_empty() {
                                 socket.send(input(self.unconfirmed.iter().copied())).await?;
                             }
-                            if self.input_ended {
+                            if self.input_ended && self.role == Role::Owner {
                                 socket.send(text(json!({"type": "eof"}))).await?;
                             }
                         }
                         _ => {}
                     }
+                }
+                Message::Close(Some(frame)) if frame.code == CloseCode::Restart => {
+                    return Err(tungstenite::Error::ConnectionClosed.into());
                 }
                 Message::Close(frame) => {
                     bail!("the server closed the socket: {}", frame.map(|frame| frame.reason).unwrap_or_default())

@@ -57,7 +57,9 @@ impl fmt::Display for Domain {
 impl Value for Domain {
     fn parse(text: &str, _: &'static str) -> Result<Self, String> {
         match url::Host::parse(text.trim_start_matches("*.").trim_matches('.')) {
-            Ok(url::Host::Domain(name)) if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte)) => {
+            Ok(url::Host::Domain(name))
+                if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte)) =>
+            {
                 Ok(Self(name))
             }
             _ => Err("must be a domain name such as preview.example.net, with no scheme or port".into()),

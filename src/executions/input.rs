@@ -5,7 +5,10 @@ use std::{collections::VecDeque, future::pending, io, sync::Arc};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::{input_store::{BLOCK_SIZE, Block, InputStore}, marks::Marks};
+use super::{
+    input_store::{BLOCK_SIZE, Block, InputStore},
+    marks::Marks,
+};
 use crate::{link::Control, wire::Position};
 
 /// The most bytes that wait for one program. While input fits, the viewer is read, so a close or a signal

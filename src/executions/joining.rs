@@ -122,7 +122,9 @@ impl Executions {
         let (sender, requests) = mpsc::unbounded_channel();
         loop {
             // The place is taken before the agent is asked, so that a second resume waits for this one.
-            let Some(former) = self.table.lock().session_or_insert(runner, id, SessionHandle(sender.clone())) else { break };
+            let Some(former) = self.table.lock().session_or_insert(runner, id, SessionHandle(sender.clone())) else {
+                break;
+            };
             if let Some(session) = former.take_over(offset).await? {
                 return Ok(joined(session, offset, 0));
             }
@@ -143,11 +145,19 @@ impl Executions {
         let input = InputBuffer::kept(execution.control(), self.input_store.clone(), position);
         let program = Program::attached(attach, (execution, position), link, guard, tracked);
         let session = Session::new(program, input, position.offset, requests, tokens, self.timeouts);
-        Ok(joined(session, position.offset, if grant.is_attachment() { position.output_end - position.offset } else { 0 }))
+        Ok(joined(
+            session,
+            position.offset,
+            if grant.is_attachment() { position.output_end - position.offset } else { 0 },
+        ))
     }
 
     /// The execution, unless its end has been reported. One that the previous server started may have to be adopted.
-    pub(super) async fn find_tracked(&self, runner: &RunnerGuard, id: Uuid) -> Result<Option<Arc<Tracked>>, ExecutionError> {
+    pub(super) async fn find_tracked(
+        &self,
+        runner: &RunnerGuard,
+        id: Uuid,
+    ) -> Result<Option<Arc<Tracked>>, ExecutionError> {
         let find = || self.table.lock().tracked.get(&(runner.id().clone(), id)).cloned();
         if find().is_none() {
             self.adopt(runner).await?;
@@ -211,10 +221,14 @@ async fn attach_to(
 pub(super) async fn adopt_all(executions: Weak<Executions>, pool: Pool) {
     loop {
         pool.active().await;
-        for view in pool.runners().await.unwrap_or_default().into_iter().filter(|view| view.state == RunnerState::Leased) {
+        for view in
+            pool.runners().await.unwrap_or_default().into_iter().filter(|view| view.state == RunnerState::Leased)
+        {
             let Some(executions) = executions.upgrade() else { return };
             tokio::spawn(async move {
-                let Ok(runner) = executions.pool.enter(&view.id, Access::Admin, AccessKind::Passive).await else { return };
+                let Ok(runner) = executions.pool.enter(&view.id, Access::Admin, AccessKind::Passive).await else {
+                    return;
+                };
                 // Each attempt waits a while for the runner's link.
                 while let Err(ExecutionError::Pool(PoolError::Unreachable(_))) = executions.adopt(&runner).await {}
             });

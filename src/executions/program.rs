@@ -126,7 +126,12 @@ impl Drop for StartGuard<'_> {
 
 impl Program {
     /// Starts the command. If its viewer is `resumable`, the agent waits for that for `wait` when the link ends.
-    pub async fn start(launch: Launch, resumable: bool, wait: Duration, recorder: Arc<Recorder>) -> Result<Self, PoolError> {
+    pub async fn start(
+        launch: Launch,
+        resumable: bool,
+        wait: Duration,
+        recorder: Arc<Recorder>,
+    ) -> Result<Self, PoolError> {
         let Launch { info, command, options: ExecutionOptions { merge_output, detach }, runner, trace } = launch;
         let span = info.span();
         // This fails only while traces are off.
@@ -164,10 +169,22 @@ impl Program {
         let Attach { id, role, .. } = attach;
         let is_awaited = role == Role::Write;
         let owns_program = position.owns_program && is_awaited;
-        Self::new(execution, link, runner, Standing { id: Some(id), role, owns_program, is_awaited, is_starter: false }, tracked)
+        Self::new(
+            execution,
+            link,
+            runner,
+            Standing { id: Some(id), role, owns_program, is_awaited, is_starter: false },
+            tracked,
+        )
     }
 
-    fn new(execution: Execution, link: Link, runner: RunnerGuard, standing: Standing, tracked: Option<Arc<Tracked>>) -> Self {
+    fn new(
+        execution: Execution,
+        link: Link,
+        runner: RunnerGuard,
+        standing: Standing,
+        tracked: Option<Arc<Tracked>>,
+    ) -> Self {
         Self {
             execution,
             link,
@@ -293,7 +310,9 @@ impl Drop for Program {
     /// A session awaits the end of a program that it kills. So one that still runs here is being left to the agent,
     /// or its thread is stopping.
     fn drop(&mut self) {
-        let Some(tracked) = self.tracked.as_ref().filter(|_| self.standing.is_starter && !self.has_ended) else { return };
+        let Some(tracked) = self.tracked.as_ref().filter(|_| self.standing.is_starter && !self.has_ended) else {
+            return;
+        };
         if self.standing.survives() {
             tracked.monitor();
         } else {
@@ -310,7 +329,8 @@ fn server_stopped() -> End {
 /// Starts `command` on the runner's link, as a kept execution if the agent has those.
 async fn execute(runner: &RunnerGuard, command: Command, keep: Keep) -> Result<(Link, Execution), PoolError> {
     let link = runner.link().await?;
-    let started = if link.keeps_executions() { link.start_kept(command, keep).await } else { link.execute(command).await };
+    let started =
+        if link.keeps_executions() { link.start_kept(command, keep).await } else { link.execute(command).await };
     match started {
         Ok(execution) => Ok((link, execution)),
         Err(error) => Err(runner.explain(&link, &error).await),

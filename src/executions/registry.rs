@@ -21,8 +21,8 @@ use super::{
     ExecutionError, Ticket,
     grant::Grant,
     input::InputBuffer,
-    joining::adopt_all,
     input_store::InputStore,
+    joining::adopt_all,
     program::{ExecutionOptions, Launch, Program},
     recorder::Recorder,
     report::{ExecutionInfo, StopCause},
@@ -84,7 +84,12 @@ impl Table {
     }
 
     /// Returns the viewer's session. If it has none, `new` takes that place.
-    pub fn session_or_insert(&mut self, runner: &RunnerId, viewer: ViewerId, new: SessionHandle) -> Option<SessionHandle> {
+    pub fn session_or_insert(
+        &mut self,
+        runner: &RunnerId,
+        viewer: ViewerId,
+        new: SessionHandle,
+    ) -> Option<SessionHandle> {
         let former = self.session(runner, viewer);
         if former.is_none() {
             self.sessions.insert((runner.clone(), viewer), new);
@@ -143,7 +148,13 @@ impl Executions {
     }
 
     /// Issues a ticket for running `command` in a runner. `owner` is the name of the caller's token.
-    pub fn prepare(&self, runner_id: &RunnerId, runner: RunnerGuard, owner: &str, command: Command) -> Result<Prepared, ExecutionError> {
+    pub fn prepare(
+        &self,
+        runner_id: &RunnerId,
+        runner: RunnerGuard,
+        owner: &str,
+        command: Command,
+    ) -> Result<Prepared, ExecutionError> {
         self.issue(runner_id.clone(), runner, owner, command, ExecutionOptions::default())
     }
 
@@ -227,7 +238,12 @@ impl Executions {
             launch
         };
         let id = launch.info.execution_id;
-        let grant = Grant { id: first_viewer(id), role: Role::Write, inspects: launch.runner.lease().is_none(), expires_at: None };
+        let grant = Grant {
+            id: first_viewer(id),
+            role: Role::Write,
+            inspects: launch.runner.lease().is_none(),
+            expires_at: None,
+        };
         let program = Program::start(launch, resumable, self.restart_time, self.recorder.clone()).await?;
         self.table.lock().tracked.extend(program.tracked().map(|tracked| ((runner.clone(), id), tracked.clone())));
         let input = if program.standing.is_awaited {

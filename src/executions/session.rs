@@ -290,7 +290,8 @@ impl Session {
     /// Sends what the viewer has room for.
     async fn send<V: Viewer>(&mut self, attached: &mut Attached<V>) {
         let Attached { viewer, input_acked, input_ack_requested, .. } = attached;
-        let is_ack_due = *input_ack_requested && !self.input.is_confirming() || self.input.acknowledgeable() >= *input_acked + INPUT_ACK_STEP;
+        let is_ack_due = *input_ack_requested && !self.input.is_confirming()
+            || self.input.acknowledgeable() >= *input_acked + INPUT_ACK_STEP;
         if is_ack_due && viewer.wants_input_acks() && viewer.room() > 0 {
             *input_acked = self.input.acknowledgeable();
             *input_ack_requested = false;

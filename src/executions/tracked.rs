@@ -38,7 +38,13 @@ pub struct Tracked {
 }
 
 impl Tracked {
-    pub fn new(info: ExecutionInfo, started_at: Timestamp, runner: RunnerGuard, span: Span, recorder: Arc<Recorder>) -> Arc<Self> {
+    pub fn new(
+        info: ExecutionInfo,
+        started_at: Timestamp,
+        runner: RunnerGuard,
+        span: Span,
+        recorder: Arc<Recorder>,
+    ) -> Arc<Self> {
         recorder.started(&info);
         Arc::new(Self {
             info,

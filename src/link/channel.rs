@@ -1,6 +1,12 @@
 //! One request on a link, from its reader's side.
 
-use std::{future::poll_fn, os::fd::OwnedFd, sync::Arc, task::{Context, Poll, ready}, time::Duration};
+use std::{
+    future::poll_fn,
+    os::fd::OwnedFd,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
 
 use tokio::sync::{Semaphore, mpsc};
 

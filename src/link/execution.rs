@@ -120,7 +120,13 @@ impl Link {
 
 impl Execution {
     pub(super) fn on(channel: Channel) -> Self {
-        Self { control: Control::of(&channel), channel: Some(channel), exit: None, findings: Vec::new(), skipped_to: None }
+        Self {
+            control: Control::of(&channel),
+            channel: Some(channel),
+            exit: None,
+            findings: Vec::new(),
+            skipped_to: None,
+        }
     }
 
     /// The offset of the output that `next` has just returned, if a watcher has missed what came before it.

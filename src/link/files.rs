@@ -6,7 +6,12 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 
-use super::{channel::Channel, error::{LinkError, OldAgent}, handle::Link, state::Event};
+use super::{
+    channel::Channel,
+    error::{LinkError, OldAgent},
+    handle::Link,
+    state::Event,
+};
 use crate::wire::{self, Answer, Features, FileEntry, Frame, Query, Request, Stream, Target, ToAgent, WriteFailure};
 
 /// Bounds a listing of few entries with very long names.
@@ -86,11 +91,23 @@ impl Link {
     }
 
     /// Like `list_files`, with dot files. It needs `require_dot_files`.
-    pub async fn list_all_files(&self, path: &str, recursive: bool, privileged: bool, max_entries: usize) -> Result<Vec<FileEntry>, FileError> {
+    pub async fn list_all_files(
+        &self,
+        path: &str,
+        recursive: bool,
+        privileged: bool,
+        max_entries: usize,
+    ) -> Result<Vec<FileEntry>, FileError> {
         self.list(Query::ListAll { recursive, max_entries: max_entries as u64 }, path, privileged, max_entries).await
     }
 
-    async fn list(&self, query: Query, path: &str, privileged: bool, max_entries: usize) -> Result<Vec<FileEntry>, FileError> {
+    async fn list(
+        &self,
+        query: Query,
+        path: &str,
+        privileged: bool,
+        max_entries: usize,
+    ) -> Result<Vec<FileEntry>, FileError> {
         let mut answers = Answers::ask(self, query, path, privileged).await?;
         let mut entries = Vec::new();
         loop {

@@ -7,7 +7,12 @@ use tokio::{
     net::UnixStream,
 };
 
-use super::{driver, error::{LinkError, OldAgent}, state::Shared, transport::Writer};
+use super::{
+    driver,
+    error::{LinkError, OldAgent},
+    state::Shared,
+    transport::Writer,
+};
 use crate::wire::{Features, Hello, ToAgent};
 
 /// What a link must know about the stream that carries it.

@@ -8,7 +8,9 @@ use super::{
     handle::Link,
     state::Event,
 };
-use crate::wire::{self, Answer, Attach, AttachRefusal, Command, Features, Keep, KeptExecution, Position, Request, ToAgent, ViewerId};
+use crate::wire::{
+    self, Answer, Attach, AttachRefusal, Command, Features, Keep, KeptExecution, Position, Request, ToAgent, ViewerId,
+};
 
 /// More executions than any server lets one runner have, with those that have ended.
 const MAX_LISTED: usize = 4096;
@@ -49,7 +51,9 @@ impl Link {
         let mut listed = Vec::new();
         loop {
             match answers.next().await {
-                Ok(Answer::Kept(entry)) if listed.len() < MAX_LISTED && entry.command.len() <= wire::MAX_LISTED_COMMAND => {
+                Ok(Answer::Kept(entry))
+                    if listed.len() < MAX_LISTED && entry.command.len() <= wire::MAX_LISTED_COMMAND =>
+                {
                     listed.push(entry);
                 }
                 Ok(Answer::EndOfList) => return Ok(listed),

@@ -18,10 +18,10 @@ mod transport;
 
 pub use archive::{Archive, ArchiveError, Owners, UnpackOptions};
 pub use error::{LinkError, OldAgent};
-pub use port::{ConnectError, PortStream};
 pub use execution::{Control, Execution, Output};
 pub use files::{Download, FileError, Update, Upload};
 pub use handle::{Link, LinkOptions};
+pub use port::{ConnectError, PortStream};
 pub use signals::{explain_signal, signal_name, signal_number};
 pub use step::{RunningStep, StepEnd, StepError, StepEvent, StepExit, StepOutput};
 pub use step_spec::{MAX_STDERR, Step, StepInput, StepOptions};

@@ -1,6 +1,12 @@
 //! What a link's users share with its driver, and the checks on each frame from the agent.
 
-use std::{collections::{HashMap, VecDeque}, mem, os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    mem,
+    os::fd::OwnedFd,
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
@@ -8,7 +14,10 @@ use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::error::LinkError;
-use crate::wire::{self, AttachRefusal, Position, Role, ExecOption, Exit, Finding, Frame, Request, Stream, ToAgent, ToServer, WriteFailure};
+use crate::wire::{
+    self, AttachRefusal, ExecOption, Exit, Finding, Frame, Position, Request, Role, Stream, ToAgent, ToServer,
+    WriteFailure,
+};
 
 /// The most bulk data that waits to be written, and so the most that a kill or a ping waits behind.
 const BULK_ROOM: usize = 256 << 10;
@@ -413,7 +422,10 @@ impl Slot {
         self.answer(Expect::Attachment, Expect::Exit)?;
         let Position { offset, output_end, input_received, input_mark, input_waiting, .. } = position;
         let waiting = input_waiting as usize;
-        if waiting > wire::INPUT_WINDOW || offset > output_end || output_end.max(input_received).max(input_mark) >= MAX_OFFSET {
+        if waiting > wire::INPUT_WINDOW
+            || offset > output_end
+            || output_end.max(input_received).max(input_mark) >= MAX_OFFSET
+        {
             return Err("a position that no viewer can have");
         }
         self.input_credit.forget_permits(waiting);

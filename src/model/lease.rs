@@ -15,7 +15,7 @@ use super::invalid::InvalidField;
 #[serde(default)]
 pub struct LeaseOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub metadata: Option<Metadata>,
+    pub metadata: Option<LeaseMetadata>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<WorkspaceName>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,9 +36,9 @@ pub enum ActivityRule {
 ///
 /// It is stored in base64. So it reads back exactly, as compare-and-set needs, and no engine interpolates it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Metadata(Arc<str>);
+pub struct LeaseMetadata(Arc<str>);
 
-impl Metadata {
+impl LeaseMetadata {
     /// A record has to stay small: it lies in a job's meta, a pod's annotation or one page of a file.
     pub const MAX_BYTES: usize = 2 << 10;
 
@@ -55,13 +55,13 @@ impl Metadata {
     }
 }
 
-impl Serialize for Metadata {
+impl Serialize for LeaseMetadata {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&BASE64_STANDARD.encode(&*self.0))
     }
 }
 
-impl<'de> Deserialize<'de> for Metadata {
+impl<'de> Deserialize<'de> for LeaseMetadata {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(de::Error::custom)?;
         Ok(Self(String::from_utf8(bytes).map_err(de::Error::custom)?.into()))

@@ -20,7 +20,7 @@ pub use environment::{
 pub use id::{EnvironmentId, RunnerId};
 pub use invalid::InvalidField;
 pub use language::LanguageProbe;
-pub use lease::{ActivityRule, LeaseOptions, Metadata, WorkspaceName};
+pub use lease::{ActivityRule, LeaseMetadata, LeaseOptions, WorkspaceName};
 pub use mount::Mount;
 pub use placement::{Constraint, Placement, Toleration};
 pub use runner::{Ending, IdleBehavior, Lease, MappedPort, Purpose, Record, RunnerState};

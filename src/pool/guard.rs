@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::{Instant, timeout}};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 use super::{
     agent_link::AgentLink,
@@ -118,6 +121,11 @@ impl<L: AgentLink> RunnerGuard<L> {
                 self.touch();
             }
         }
+    }
+
+    /// Whether it still gives access: it has not been cut off, and this server has not lost the lead since.
+    pub fn is_current(&self) -> bool {
+        self.link.has_changed().is_ok() && self.link.borrow().end_reason.is_none()
     }
 
     /// Why this guard was cut off, if it was.

@@ -28,4 +28,7 @@ pub use capacity::{capacity, size_warnings};
 pub use guard::RunnerGuard;
 pub use handle::Pool;
 pub use preview::Preview;
-pub use types::{EndedLease, LeaseState, Access, AccessKind, Claim, Claimed, EndReason, PoolError, PoolStatus, Put, RunnerView, StateCounts};
+pub use types::{
+    Access, AccessKind, Claim, Claimed, EndReason, EndedLease, LeaseState, PoolError, PoolStatus, Put, RunnerView,
+    StateCounts,
+};

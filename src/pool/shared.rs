@@ -6,7 +6,10 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
-use tokio::{sync::{mpsc, watch}, time::Instant};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{machine::Rules, report::Reporter, turns::Turns, types::EndedLease};

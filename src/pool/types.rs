@@ -9,7 +9,10 @@ use utoipa::ToSchema;
 
 use crate::{
     backend::BackendError,
-    model::{Ending, Environment, EnvironmentId, IdleBehavior, Lease, LeaseOptions, WorkspaceName, MappedPort, Purpose, RunnerId, RunnerState},
+    model::{
+        Ending, Environment, EnvironmentId, IdleBehavior, Lease, LeaseOptions, MappedPort, Purpose, RunnerId,
+        RunnerState, WorkspaceName,
+    },
 };
 
 /// Why the pool did not do what was asked. Clients see the texts.

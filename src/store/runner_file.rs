@@ -65,7 +65,13 @@ pub struct RunnerFile<D> {
 impl<D: Clone + Serialize + DeserializeOwned> RunnerFile<D> {
     /// A file that is not on disk until `save` is called.
     pub fn new(path: PathBuf, layout: Layout, record: Record, details: D) -> Self {
-        Self { path, layout, record_line: RECORD_LINE, sealed: Mutex::new(false), content: Mutex::new(Content { record, details }) }
+        Self {
+            path,
+            layout,
+            record_line: RECORD_LINE,
+            sealed: Mutex::new(false),
+            content: Mutex::new(Content { record, details }),
+        }
     }
 
     /// Reads the file that an earlier server left. A missing or damaged one gives `None`: the backend

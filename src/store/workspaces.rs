@@ -157,7 +157,8 @@ impl WorkspaceIndex {
     /// Every blob that an entry names.
     pub async fn blobs(&self) -> io::Result<HashSet<BlobId>> {
         let sql = "SELECT blob FROM workspaces WHERE blob IS NOT NULL";
-        self.with(|db| db.prepare_cached(sql)?.query_map([], |row| parse(0, &row.get::<_, String>(0)?))?.collect()).await
+        self.with(|db| db.prepare_cached(sql)?.query_map([], |row| parse(0, &row.get::<_, String>(0)?))?.collect())
+            .await
     }
 }
 
@@ -211,6 +212,7 @@ fn entry(row: &Row) -> rusqlite::Result<WorkspaceEntry> {
 }
 
 fn parse<T: FromStr<Err: ToString>>(column: usize, text: &str) -> rusqlite::Result<T> {
-    let damaged = |error: T::Err| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.to_string().into());
+    let damaged =
+        |error: T::Err| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.to_string().into());
     text.parse().map_err(damaged)
 }

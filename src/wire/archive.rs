@@ -19,7 +19,9 @@ pub struct Member {
 pub enum MemberKind {
     Directory,
     /// This many bytes of content follow.
-    File { size: u64 },
+    File {
+        size: u64,
+    },
     Symlink(Vec<u8>),
     /// Another name for the earlier member with this path.
     HardLink(Vec<u8>),

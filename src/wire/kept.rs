@@ -76,7 +76,10 @@ pub struct Position {
 pub enum AttachRefusal {
     /// There is no such execution, or it does not wait for this viewer.
     Unknown,
-    OffsetNotKept { first: u64, last: u64 },
+    OffsetNotKept {
+        first: u64,
+        last: u64,
+    },
     TooManyViewers,
 }
 

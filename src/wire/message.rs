@@ -80,7 +80,9 @@ pub enum Request {
     /// Answers like `Query::Pack`, with root's rights. It needs no process or disk space in the runner.
     PackWorkspace(Packing),
     /// Opens a TCP connection to this port on the runner's loopback. Needs `Features::PORTS`.
-    Connect { port: u16 },
+    Connect {
+        port: u16,
+    },
     /// Starts a kept execution, with this channel as its first viewer. This and the next two need `Features::KEPT`.
     Start(Command, Keep),
     Attach(Attach),
@@ -165,10 +167,16 @@ pub enum Finding {
 /// A request that reads from the runner's file system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Query {
-    List { recursive: bool, max_entries: u64 },
+    List {
+        recursive: bool,
+        max_entries: u64,
+    },
     Read,
     /// `List` with dot files. Needs `Features::ARCHIVES`, as does the next.
-    ListAll { recursive: bool, max_entries: u64 },
+    ListAll {
+        recursive: bool,
+        max_entries: u64,
+    },
     /// Answers with a directory's members.
     Pack,
 }
@@ -225,7 +233,9 @@ pub enum Answer {
     /// A file's content follows its member, unframed.
     Member(Member),
     /// The fingerprint changes when a member does.
-    EndOfArchive { fingerprint: u64 },
+    EndOfArchive {
+        fingerprint: u64,
+    },
     Kept(KeptExecution),
 }
 

@@ -27,7 +27,15 @@ impl Features {
     /// Executions that outlive their link, and their viewers.
     pub const KEPT: Self = Self(1 << 6);
     /// All that this release knows.
-    pub const KNOWN: Self = Self(Self::STEPS.0 | Self::WRITE_FAILURES.0 | Self::STEP_OPTIONS.0 | Self::DESCRIPTORS.0 | Self::ARCHIVES.0 | Self::PORTS.0 | Self::KEPT.0);
+    pub const KNOWN: Self = Self(
+        Self::STEPS.0
+            | Self::WRITE_FAILURES.0
+            | Self::STEP_OPTIONS.0
+            | Self::DESCRIPTORS.0
+            | Self::ARCHIVES.0
+            | Self::PORTS.0
+            | Self::KEPT.0,
+    );
 
     pub fn contains(self, wanted: Self) -> bool {
         self.0 & wanted.0 == wanted.0

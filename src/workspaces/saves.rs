@@ -117,7 +117,9 @@ impl Shared {
         let deadline = Instant::now() + self.settings.save_time;
         loop {
             match async { self.pack(&self.pool.link_for_saving(ended).await?, Packing::Final).await }.await {
-                Err(WorkspaceError::Pool(PoolError::Unreachable(_))) if Instant::now() < deadline => sleep(RETRY_DELAY).await,
+                Err(WorkspaceError::Pool(PoolError::Unreachable(_))) if Instant::now() < deadline => {
+                    sleep(RETRY_DELAY).await
+                }
                 packed => return packed,
             }
         }

@@ -79,7 +79,11 @@ impl Workspaces {
     }
 
     /// Leases a runner with the files of the workspace `name`, which is made if it is new.
-    pub async fn claim(&self, mut claim: Claim, name: WorkspaceName) -> Result<(Claimed, WorkspaceView), WorkspaceError> {
+    pub async fn claim(
+        &self,
+        mut claim: Claim,
+        name: WorkspaceName,
+    ) -> Result<(Claimed, WorkspaceView), WorkspaceError> {
         let shared = &self.0;
         let (index, key) = (shared.index().await?, key(&claim.owner, &name));
         let (_turn, entry) = self.free_turn(&key).await?;
@@ -96,7 +100,8 @@ impl Workspaces {
         self.restore(&claimed.id, content).await?;
         let (saved_at, save_error) = entry.map(|entry| (entry.saved_at, entry.save_error)).unwrap_or_default();
         let holder = Some(claimed.id.clone());
-        let entry = WorkspaceEntry { key: key.clone(), holder, content, saved_at, used_at: Timestamp::now(), save_error };
+        let entry =
+            WorkspaceEntry { key: key.clone(), holder, content, saved_at, used_at: Timestamp::now(), save_error };
         if !index.put_within(&entry, shared.quota()).await? {
             return Err(too_many());
         }
@@ -111,7 +116,8 @@ impl Workspaces {
     async fn restore(&self, runner: &RunnerId, content: Option<Blob>) -> Result<(), WorkspaceError> {
         let guard = self.0.pool.enter(runner, Access::Admin, AccessKind::Files).await?;
         let link = guard.link().await?;
-        let options = UnpackOptions { path: ".".into(), owners: Owners::Restored, max_bytes: u64::MAX, max_members: u64::MAX };
+        let options =
+            UnpackOptions { path: ".".into(), owners: Owners::Restored, max_bytes: u64::MAX, max_members: u64::MAX };
         let unpacked = link.unpack(self.read(content).await?.tar, options).await;
         // The time of the restore is not the client's inactivity.
         guard.touch();

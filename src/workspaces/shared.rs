@@ -54,8 +54,10 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(pool: Pool, settings: &WorkspaceSettings, data: &DataDir, events: Events) -> anyhow::Result<Self> {
-        let saves = telemetry::meter().u64_counter("tidepool_workspace_saves");
-        let saves = saves.with_description("Saves of workspaces that stored a change or failed").build();
+        let saves = telemetry::meter()
+            .u64_counter("tidepool_workspace_saves")
+            .with_description("Saves of workspaces that stored a change or failed")
+            .build();
         // The series starts at 0, since one that starts at its first failure raises no alert.
         saves.add(0, &[KeyValue::new("outcome", "failed")]);
         Ok(Self {

@@ -84,7 +84,9 @@ impl Prepared {
     /// killed has reported that, or closed its pipe.
     pub fn can_run(&self, command: &Command, merge_output: bool) -> bool {
         let mut reports = [PollFd::new(&self.supervisor.reports, PollFlags::IN)];
-        self.command == *command && self.extras.merge_output == merge_output && poll(&mut reports, Some(&Timespec::default())) == Ok(0)
+        self.command == *command
+            && self.extras.merge_output == merge_output
+            && poll(&mut reports, Some(&Timespec::default())) == Ok(0)
     }
 }
 

@@ -13,7 +13,7 @@ mod update;
 
 pub use directory::{empty_directory, unnamed_file};
 pub use pack::Packer;
-pub use unpack::Unpacker;
 pub use query::start_query;
 pub use snapshot::Snapshot;
+pub use unpack::Unpacker;
 pub use update::Update;

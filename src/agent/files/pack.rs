@@ -162,7 +162,14 @@ impl Packer {
     }
 
     /// Opens a file and returns its size. A small one is read into `start` now, so it cannot change after its member.
-    fn open(&mut self, parent: &OwnedFd, name: &CStr, path: &[u8], stat: &Stat, start: &mut Vec<u8>) -> io::Result<u64> {
+    fn open(
+        &mut self,
+        parent: &OwnedFd,
+        name: &CStr,
+        path: &[u8],
+        stat: &Stat,
+        start: &mut Vec<u8>,
+    ) -> io::Result<u64> {
         let file = File::from(directory::read(parent, name)?);
         let found = file.metadata()?;
         if !found.is_file() {

@@ -1,5 +1,7 @@
 //! The URL at which a client finds a socket.
 
+use std::fmt::Display;
+
 use actix_web::HttpRequest;
 use url::Url;
 
@@ -9,12 +11,11 @@ use crate::{
         app_data::app_data,
         surface::{PREFIX, Surface},
     },
-    executions::Ticket,
     model::RunnerId,
 };
 
-/// Returns the URL at which the sender of `request`, or its learner, can use `ticket`.
-pub fn url(request: &HttpRequest, runner: &RunnerId, ticket: Ticket) -> String {
+/// Returns the URL at which the sender of `request`, or its learner, can use `ticket`, which comes last in it.
+pub fn url(request: &HttpRequest, runner: &RunnerId, ticket: impl Display) -> String {
     let server = &app_data::<State>(request).settings.server;
     let base = if let Some(url) = &server.sockets_public_url {
         socket_base(url, None)
@@ -22,7 +23,7 @@ pub fn url(request: &HttpRequest, runner: &RunnerId, ticket: Ticket) -> String {
         match (***app_data::<Surface>(request), &server.public_url) {
             (Surface::Api { .. }, Some(url)) => socket_base(url, None),
             (Surface::Api { sockets_port }, None) => requested_base(request, sockets_port),
-            (Surface::Sockets, _) => requested_base(request, None),
+            (Surface::Sockets | Surface::Previews, _) => requested_base(request, None),
         }
     };
     format!("{base}{PREFIX}/runners/{runner}/websocket?executionID={ticket}")

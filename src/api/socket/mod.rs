@@ -11,3 +11,4 @@ mod viewer;
 
 pub use address::url;
 pub use route::connect;
+pub use v1::Mode;

@@ -1,15 +1,26 @@
-//! The route that opens an execution's socket, to start the execution or to resume it.
+//! The route that opens an execution's socket: to start the execution, to attach to it, or to resume.
 
 use actix_web::{HttpRequest, HttpResponse, get, rt, web};
 use tokio::sync::oneshot;
 
-use super::{address::url, connection::Connection, v1, viewer::SocketViewer};
+use super::{
+    address::url,
+    connection::Connection,
+    v1::{self, Attachment},
+    viewer::{Greeting, SocketViewer, Wishes},
+};
 use crate::{
     api::{ApiError, Query, State, runners::RunnerPath},
-    executions::{ExecutionError, SessionHandle, Ticket},
+    executions::{ExecutionError, Grant, Ticket},
     model::{RunnerId, RunnerState},
     pool::PoolError,
 };
+
+/// What the ticket in a socket's URL is for.
+enum Purpose {
+    Start(Ticket),
+    Join(Grant),
+}
 
 /// Open an execution's socket
 ///
@@ -19,12 +30,14 @@ use crate::{
     params(
         RunnerPath,
         ("executionID" = String, Query, description = "The ticket, from `websocketUrl` or `resumeUrl`"),
-        ("offset" = Option<u64>, Query, description = "With `resumeUrl`: the output bytes received so far"),
+        ("offset" = Option<u64>, Query, description = "With `resumeUrl`: the offset of the next output byte"),
         ("stdinAcks" = Option<bool>, Query, description = "With `tidepool.v1`: tell how much input the program took"),
+        ("resumes" = Option<bool>, Query, description = "With `tidepool.v1`: the client resumes by itself, so a stopping server need not wait for it"),
     ),
     responses(
         (status = 101, description = "The socket is open"),
         (status = 404, description = "The ticket is unknown, used or expired"),
+        (status = 429, description = "The execution has too many viewers"),
         (status = 500, description = "The runner does not answer"),
         (status = 503, description = "This server is the standby, or is stopping"),
     ),
@@ -38,35 +51,45 @@ pub async fn connect(
 ) -> Result<HttpResponse, ApiError> {
     let path = RunnerPath::of(&request);
     let runner = path.id()?;
-    let Some(ticket) = query.text("executionID").and_then(|ticket| ticket.parse::<Ticket>().ok()) else {
-        return Err(explain(ExecutionError::UnknownTicket, &state, runner).await);
+    let text = query.text("executionID").unwrap_or_default();
+    let purpose = match text.parse() {
+        Ok(ticket) => state.executions.is_pending(runner, ticket).then_some(Purpose::Start(ticket)),
+        Err(_) => state.executions.verify(runner, text).map(Purpose::Join),
     };
-    let resumed = state.executions.session(runner, ticket);
-    if resumed.is_none() && !state.executions.is_pending(runner, ticket) {
-        return Err(explain(ExecutionError::UnknownTicket, &state, runner).await);
-    }
+    let Some(purpose) = purpose else { return Err(explain(ExecutionError::UnknownTicket, &state, runner).await) };
 
     // Everything that can be refused is checked before the ticket is used up.
-    let stdin_acks = query.flag("stdinAcks", false)?;
+    let wishes = Wishes { stdin_acks: query.flag("stdinAcks", false)?, resumes: query.flag("resumes", false)? };
     let offset = query.parse("offset")?.unwrap_or(0);
     let (response, connection) =
         Connection::accept(&request, payload, v1::NAME, state.settings.limits.message_size).await?;
-    if resumed.is_some() && !connection.has_subprotocol() {
-        return Err(ApiError::bad_request("only a client that offers the subprotocol tidepool.v1 can resume"));
-    }
-
-    let served = match resumed {
-        Some(session) => {
-            resume(session, offset, SocketViewer::v1(connection, url(&request, runner, ticket), stdin_acks)).await
-        }
-        None => state.executions.start(runner, ticket).await.map(|started| {
-            let viewer = if connection.has_subprotocol() {
-                SocketViewer::v1(connection, url(&request, runner, started.resume_ticket), stdin_acks)
-            } else {
-                SocketViewer::poseidon(connection)
-            };
-            rt::spawn(started.session.serve(viewer));
+    let limits = &state.settings.limits;
+    let greeting = Greeting {
+        resume_url: url(&request, runner, ""),
+        resume_time: wishes.resumes.then_some(limits.resume_time.max(limits.restart_time)),
+        attachment: None,
+    };
+    let served = match (purpose, connection.has_subprotocol()) {
+        (Purpose::Start(ticket), false) => state.executions.start(runner, ticket).await.map(|started| {
+            rt::spawn(started.session.serve(SocketViewer::poseidon(connection)));
         }),
+        (Purpose::Start(ticket), true) => state.executions.start_resumable(runner, ticket).await.map(|started| {
+            let greeting = Greeting { resume_url: greeting.resume_url + &started.resume_ticket, ..greeting };
+            rt::spawn(started.session.serve(SocketViewer::v1(connection, greeting, wishes)));
+        }),
+        (Purpose::Join(grant), false) if grant.is_attachment() || state.executions.has_session(runner, &grant) => {
+            return Err(ApiError::bad_request(
+                "only a client that offers the subprotocol tidepool.v1 can resume or attach",
+            ));
+        }
+        (Purpose::Join(_), false) => Err(ExecutionError::UnknownTicket),
+        (Purpose::Join(grant), true) => {
+            let viewer = move |resume_ticket: &str, attachment| {
+                let greeting = Greeting { resume_url: greeting.resume_url + resume_ticket, attachment, ..greeting };
+                SocketViewer::v1(connection, greeting, wishes)
+            };
+            join(state.clone(), runner.clone(), grant, offset, viewer).await
+        }
     };
     match served {
         Ok(()) => Ok(response),
@@ -74,14 +97,23 @@ pub async fn connect(
     }
 }
 
-/// Moves a session to `viewer`. A task does that, so that the session is not lost if this client hangs up too.
-async fn resume(session: SessionHandle, offset: u64, viewer: SocketViewer) -> Result<(), ExecutionError> {
+/// Finds or makes a session, and serves it to the viewer that `viewer` makes for its resume ticket. A task does that,
+/// so that the session is not lost if this client hangs up too.
+async fn join(
+    state: web::Data<State>,
+    runner: RunnerId,
+    grant: Grant,
+    offset: u64,
+    viewer: impl FnOnce(&str, Option<Attachment>) -> SocketViewer + 'static,
+) -> Result<(), ExecutionError> {
     let (reply, outcome) = oneshot::channel();
     rt::spawn(async move {
-        match session.take_over(offset).await {
-            Ok(session) => {
+        match state.executions.join(&runner, grant, offset).await {
+            Ok(joined) => {
                 let _ = reply.send(Ok(()));
-                session.serve(viewer).await;
+                let mode = if joined.may_write { v1::Mode::Write } else { v1::Mode::Watch };
+                let attachment = Attachment { mode, offset: joined.offset, replayed: joined.replayed };
+                joined.session.serve(viewer(&joined.resume_ticket, (!joined.is_first).then_some(attachment))).await;
             }
             Err(error) => drop(reply.send(Err(error))),
         }

@@ -3,6 +3,7 @@
 use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::executions::{Report, Stream};
 
@@ -34,12 +35,44 @@ impl FromClient {
     }
 }
 
+/// What an attached viewer may do.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = AttachMode)]
+pub enum Mode {
+    Watch,
+    Write,
+}
+
+/// What the `start` message tells only an attached viewer.
+#[derive(Clone, Copy, Serialize)]
+pub struct Attachment {
+    pub mode: Mode,
+    /// That of the first output that follows.
+    pub offset: u64,
+    /// How many bytes from there on were written before the viewer came.
+    pub replayed: u64,
+}
+
 /// A text message of the server's.
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub enum FromServer<'a> {
-    Start { resume_url: &'a str, stdin_offset: u64 },
-    Ack { stdin_offset: u64 },
+    Start {
+        resume_url: &'a str,
+        stdin_offset: u64,
+        /// Seconds for which resuming is worth trying.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        resume_time: Option<u64>,
+        #[serde(flatten)]
+        attachment: Option<Attachment>,
+    },
+    Skip {
+        offset: u64,
+    },
+    Ack {
+        stdin_offset: u64,
+    },
     Exit(Report),
 }
 

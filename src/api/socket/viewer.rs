@@ -1,11 +1,13 @@
 //! Translates between a session's events and the messages of a socket's protocol.
 
+use std::time::Duration;
+
 use actix_ws::{CloseCode, CloseReason};
 
 use super::{
     connection::{Connection, Fragment, Incoming},
     poseidon::{self, OutputEncoder},
-    v1::{self, FromClient, FromServer},
+    v1::{self, Attachment, FromClient, FromServer},
 };
 use crate::{
     executions::{Dismissal, FromViewer, Report, ToViewer, Viewer},
@@ -21,11 +23,26 @@ pub struct SocketViewer {
     protocol: Protocol,
 }
 
+/// What a `tidepool.v1` client has asked for in its URL.
+#[derive(Clone, Copy)]
+pub struct Wishes {
+    pub stdin_acks: bool,
+    /// It resumes by itself, also after a close frame that says that the server restarts.
+    pub resumes: bool,
+}
+
+/// What the `start` message of `tidepool.v1` tells, apart from the input's offset.
+pub struct Greeting {
+    pub resume_url: String,
+    pub resume_time: Option<Duration>,
+    pub attachment: Option<Attachment>,
+}
+
 enum Protocol {
     Poseidon(OutputEncoder),
     V1 {
-        resume_url: String,
-        stdin_acks: bool,
+        greeting: Greeting,
+        wishes: Wishes,
         /// The start of a text message whose rest has not arrived.
         partial_text: Vec<u8>,
     },
@@ -36,8 +53,8 @@ impl SocketViewer {
         Self { connection, protocol: Protocol::Poseidon(OutputEncoder::default()) }
     }
 
-    pub fn v1(connection: Connection, resume_url: String, stdin_acks: bool) -> Self {
-        Self { connection, protocol: Protocol::V1 { resume_url, stdin_acks, partial_text: Vec::new() } }
+    pub fn v1(connection: Connection, greeting: Greeting, wishes: Wishes) -> Self {
+        Self { connection, protocol: Protocol::V1 { greeting, wishes, partial_text: Vec::new() } }
     }
 }
 
@@ -49,7 +66,7 @@ impl Viewer for SocketViewer {
     }
 
     fn wants_input_acks(&self) -> bool {
-        matches!(self.protocol, Protocol::V1 { stdin_acks: true, .. })
+        matches!(self.protocol, Protocol::V1 { wishes: Wishes { stdin_acks: true, .. }, .. })
     }
 
     fn room(&self) -> usize {
@@ -63,7 +80,7 @@ impl Viewer for SocketViewer {
     async fn send(&mut self, message: ToViewer<'_>) {
         match &mut self.protocol {
             Protocol::Poseidon(encoder) => send_poseidon(&mut self.connection, encoder, message).await,
-            Protocol::V1 { resume_url, .. } => send_v1(&mut self.connection, resume_url, message).await,
+            Protocol::V1 { greeting, .. } => send_v1(&mut self.connection, greeting, message).await,
         }
     }
 
@@ -97,6 +114,21 @@ impl Viewer for SocketViewer {
         };
         self.connection.close_and_linger(reason).await;
     }
+
+    fn resumes_by_itself(&self) -> bool {
+        matches!(self.protocol, Protocol::V1 { wishes: Wishes { resumes: true, .. }, .. })
+    }
+
+    async fn skip(&mut self, offset: u64) {
+        self.connection.text(FromServer::Skip { offset }.json()).await;
+    }
+
+    /// Any other client gets no close frame, since it would take that for the execution's end and not resume.
+    async fn interrupt(mut self) {
+        if self.resumes_by_itself() {
+            self.connection.close((CloseCode::Restart, "the program goes on: resume").into()).await;
+        }
+    }
 }
 
 async fn send_poseidon(connection: &mut Connection, encoder: &mut OutputEncoder, message: ToViewer<'_>) {
@@ -119,10 +151,14 @@ async fn send_poseidon(connection: &mut Connection, encoder: &mut OutputEncoder,
     }
 }
 
-async fn send_v1(connection: &mut Connection, resume_url: &str, message: ToViewer<'_>) {
+async fn send_v1(connection: &mut Connection, greeting: &Greeting, message: ToViewer<'_>) {
     match message {
         ToViewer::Start { input_offset } => {
-            connection.text(FromServer::Start { resume_url, stdin_offset: input_offset }.json()).await;
+            let Greeting { resume_url, resume_time, attachment } = greeting;
+            let (resume_time, attachment) = (resume_time.map(|time| time.as_secs()), *attachment);
+            connection
+                .text(FromServer::Start { resume_url, stdin_offset: input_offset, resume_time, attachment }.json())
+                .await;
         }
         ToViewer::Output(stream, bytes) => connection.binary(v1::output(stream, bytes)).await,
         ToViewer::InputAck(stdin_offset) => connection.text(FromServer::Ack { stdin_offset }.json()).await,

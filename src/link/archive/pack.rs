@@ -112,7 +112,8 @@ impl Archive {
             self.content_left = size;
             self.padding = size.wrapping_neg() as usize % BLOCK;
         }
-        let added = (self.tar.get_ref().len() - before) as u64 + if self.content_left > 0 { self.padding as u64 } else { 0 };
+        let added =
+            (self.tar.get_ref().len() - before) as u64 + if self.content_left > 0 { self.padding as u64 } else { 0 };
         self.size = self.size.saturating_add(added).saturating_add(self.content_left);
         if self.size > self.max_size { Err(ArchiveError::TooLarge(shown(&member.path))) } else { Ok(()) }
     }

@@ -63,7 +63,9 @@ impl Link {
         let is_restored = options.owners == Owners::Restored;
         self.require(Features::ARCHIVES, if is_restored { "keep workspaces" } else { "unpack archives" })?;
         if options.path.len() > wire::MAX_PATH {
-            return Err(FileError::Unwritable("the folder's name is too long".into(), WriteFailure::PathConflict).into());
+            return Err(
+                FileError::Unwritable("the folder's name is too long".into(), WriteFailure::PathConflict).into()
+            );
         }
         let for_learner = options.owners == Owners::Learner;
         let request = Unpack { path: options.path.clone(), for_learner, replace_directories: is_restored };
@@ -180,7 +182,9 @@ impl Converter {
                 wire::put_message(&mut self.frames, self.channel, &ToAgent::Member(member));
                 allowance.set(u64::MAX);
                 self.copy(&mut entry, size).map_err(|error| match error.kind() {
-                    io::ErrorKind::UnexpectedEof => ArchiveError::Invalid(format!("{name}: the archive ends within it")),
+                    io::ErrorKind::UnexpectedEof => {
+                        ArchiveError::Invalid(format!("{name}: the archive ends within it"))
+                    }
                     _ => damaged(error),
                 })?;
             }
@@ -202,7 +206,9 @@ impl Converter {
             EntryType::XGlobalHeader => return Ok(None),
             EntryType::Directory => MemberKind::Directory,
             EntryType::Regular if given.ends_with(b"/") => MemberKind::Directory,
-            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => MemberKind::File { size: entry.size() },
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                MemberKind::File { size: entry.size() }
+            }
             EntryType::Symlink if (1..wire::MAX_PATH).contains(&link.len()) && !link.contains(&0) => {
                 MemberKind::Symlink(link)
             }
@@ -291,7 +297,8 @@ mod tests {
         sample.append_link(&mut header, "c", "a/b").unwrap();
         crate::fuzz::bytes(1000, &[sample.into_inner().unwrap()], |tar| {
             let (batches, mut sent) = mpsc::channel(1000);
-            let options = UnpackOptions { path: ".".into(), owners: Owners::ByName, max_bytes: 1 << 20, max_members: 9 };
+            let options =
+                UnpackOptions { path: ".".into(), owners: Owners::ByName, max_bytes: 1 << 20, max_members: 9 };
             let source = ChunkReader { chunks: mpsc::channel(1).1, current: Bytes::copy_from_slice(tar) };
             let is_read = Converter { channel: 1, options, frames: Vec::new(), batches }.convert(source).is_ok();
             let frames = std::iter::from_fn(|| sent.try_recv().ok()).collect::<Vec<_>>().concat();

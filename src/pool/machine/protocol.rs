@@ -9,7 +9,8 @@ use crate::{
     backend::{BackendError, Hint, RunnerInfo},
     link::LinkError,
     model::{
-        Environment, EnvironmentId, IdleBehavior, LanguageProbe, Lease, Record, RunnerId, RunnerState, StoredEnvironments,
+        Environment, EnvironmentId, IdleBehavior, LanguageProbe, Lease, Record, RunnerId, RunnerState,
+        StoredEnvironments,
     },
     pool::types::{Access, AccessKind, Claim, Claimed, EndReason, PoolError, PoolStatus},
 };

@@ -139,7 +139,8 @@ impl Change {
             Self::Lease(Waiter { claim, .. }, _) => {
                 let owner = Some(claim.owner.clone());
                 let options = claim.options.clone();
-                let lease = Lease { owner, timeout: claim.timeout, purpose: claim.purpose, since: Some(now.wall), options };
+                let lease =
+                    Lease { owner, timeout: claim.timeout, purpose: claim.purpose, since: Some(now.wall), options };
                 Record { used: true, lease: Some(lease), ..record }
             }
             Self::EndLease(_) => Record { used: true, lease: None, ..record },

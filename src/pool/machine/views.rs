@@ -10,7 +10,7 @@ use super::{
     state::Machine,
 };
 use crate::{
-    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Lease, Metadata, Purpose, RunnerId},
+    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Lease, LeaseMetadata, Purpose, RunnerId},
     pool::types::{LeaseState, PoolStatus, RunnerView},
 };
 
@@ -62,7 +62,7 @@ impl Machine {
             created_at: runner.info().created_at,
             last_activity_at: runner.activity().last().wall,
             running_executions: runner.activity().executions(),
-            metadata: runner.lease().and_then(|lease| lease.options.metadata.as_ref()).map(Metadata::to_json),
+            metadata: runner.lease().and_then(|lease| lease.options.metadata.as_ref()).map(LeaseMetadata::to_json),
             workspace: runner.lease().and_then(|lease| lease.options.workspace.clone()),
         })
     }

@@ -59,7 +59,8 @@ pub fn claim(environment: u32, owner: &str, timeout: u32) -> Claim {
         owner: owner.into(),
         timeout,
         purpose: Purpose::Interactive,
-        max_owned: None, options: Default::default(),
+        max_owned: None,
+        options: Default::default(),
     }
 }
 

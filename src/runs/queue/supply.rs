@@ -36,7 +36,14 @@ pub struct Lease {
 impl Lease {
     /// Claims a runner. `timeout` ends a lease whose release got lost.
     async fn claim(pool: Pool, environment: EnvironmentId, timeout: u32) -> Result<Self, PoolError> {
-        let claim = Claim { environment, owner: OWNER.into(), timeout, purpose: Purpose::Run, max_owned: None, options: Default::default() };
+        let claim = Claim {
+            environment,
+            owner: OWNER.into(),
+            timeout,
+            purpose: Purpose::Run,
+            max_owned: None,
+            options: Default::default(),
+        };
         Ok(Self { claimed: pool.claim(claim).await?, since: Instant::now(), pool })
     }
 
