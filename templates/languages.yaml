@@ -11,6 +11,33 @@
   compile: bash -O extglob -n {{main}}
   command: bash {{main}}
   outOfMemory: ["xmalloc: cannot allocate", "xrealloc: cannot allocate"]
+  judge0:
+    - ids: [46]
+      sourceName: script.sh
+      command: bash script.sh
+    - ids: [43]
+      name: Plain Text
+      sourceName: text.txt
+      command: cat text.txt
+    - ids: [44]
+      name: Executable
+      sourceName: a.out
+      command: chmod +x a.out && ./a.out
+    - ids: [89]
+      name: Multi-file program
+      multiFile: true
+      compile: if [ -f compile.sh ]; then bash compile.sh; elif [ -f compile ]; then bash compile; fi
+      command: if [ -f run.sh ]; then exec bash run.sh; else exec bash run; fi
+  piston:
+    - language: bash
+      aliases: [sh]
+      versions: [5.1.0, 5.2.0]
+      command: bash {{main}}
+    - language: file
+      aliases: [executable, elf, binary]
+      versions: [0.0.1]
+      binary: true
+      command: chmod +x {{main}} && ./{{main}}
 
 - id: c
   name: C
@@ -20,6 +47,25 @@
   compile: cc -O2 -pthread -I. -o main {{sources}} -lm
   command: ./main
   unbuffered: stdbuf -o0 ./main
+  jobe:
+    - id: c
+      sourceName: prog.c
+      compile: gcc {{compileargs}} -o {{main}}.exe {{main}} {{linkargs}}
+      command: ./{{main}}.exe {{interpreterargs}}
+      defaults: {compileargs: -Wall -Werror -std=c99 -x c}
+  judge0:
+    - ids: [48, 49, 50, 75, 103, 110]
+      name: C (GCC {{version}})
+      compile: gcc {{options}} main.c -lm
+      command: ./a.out
+  piston:
+    - language: c
+      aliases: [gcc]
+      package: gcc
+      versions: [10.2.0]
+      needsSuffix: true
+      compile: gcc -std=c11 {{sources}} -lm
+      command: ./a.out
 
 - id: cpp
   name: C++
@@ -31,6 +77,25 @@
   command: ./main
   unbuffered: stdbuf -o0 ./main
   outOfMemory: ["std::bad_alloc"]
+  jobe:
+    - id: cpp
+      sourceName: prog.cpp
+      compile: g++ {{compileargs}} -o {{main}}.exe {{main}} {{linkargs}}
+      command: ./{{main}}.exe {{interpreterargs}}
+      defaults: {compileargs: -Wall -Werror}
+  judge0:
+    - ids: [52, 53, 54, 76, 105]
+      name: C++ (GCC {{version}})
+      compile: g++ {{options}} main.cpp
+      command: ./a.out
+  piston:
+    - language: c++
+      aliases: [cpp, g++]
+      package: gcc
+      versions: [10.2.0]
+      needsSuffix: true
+      compile: g++ -std=c++17 {{sources}}
+      command: ./a.out
 
 - id: csharp
   name: C#
@@ -41,6 +106,16 @@
   compile: mcs -optimize+ -unsafe -codepage:utf8 -r:System.Numerics -out:main.exe {{sources}}
   command: mono --gc-params=soft-heap-limit=${TIDEPOOL_HEAP_MB}m main.exe
   outOfMemory: [System.OutOfMemoryException]
+  judge0:
+    - ids: [51]
+      name: C# (Mono {{version}})
+      compile: mcs -codepage:utf8 -out:main.exe {{options}} Main.cs
+  piston:
+    - language: csharp
+      aliases: ["c#", cs, mono, mono-csharp, "mono-c#", mono-cs]
+      package: mono
+      versions: [6.12.0]
+      needsSuffix: true
 
 - id: go
   name: Go
@@ -53,6 +128,15 @@
   compileTimeLimit: 90
   command: env GOMEMLIMIT=${TIDEPOOL_HEAP_MB}MiB ./main
   outOfMemory: ["runtime: out of memory"]
+  judge0:
+    - ids: [60, 95, 107]
+      compile: go build -o main {{options}} main.go
+  piston:
+    - language: go
+      aliases: [golang]
+      versions: [1.16.2]
+      needsSuffix: true
+      hidesCompile: true
 
 - id: haskell
   name: Haskell
@@ -65,6 +149,16 @@
   compileTimeLimit: 60
   command: ./main +RTS -M${TIDEPOOL_HEAP_MB}m -RTS
   outOfMemory: [Heap exhausted, heap overflow]
+  judge0:
+    - ids: [61]
+      name: Haskell (GHC {{version}})
+      sourceName: main.hs
+      compile: ghc -v0 -rtsopts -o main {{options}} main.hs
+  piston:
+    - language: haskell
+      aliases: [hs]
+      versions: [9.0.1]
+      needsSuffix: true
 
 - id: java
   name: Java
@@ -79,6 +173,27 @@
     java -Xmx${TIDEPOOL_HEAP_MB}m -Xss${TIDEPOOL_STACK_MB}m -XX:+UseSerialGC -XX:NewRatio=8 -XX:-UsePerfData
     -Dfile.encoding=UTF-8 {{class}}
   outOfMemory: [java.lang.OutOfMemoryError]
+  jobe:
+    - id: java
+      sourceName: prog.java
+      compile: >-
+        javac -J-Xmx${TIDEPOOL_HEAP_MB}m -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1 -encoding UTF-8 -d .
+        {{compileargs}} {{main}}
+      command: java {{interpreterargs}} {{main_class}}
+      defaults: {interpreterargs: "-Xrs -Xss8m -Xmx200m -XX:+UseSerialGC"}
+      ignoresLimits: true
+  judge0:
+    - ids: [62, 91]
+      name: Java (OpenJDK {{version}})
+      compile: >-
+        javac -J-Xmx${TIDEPOOL_HEAP_MB}m -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1 -encoding UTF-8 -d .
+        {{options}} Main.java
+      command: java -Xmx${TIDEPOOL_HEAP_MB}m -XX:+UseSerialGC -XX:-UsePerfData Main
+  piston:
+    - language: java
+      versions: [15.0.2]
+      needsSuffix: true
+      command: java -Xmx${TIDEPOOL_HEAP_MB}m -XX:+UseSerialGC -XX:-UsePerfData {{main}}
 
 - id: javascript
   name: JavaScript
@@ -91,6 +206,23 @@
     node --max-old-space-size=$TIDEPOOL_HEAP_MB --max-semi-space-size=$((TIDEPOOL_MEMORY_MB / 128 + 1))
     --stack-size=$((TIDEPOOL_STACK_MB * 1024)) {{main}}
   outOfMemory: [JavaScript heap out of memory, Array buffer allocation failed]
+  jobe:
+    - id: nodejs
+      sourceName: prog.js
+      command: node {{interpreterargs}} {{main}}
+      # Node.js cannot start within Jobe's usual 400.
+      defaults: {interpreterargs: --use_strict, memorylimit: 2000}
+  judge0:
+    - ids: [63, 102]
+      name: JavaScript (Node.js {{version}})
+      sourceName: script.js
+      command: node --max-old-space-size=$TIDEPOOL_HEAP_MB script.js
+  piston:
+    - language: javascript
+      aliases: [js, node-js, node-javascript]
+      package: node
+      versions: [15.10.0, 16.3.0, 18.15.0, 20.11.1]
+      command: node --max-old-space-size=$TIDEPOOL_HEAP_MB {{main}}
 
 - id: kotlin
   name: Kotlin
@@ -109,6 +241,16 @@
     java -Xmx${TIDEPOOL_HEAP_MB}m -Xss${TIDEPOOL_STACK_MB}m -XX:+UseSerialGC -XX:NewRatio=8 -XX:-UsePerfData
     -Dfile.encoding=UTF-8 -jar main.jar
   outOfMemory: [java.lang.OutOfMemoryError]
+  judge0:
+    - ids: [78, 111]
+      compile: >-
+        kotlinc -J-Xmx$((TIDEPOOL_MEMORY_MB / 2))m -J-Xms32m -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1
+        -include-runtime -no-reflect -d main.jar {{options}} Main.kt
+  piston:
+    - language: kotlin
+      aliases: [kt]
+      versions: [1.8.20]
+      needsSuffix: true
 
 - id: lua
   name: Lua
@@ -119,6 +261,15 @@
   command: lua {{main}}
   unbuffered: stdbuf -o0 lua {{main}}
   outOfMemory: [not enough memory]
+  judge0:
+    - ids: [64]
+      sourceName: script.lua
+      compile: luac {{options}} script.lua
+      command: lua ./luac.out
+  piston:
+    - language: lua
+      versions: [5.4.4]
+      command: lua {{main}}
 
 - id: octave
   name: Octave
@@ -130,6 +281,21 @@
     --eval '__parse_file__(make_absolute_filename(getenv("MAIN")))'
   command: octave-cli --norc --no-history --quiet {{main}}
   outOfMemory: [out of memory or dimension too large]
+  jobe:
+    - id: octave
+      sourceName: prog.m
+      # A script with another suffix is also there as a function file.
+      command: cp {{main}} {{main}}.m && octave {{interpreterargs}} {{main}}
+      defaults: {interpreterargs: --norc --no-window-system --silent -H, memorylimit: 500}
+  judge0:
+    - ids: [66]
+      sourceName: script.m
+      command: octave-cli -q --no-gui --no-history script.m
+  piston:
+    - language: octave
+      aliases: [matlab, m]
+      versions: [8.1.0]
+      command: octave-cli --norc --no-history --quiet {{main}}
 
 - id: pascal
   name: Pascal
@@ -140,6 +306,24 @@
   compile: fpc -O2 -l- -v0 -ve -FE. -omain {{main}}
   command: ./main
   outOfMemory: [Runtime error 203, EOutOfMemory]
+  jobe:
+    - id: pascal
+      sourceName: prog.pas
+      # Jobe goes by stderr, and this compiler reports on stdout. Warnings fail nothing.
+      compile: >-
+        report=$(fpc -l- -v0 {{compileargs}} -o{{main}}.exe {{main}} 2>&1);
+        [ -e {{main}}.exe ] || echo "$report" >&2
+      command: ./{{main}}.exe {{interpreterargs}}
+      defaults: {compileargs: -vew -Se}
+  judge0:
+    - ids: [67]
+      name: Pascal (FPC {{version}})
+      compile: fpc -l- -v0 -vew -omain {{options}} main.pas
+  piston:
+    - language: pascal
+      aliases: [freepascal, pp, pas]
+      versions: [3.2.2]
+      needsSuffix: true
 
 - id: perl
   name: Perl
@@ -150,6 +334,15 @@
   command: perl -I. {{main}}
   unbuffered: env PERLIO=:unix perl -I. {{main}}
   outOfMemory: [Out of memory]
+  judge0:
+    - ids: [85]
+      sourceName: script.pl
+      command: perl script.pl
+  piston:
+    - language: perl
+      aliases: [pl]
+      versions: [5.36.0]
+      command: perl {{main}}
 
 - id: php
   name: PHP
@@ -159,6 +352,20 @@
   compile: php -d display_errors=stderr -d log_errors=0 -l {{main}}
   command: php -d display_errors=stderr -d log_errors=0 -d memory_limit=-1 {{main}}
   outOfMemory: ["Out of memory (allocated"]
+  jobe:
+    - id: php
+      sourceName: prog.php
+      compile: php --no-php-ini -d display_errors=0 -d log_errors=1 -l {{main}}
+      command: php {{interpreterargs}} {{main}}
+      defaults: {interpreterargs: --no-php-ini}
+  judge0:
+    - ids: [68, 98]
+      sourceName: script.php
+      command: php script.php
+  piston:
+    - language: php
+      versions: [8.2.3]
+      command: php {{main}}
 
 - id: python
   name: Python
@@ -170,6 +377,21 @@
   command: python3 {{main}}
   unbuffered: python3 -u {{main}}
   outOfMemory: [MemoryError]
+  jobe:
+    - id: python3
+      sourceName: prog.py
+      compile: python3 -I -m py_compile {{main}}
+      command: python3 {{interpreterargs}} {{main}}
+      defaults: {interpreterargs: -BE, memorylimit: 1000}
+  judge0:
+    - ids: [71, 92, 100, 109, 113]
+      sourceName: script.py
+      command: python3 script.py
+  piston:
+    - language: python
+      aliases: [py, py3, python3, python3.10, python3.12]
+      versions: [3.9.4, 3.10.0, 3.11.0, 3.12.0]
+      command: python3 {{main}}
 
 - id: r
   name: R
@@ -180,6 +402,15 @@
   compile: Rscript --default-packages=base -e 'invisible(parse(commandArgs(TRUE)))' {{main}}
   command: Rscript {{main}}
   outOfMemory: [cannot allocate vector, cannot allocate memory]
+  judge0:
+    - ids: [80, 99]
+      sourceName: script.r
+      command: Rscript script.r
+  piston:
+    - language: rscript
+      aliases: [r]
+      versions: [4.1.1]
+      command: Rscript {{main}}
 
 - id: ruby
   name: Ruby
@@ -191,6 +422,15 @@
   command: env RUBY_THREAD_VM_STACK_SIZE=$((TIDEPOOL_STACK_MB * 524288)) ruby {{main}}
   unbuffered: ruby -e 'STDOUT.sync = true; load($0 = ARGV.shift)' {{main}}
   outOfMemory: [NoMemoryError]
+  judge0:
+    - ids: [72]
+      sourceName: script.rb
+      command: ruby script.rb
+  piston:
+    - language: ruby
+      aliases: [rb, ruby3]
+      versions: [3.0.1]
+      command: ruby {{main}}
 
 - id: rust
   name: Rust
@@ -202,6 +442,13 @@
   compileTimeLimit: 60
   command: ./main
   outOfMemory: [memory allocation of]
+  judge0:
+    - ids: [73, 108]
+      compile: rustc {{options}} main.rs
+  piston:
+    - language: rust
+      aliases: [rs]
+      versions: [1.68.2]
 
 - id: sql
   name: SQL (SQLite)
@@ -212,6 +459,19 @@
   # A case's input is SQL too, and runs first. It makes the tables that the source queries.
   command: "{ cat; echo ';'; cat {{main}}; } | sqlite3 -batch -bail"
   outOfMemory: [out of memory]
+  judge0:
+    - ids: [82]
+      name: SQL (SQLite {{version}})
+      sourceName: script.sql
+      command: <script.sql sqlite3 db.sqlite
+  piston:
+    - language: sqlite3
+      aliases: [sql, sqlite]
+      versions: [3.36.0]
+      # The arguments follow the command, and become the rows of the table argv.
+      command: >-
+        query() { q="'"; { echo 'create table argv (arg text);';
+        for arg; do echo "insert into argv values ('${arg//$q/$q$q}');"; done; cat {{main}}; } | sqlite3; }; query
 
 - id: typescript
   name: TypeScript
@@ -230,3 +490,14 @@
     node --max-old-space-size=$TIDEPOOL_HEAP_MB --max-semi-space-size=$((TIDEPOOL_MEMORY_MB / 128 + 1))
     --stack-size=$((TIDEPOOL_STACK_MB * 1024)) {{stem}}.js
   outOfMemory: [JavaScript heap out of memory, Array buffer allocation failed]
+  judge0:
+    - ids: [74, 101]
+      sourceName: script.ts
+      compile: >-
+        tsc --target es2022 --lib es2022 --module commonjs --moduleDetection force --esModuleInterop --skipLibCheck
+        --typeRoots /usr/local/lib/node_modules/@types,/usr/lib/node_modules/@types --types node {{options}} script.ts
+  piston:
+    - language: typescript
+      aliases: [ts, node-ts, tsc, ts5, typescript5]
+      versions: [5.0.3]
+      needsSuffix: true

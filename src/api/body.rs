@@ -8,7 +8,7 @@ use std::{
 };
 
 use actix_web::{
-    FromRequest, HttpRequest,
+    FromRequest, HttpMessage, HttpRequest,
     dev::Payload,
     http::{StatusCode, header},
     web,
@@ -42,7 +42,7 @@ pub struct BodyBudget {
     shares: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
-type Reservation = [OwnedSemaphorePermit; 2];
+pub type Reservation = [OwnedSemaphorePermit; 2];
 
 impl BodyBudget {
     pub fn new(limits: &LimitSettings) -> Self {
@@ -57,6 +57,15 @@ impl BodyBudget {
             shares.get(token).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Semaphore::new(size as usize)));
         shares.insert(token.into(), Arc::downgrade(&share));
         share
+    }
+
+    pub fn is_large(&self, bytes: usize) -> bool {
+        bytes > MAX_SMALL_BYTES
+    }
+
+    /// Reserves memory for what a request takes beside its body, such as the files of an archive.
+    pub async fn reserve_if_large(&self, token: &str, bytes: usize) -> Result<Option<Reservation>, ApiError> {
+        if self.is_large(bytes) { self.reserve(token, bytes).await.map(Some) } else { Ok(None) }
     }
 
     /// Reserves a whole body's memory at once. Bodies that each held a part could deadlock.
@@ -139,7 +148,8 @@ impl Body {
                 return Err(too_large());
             }
             if size > MAX_SMALL_BYTES && reservation.is_none() {
-                let caller = Caller::authenticate(&self.request)?;
+                let admitted = self.request.extensions().get::<Caller>().cloned();
+                let caller = admitted.map_or_else(|| Caller::authenticate(&self.request), Ok)?;
                 reservation = Some(self.budget.reserve(&caller.name, self.length.unwrap_or(limit.as_usize())).await?);
                 bytes.reserve_exact(self.length.unwrap_or_default().saturating_sub(bytes.len()));
                 deadline = Instant::now() + request_time;

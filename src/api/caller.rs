@@ -29,7 +29,12 @@ impl Deref for Caller {
 impl Caller {
     /// Authenticates a request, counts it toward the token's rate, and leaves the caller in it for the log.
     fn admit(request: &HttpRequest) -> Result<Self, ApiError> {
-        let caller = Self::authenticate(request)?;
+        Self::admit_as(request, Self::authenticate(request)?.0)
+    }
+
+    /// Like `admit`, for a request whose token has been found in another way.
+    pub(super) fn admit_as(request: &HttpRequest, identity: Identity) -> Result<Self, ApiError> {
+        let caller = Self(identity);
         request.extensions_mut().insert(caller.clone());
         caller.count_request()?;
         Ok(caller)

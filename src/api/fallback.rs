@@ -13,6 +13,7 @@ pub async fn no_route(request: HttpRequest, surface: web::Data<Surface>) -> Http
     let Some(allowed) = request.match_pattern().and_then(|route| openapi::allowed_methods(&route)) else {
         let message = match **surface {
             Surface::Api { .. } => "there is no such route: /api/v1/openapi.yaml lists them",
+            Surface::Dialect(_) => "this listener serves only a foreign API",
             Surface::Sockets | Surface::Previews => "this listener serves only sockets and the embeddable terminal",
         };
         return ApiError::not_found(message).error_response();

@@ -17,7 +17,10 @@ use super::{
     State, fallback::no_route, linger::linger, observe::observe, openapi, origin::OriginPolicy, routes, stall,
     surface::Surface, tls,
 };
-use crate::config::Settings;
+use crate::{
+    config::{Settings, variable},
+    model::run::Dialect,
+};
 
 /// Longer than proxies and CodeOcean keep an idle connection, so that it is they who close it.
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
@@ -35,6 +38,7 @@ pub struct Listeners {
     api: TcpListener,
     sockets: Option<TcpListener>,
     previews: Option<TcpListener>,
+    dialects: Vec<(TcpListener, Dialect)>,
     tls: Option<rustls::ServerConfig>,
 }
 
@@ -62,15 +66,26 @@ impl Listeners {
             None => server.sockets_listen.map(|address| bind(address, "TIDEPOOL_SOCKETS_LISTEN")).transpose()?,
             listener => listener,
         };
+        let mut dialects = Vec::new();
+        for dialect in [Dialect::Jobe, Dialect::Judge0, Dialect::Piston] {
+            let access = settings.access_to(dialect);
+            let [listen, guest] = ["listen", "guest"].map(|key| variable(&format!("{}.{key}", dialect.as_str())));
+            match access.listen {
+                Some(address) => dialects.push((bind(may_serve(address)?, &listen)?, dialect)),
+                None => ensure!(access.guest.is_none(), "{guest} needs {listen}: guests reach only that listener"),
+            }
+        }
         let previews = settings.preview.listen.map(|address| bind(address, "TIDEPOOL_PREVIEW_LISTEN")).transpose()?;
-        for listener in sockets.iter().chain([&api]).chain(&previews) {
+        for listener in
+            sockets.iter().chain([&api]).chain(&previews).chain(dialects.iter().map(|(listener, _)| listener))
+        {
             tune(listener, settings.limits.stall_time).context("cannot set up the listening socket")?;
         }
         if let Some(listener) = &previews {
             // No last message waits behind a preview's download, and the small bound would slow that down.
             socket2::SockRef::from(listener).set_tcp_notsent_lowat(MAX_UNSENT_PREVIEW_BYTES)?;
         }
-        Ok(Self { api, sockets, previews, tls: tls::configure(server)? })
+        Ok(Self { api, sockets, previews, dialects, tls: tls::configure(server)? })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -89,6 +104,10 @@ impl Listeners {
         let sockets = self.sockets.map(|listener| (listener, Surface::Sockets));
         for (listener, surface) in [(self.api, Surface::Api { sockets_port })].into_iter().chain(sockets) {
             serving.start(listener, surface, self.tls.clone(), on_worker.clone())?;
+        }
+        for (listener, dialect) in self.dialects {
+            tracing::info!(api = dialect.as_str(), address = %listener.local_addr()?, "serving a foreign API");
+            serving.start(listener, Surface::Dialect(dialect), self.tls.clone(), on_worker.clone())?;
         }
         if let Some(listener) = self.previews {
             serving.state.previews.set_listening_port(listener.local_addr()?.port());

@@ -8,6 +8,7 @@ mod audit;
 mod body;
 mod caller;
 pub mod console;
+mod dialects;
 mod environments;
 mod error;
 mod events;
@@ -38,6 +39,7 @@ mod workspaces;
 
 use body::Body;
 use caller::{Admin, Caller};
+pub use dialects::JUDGE0_CALLBACK;
 use error::{ApiError, ErrorCode};
 pub use listener::{Listeners, Serving};
 use query::Query;

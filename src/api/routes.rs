@@ -4,7 +4,8 @@ use actix_web::web;
 use utoipa_actix_web::{scope, service_config::ServiceConfig};
 
 use super::{
-    archives, console, environments, events, executions, files, languages, previews, runners, runs, socket, status,
+    archives, console, dialects, environments, events, executions, files, languages, previews, runners, runs, socket,
+    status,
     surface::{PREFIX, Surface},
     tokens, workspaces,
 };
@@ -14,7 +15,10 @@ pub fn configure(config: &mut ServiceConfig, surface: Surface) {
     match surface {
         Surface::Api { .. } => {
             config.service(scope(PREFIX).configure(api)).service(status::metrics);
-            config.map(|config| config.configure(console::configure));
+            config.map(|config| config.configure(console::configure).configure(dialects::configure_prefixed));
+        }
+        Surface::Dialect(dialect) => {
+            config.map(|config| config.configure(|config| dialects::configure_alone(config, dialect)));
         }
         Surface::Sockets => {
             config.service(scope(PREFIX).service(socket::connect));

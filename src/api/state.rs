@@ -13,6 +13,7 @@ use crate::{
     executions::Executions,
     pool::Pool,
     runs::Runs,
+    store::file_cache::FileCache,
     workspaces::Workspaces,
 };
 
@@ -24,6 +25,7 @@ pub struct State {
     pub(super) events: Events,
     pub(super) tokens: web::Data<Tokens>,
     pub(super) body_budget: web::Data<BodyBudget>,
+    pub(super) file_cache: Arc<FileCache>,
     pub(super) executions: Arc<Executions>,
     pub(super) workspaces: Workspaces,
     pub(super) previews: Arc<Upstreams>,
@@ -49,6 +51,7 @@ impl State {
             runs: web::Data::new(runs),
             tokens: tokens.into(),
             body_budget: web::Data::new(BodyBudget::new(&settings.limits)),
+            file_cache: Arc::new(FileCache::new(data, settings.jobe.cache_size.max)),
             executions: Executions::new(&settings, data, pool.clone(), signing_key.clone(), events.clone()),
             workspaces,
             previews: Upstreams::new(pool.clone(), &settings),

@@ -1,5 +1,7 @@
 //! Which routes a listener serves, and where they start.
 
+use crate::model::run::Dialect;
+
 /// The path below which the API's routes lie.
 pub const PREFIX: &str = "/api/v1";
 
@@ -12,4 +14,6 @@ pub enum Surface {
     Sockets,
     /// No route of ours: every request goes to a learner's program.
     Previews,
+    /// Only one foreign API.
+    Dialect(Dialect),
 }

@@ -93,6 +93,15 @@ impl Tokens {
         found
     }
 
+    /// Finds a client's token by its name, for the guests that act as it. An admin's is never found.
+    pub fn find_client(&self, name: &str) -> Option<Identity> {
+        if let Err(error) = self.reload() {
+            tracing::warn!("{error}");
+        }
+        let valid = self.valid.read();
+        valid.iter().map(|valid| &valid.identity).find(|token| token.name == name && !token.is_admin()).cloned()
+    }
+
     /// Returns the stored tokens, oldest first.
     pub fn list(&self) -> Vec<Token> {
         self.stored().into_iter().map(|stored| stored.token).collect()

@@ -15,7 +15,7 @@ use futures_util::FutureExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
-    api::{Listeners, State},
+    api::{self, Listeners, State},
     auth::Tokens,
     backend,
     config::{DataDir, ServerSettings, Settings, write_atomically},
@@ -43,7 +43,7 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let events = Events::new(settings.limits.event_history.as_usize());
     let pool = Pool::start(backend, &settings, &data, events.clone(), catalogue.probes());
     let started = async {
-        let runs = Runs::start(pool.clone(), catalogue, &settings, &data, events.clone())?;
+        let runs = Runs::start(pool.clone(), catalogue, &settings, &data, events.clone(), api::JUDGE0_CALLBACK)?;
         let state = State::new(settings.clone(), &data, pool.clone(), runs.clone(), events, tokens.clone());
         match state.and_then(|state| Ok(listeners.serve(state, systemd::watchdog())?)) {
             Ok(serving) => Ok((runs, serving)),

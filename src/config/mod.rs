@@ -6,6 +6,7 @@
 mod data_dir;
 #[macro_use]
 mod declare;
+mod dialects;
 mod dotenv;
 mod gather;
 mod images;
@@ -36,8 +37,10 @@ pub use text::{folded, nearest, parse_yaml, read_text};
 pub use value::{Json, Limit, Secret, Value, variable};
 
 pub use self::{
-    images::*, kubernetes::*, labs::*, limits::*, local::*, log::*, nomad::*, pool::*, runs::*, server::*, slurm::*,
+    dialects::*, images::*, kubernetes::*, labs::*, limits::*, local::*, log::*, nomad::*, pool::*, runs::*, server::*,
+    slurm::*,
 };
+use crate::model::run::Dialect;
 
 macro_rules! sections {
     ($($field:ident: $section:ty, $title:literal;)*) => {
@@ -58,6 +61,17 @@ macro_rules! sections {
     };
 }
 
+impl Settings {
+    /// Who reaches a foreign API, and where.
+    pub fn access_to(&self, dialect: Dialect) -> DialectAccess<'_> {
+        match dialect {
+            Dialect::Jobe => self.jobe.access(),
+            Dialect::Judge0 => self.judge0.access(),
+            Dialect::Piston => self.piston.access(),
+        }
+    }
+}
+
 sections! {
     server: ServerSettings, "Server";
     log: LogSettings, "Logs";
@@ -66,6 +80,10 @@ sections! {
     runs: RunSettings, "Graded runs";
     workspaces: WorkspaceSettings, "Workspaces";
     preview: PreviewSettings, "Previews";
+    dialects: DialectSettings, "Foreign APIs";
+    jobe: JobeSettings, "Jobe";
+    judge0: Judge0Settings, "Judge0";
+    piston: PistonSettings, "Piston";
     images: ImageSettings, "Images";
     local: LocalSettings, "Local backend";
     nomad: NomadSettings, "Nomad";

@@ -10,17 +10,19 @@ use crate::{
 
 const BUILT_IN: &str = include_str!("../../templates/languages.yaml");
 
+type Languages = BTreeMap<String, Arc<Language>>;
+
 /// Every language that the server knows, by its id. It is cheap to clone.
 #[derive(Clone, Debug, Default)]
-pub struct Catalogue(Arc<BTreeMap<String, Arc<Language>>>);
+pub struct Catalogue(Arc<Languages>);
 
 impl Catalogue {
-    /// Reads the built-in entries, and then those of `file`, which replace built-in ones with the same id.
+    /// Reads the built-in entries, and then those of `file`, which replace or adjust built-in ones with the same id.
     pub fn load(file: Option<&Path>) -> Result<Self, SettingError> {
-        let mut languages = parse(BUILT_IN, Path::new("languages.yaml"))?;
+        let mut languages = parse(BUILT_IN, Path::new("languages.yaml"), &BTreeMap::new())?;
         if let Some(file) = file {
-            languages.extend(parse(&read_text(file)?, file)?);
-            check_aliases(&languages).map_err(|problem| SettingError(format!("{}: {problem}", file.display())))?;
+            languages.extend(parse(&read_text(file)?, file, &languages)?);
+            check_names(&languages).map_err(|problem| SettingError(format!("{}: {problem}", file.display())))?;
         }
         Ok(Self(Arc::new(languages)))
     }
@@ -44,12 +46,19 @@ impl Catalogue {
     }
 }
 
-fn parse(text: &str, path: &Path) -> Result<BTreeMap<String, Arc<Language>>, SettingError> {
+fn parse(text: &str, path: &Path, built_in: &Languages) -> Result<Languages, SettingError> {
     let mut languages = BTreeMap::new();
-    for language in parse_yaml::<Vec<Language>>(text, path)?.into_iter().flatten() {
+    for mut language in parse_yaml::<Vec<Language>>(text, path)?.into_iter().flatten() {
         let id = language.id.clone();
         let invalid = |problem: &str| SettingError(format!("{}: language {id}: {problem}", path.display()));
-        language.validate().map_err(|problem| invalid(&problem))?;
+        if let Some(base) = built_in.get(&id).filter(|_| language.has_only_mappings()) {
+            let mut adjusted = Language::clone(base);
+            adjusted.jobe = language.jobe.or(adjusted.jobe);
+            adjusted.judge0 = language.judge0.or(adjusted.judge0);
+            adjusted.piston = language.piston.or(adjusted.piston);
+            language = adjusted;
+        }
+        language.validate().and_then(|()| language.complete_mappings()).map_err(|problem| invalid(&problem))?;
         if languages.insert(id.clone(), Arc::new(language)).is_some() {
             return Err(invalid("it is listed twice"));
         }
@@ -57,12 +66,16 @@ fn parse(text: &str, path: &Path) -> Result<BTreeMap<String, Arc<Language>>, Set
     Ok(languages)
 }
 
-fn check_aliases(languages: &BTreeMap<String, Arc<Language>>) -> Result<(), String> {
+/// Checks that no alias, and no id of Jobe or Judge0, stands for two languages. In Piston the version decides.
+fn check_names(languages: &Languages) -> Result<(), String> {
     let mut owners = BTreeMap::new();
     for (id, language) in languages {
-        for alias in &language.aliases {
-            if let Some(other) = owners.insert(alias, id).filter(|other| *other != id) {
-                return Err(format!("{alias} is an alias of both {other} and {id}"));
+        let aliases = language.aliases.iter().map(|alias| format!("{alias} is an alias"));
+        let jobe = language.jobe.iter().flatten().map(|jobe| format!("{} is a Jobe id", jobe.id.to_lowercase()));
+        let judge0 = language.judge0.iter().flatten().flat_map(|judge0| &judge0.ids);
+        for claim in aliases.chain(jobe).chain(judge0.map(|number| format!("{number} is a Judge0 id"))) {
+            if let Some(other) = owners.insert(claim.clone(), id).filter(|other| *other != id) {
+                return Err(format!("{claim} of both {other} and {id}"));
             }
         }
     }
@@ -99,6 +112,16 @@ mod tests {
     }
 
     #[test]
+    fn an_entry_with_only_mappings_adjusts_those_of_the_built_in_language() {
+        let catalogue = with_file("- {id: python, judge0: [{ids: [10, 71]}], jobe: []}").unwrap();
+        let python = catalogue.find("py").unwrap();
+        let judge0 = &python.judge0.as_ref().unwrap()[0];
+        assert_eq!((&judge0.ids[..], &judge0.commands.command), (&[10, 71][..], &python.command));
+        assert!(python.jobe.as_ref().unwrap().is_empty());
+        assert_eq!(python.piston.as_ref().unwrap()[0].language, "python");
+    }
+
+    #[test]
     fn a_mistake_in_the_file_is_named() {
         for (text, words) in [
             (ZIG.repeat(2), "language zig: it is listed twice"),
@@ -108,6 +131,12 @@ mod tests {
             (ZIG.replace("id: zig", "id: Zig"), "lower-case"),
             (ZIG.replace("command", "run"), "run"),
             (ZIG.replace("name: Zig", "name: Zig, aliases: [py]"), "py is an alias of both python and zig"),
+            (ZIG.replace("name: Zig", "name: Zig, judge0: [{ids: [71]}]"), "71 is a Judge0 id of both python and zig"),
+            (ZIG.replace("name: Zig", "name: Zig, jobe: [{id: C}]"), "c is a Jobe id of both c and zig"),
+            ("- {id: zig, judge0: [{ids: [200]}]}".into(), "language zig: name is required"),
+            ("- {id: c, judge0: [{ids: [50], compile: 'cc {{linkargs}}'}]}".into(), "\"linkargs\" is none of"),
+            ("- {id: c, judge0: [{ids: [50], comand: x}]}".into(), "comand"),
+            ("- {id: c, piston: [{language: c, versions: [ten]}]}".into(), "must have three numbers"),
         ] {
             let error = with_file(&text).unwrap_err();
             assert!(error.contains(words), "{error}");

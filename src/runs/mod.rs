@@ -6,10 +6,12 @@
 
 mod admission;
 mod binary;
+mod counts;
 mod error;
 mod grader;
 pub(crate) mod job;
 mod judge;
+mod live;
 pub(crate) mod native;
 mod offload;
 pub(crate) mod outcome;
@@ -28,14 +30,17 @@ pub use self::{
     admission::{Accepted, JobSubmission, Submission},
     error::RunError,
     job::Compare,
+    live::{LiveOutput, LiveStep},
     native::{RequestSize, RunCase, RunFile, RunReport, RunRequest, StepResult},
+    offload::offload_if_large,
     report::{JsonView, OutputStream, Queue, Run, RunPage, StreamView, View},
     retry::RetriedRuns,
-    served::{LanguageList, ServedLanguage},
+    served::{InstalledLanguage, LanguageList, ServedLanguage},
     service::{Runs, Scope, ShownRun},
     submitter::Submitter,
+    webhooks::Judge0Callback,
 };
 pub use crate::{
     model::run::{Dialect, RunStatus, RunSummary, Verdict},
-    store::runs::{Filter, StoreError},
+    store::runs::{Filter, StoreError, Tally},
 };

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::{error::RunError, job::Job, native::find_language, service::Runs, submitter::Submitter};
 use crate::{
-    languages::{Language, SourceFile, default_variables},
+    languages::{Catalogue, Language, SourceFile, default_variables},
     model::{Environment, EnvironmentId, InvalidField},
     pool::PoolError,
 };
@@ -39,8 +39,16 @@ pub struct ServedLanguage {
     pub variables: BTreeMap<String, String>,
 }
 
+/// A language of the catalogue, in one environment that has it.
+#[derive(Clone)]
+pub struct InstalledLanguage {
+    pub language: Arc<Language>,
+    pub version: String,
+    pub environment: Arc<Environment>,
+}
+
 impl ServedLanguage {
-    fn new(language: &Language, version: &str, environment: &Environment) -> Self {
+    fn new(InstalledLanguage { language, version, environment }: &InstalledLanguage) -> Self {
         let source = [SourceFile { path: &language.source_name, content: b"" }];
         let expand = |template| language.expand(template, &source).expect("the usual name is that of a source");
         Self {
@@ -60,16 +68,32 @@ impl ServedLanguage {
 impl Runs {
     /// Lists the languages that `submitter` can run.
     pub async fn languages(&self, submitter: &Submitter) -> Result<LanguageList, RunError> {
+        Ok(LanguageList {
+            languages: self.installed_languages(submitter).await?.iter().map(ServedLanguage::new).collect(),
+        })
+    }
+
+    /// Each language in each environment that `submitter` may use, sorted by both ids.
+    pub async fn installed_languages(&self, submitter: &Submitter) -> Result<Vec<InstalledLanguage>, RunError> {
         let environments = self.environments_of(submitter).await?;
         let mut languages = Vec::new();
         for language in self.0.catalogue.languages() {
             for environment in &environments {
-                if let Some(version) = environment.pin.languages.get(&language.id) {
-                    languages.push(ServedLanguage::new(language, version, environment));
+                if let Some(version) = environment.pin.languages.get(&language.id).cloned() {
+                    languages.push(InstalledLanguage {
+                        language: language.clone(),
+                        version,
+                        environment: environment.clone(),
+                    });
                 }
             }
         }
-        Ok(LanguageList { languages })
+        Ok(languages)
+    }
+
+    /// Every language that the server knows, installed or not.
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.0.catalogue
     }
 
     /// Looks a run's `language` up in the catalogue.

@@ -15,7 +15,7 @@ use super::{
     queue::{broker::Counts, ledger::Ledger},
     report::{self, EnvironmentQueue, Queue, QueueCounts, RunPage, View},
     tasks::{OpenLedger, Tasks},
-    webhooks::Webhooks,
+    webhooks::{Judge0Callback, Webhooks},
 };
 use crate::{
     config::{DataDir, Limit, RunSettings, Settings},
@@ -72,13 +72,14 @@ impl Runs {
         settings: &Settings,
         data: &DataDir,
         events: Events,
+        judge0: Judge0Callback,
     ) -> anyhow::Result<Self> {
         let spool = Spool::new(&settings.limits, data);
         let runs = Self(Arc::new(Service {
             pool,
             catalogue,
             settings: settings.clone(),
-            webhooks: Arc::new(Webhooks::new(&settings.runs, data, spool.clone())?),
+            webhooks: Arc::new(Webhooks::new(&settings.runs, data, spool.clone(), judge0)?),
             spool,
             retrying: tokio::sync::Mutex::default(),
             ledger: watch::Sender::new(None),

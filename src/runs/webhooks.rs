@@ -9,7 +9,7 @@ use futures_util::{Stream, TryStreamExt};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
-use reqwest::{StatusCode, header, redirect};
+use reqwest::{Method, StatusCode, header, redirect};
 use sha2::Sha256;
 use tokio::task::{Id, JoinSet};
 use tracing::Instrument;
@@ -18,15 +18,16 @@ use uuid::Uuid;
 
 use super::{
     error::RunError,
+    outcome::Outcome,
     queue::ledger::{Ledger, now},
-    report::{self, JsonView},
+    report::{self, JsonView, View},
 };
 use crate::{
     backoff::{Backoff, Jitter},
     config::{DataDir, RunSettings, Value, WebhookSecret, variable},
     model::{
         InvalidField,
-        run::{Callback, CallbackStatus, RunSummary},
+        run::{Callback, CallbackStatus, Dialect, RunSummary},
     },
     spool::{Spool, Spooled},
     store::runs::{PendingWebhook, RunStore},
@@ -42,11 +43,26 @@ const MAX_DELAY: Duration = Duration::from_secs(12 * 3600);
 /// The longest sleep, in case the wall clock is set or the store fails.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
+/// Makes the body of the callback for a run of Judge0's API. The server's start passes it in, since runs know no API.
+#[derive(Clone, Copy)]
+pub struct Judge0Callback(pub fn(&RunSummary, Option<&Outcome>) -> Vec<u8>);
+
+impl View for Judge0Callback {
+    fn name(&self) -> String {
+        "judge0 callback".into()
+    }
+
+    fn render(self, summary: RunSummary, outcome: Option<Outcome>) -> Result<Vec<u8>, RunError> {
+        Ok(self.0(&summary, outcome.as_ref()))
+    }
+}
+
 /// Checks the URLs of webhooks, and sends them.
 pub struct Webhooks {
     settings: RunSettings,
     secrets: Vec<WebhookSecret>,
     spool: Spool,
+    judge0: Judge0Callback,
     /// `None` while the allow-list is empty.
     client: Option<reqwest::Client>,
 }
@@ -67,9 +83,9 @@ impl Failure {
 }
 
 impl Webhooks {
-    pub fn new(settings: &RunSettings, data: &DataDir, spool: Spool) -> anyhow::Result<Self> {
+    pub fn new(settings: &RunSettings, data: &DataDir, spool: Spool, judge0: Judge0Callback) -> anyhow::Result<Self> {
         let mut webhooks =
-            Self { settings: settings.clone(), secrets: settings.webhook_secrets.clone(), spool, client: None };
+            Self { settings: settings.clone(), secrets: settings.webhook_secrets.clone(), spool, judge0, client: None };
         if settings.webhook_hosts.is_empty() {
             return Ok(webhooks);
         }
@@ -161,14 +177,16 @@ impl Webhooks {
         let url = self.allowed(&pending.url).map_err(|error| Failure { last: true, ..Failure::new(error.problem) })?;
         let client = self.client.as_ref().expect("an allow-list with entries has a client");
         let run = pending.id;
-        let body = match self.body(&ledger.store, run).await {
-            Ok(body) => body,
+        let (method, body) = match self.message(&ledger.store, run).await {
+            Ok(message) => message,
             Err(RunError::UnknownRun) => return Err(Failure { last: true, ..Failure::new("the run was erased") }),
             Err(error) => return Err(Failure::new(error)),
         };
         let (id, timestamp) = (format!("msg_{}", run.simple()), Timestamp::now().as_second());
         let signature = signatures(&self.secrets, &id, timestamp, body.clone().chunks()).await.map_err(Failure::new)?;
-        let request = client.post(url).header(header::CONTENT_TYPE, "application/json");
+        // Judge0 never repeats a callback that was answered, so its receivers do not expect a second one.
+        let any_answer_is_final = method == Method::PUT;
+        let request = client.request(method, url).header(header::CONTENT_TYPE, "application/json");
         let request = request.header("webhook-id", &id).header("webhook-timestamp", timestamp);
         let request = request.header("webhook-signature", signature).header(header::CONTENT_LENGTH, body.size());
         let request = request.body(body.whole().map_or_else(|| reqwest::Body::wrap_stream(body.chunks()), Into::into));
@@ -183,16 +201,19 @@ impl Webhooks {
         let note = if status.is_redirection() { ", and redirects are not followed" } else { "" };
         Err(Failure {
             cause: format!("the receiver answered {}{note}", status.as_u16()),
-            last: status == StatusCode::GONE,
+            last: status == StatusCode::GONE || any_answer_is_final,
             wait: Duration::from_secs(wait.unwrap_or(0)),
         })
     }
 
-    /// The run as JSON, without the fields that change after its end, so that each attempt sends the same body.
-    async fn body(&self, store: &RunStore, id: Uuid) -> Result<Spooled, RunError> {
+    /// The method, and the run as JSON. That lacks the fields that change after its end, so each attempt sends the same.
+    async fn message(&self, store: &RunStore, id: Uuid) -> Result<(Method, Spooled), RunError> {
         let (seq, summary) = store.find(id).await?.ok_or(RunError::UnknownRun)?;
-        let summary = RunSummary { callback: None, retried_as: None, ..summary };
-        report::render(store, &self.spool, (seq, summary), JsonView { reveal: false }).await
+        let run = (seq, RunSummary { callback: None, retried_as: None, ..summary });
+        if run.1.dialect == Some(Dialect::Judge0) {
+            return Ok((Method::PUT, report::render(store, &self.spool, run, self.judge0).await?));
+        }
+        Ok((Method::POST, report::render(store, &self.spool, run, JsonView { reveal: false }).await?))
     }
 }
 

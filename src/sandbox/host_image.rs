@@ -23,7 +23,7 @@ const FROM_ETC: &str = "alternatives ld.so.cache ld.so.conf* ld-musl* os-release
     locale.alias mime.types magic protocols services gai.conf inputrc terminfo fonts papersize \
     ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates pki/ca-trust pki/java pki/tls/certs pki/tls/cert.pem \
     pki/tls/openssl.cnf crypto-policies java* jvm* maven/m2.conf maven/logging python* matplotlibrc perl R php* \
-    mono octave* ghc* texmf groff ImageMagick* gdb fpc* clang*";
+    mono octave* ghc* texmf groff ImageMagick* gdb fpc* clang* pylintrc";
 
 /// Debian's Haskell compiler keeps the index of its libraries here, and cannot compile without it.
 const GHC_PACKAGES: &str = "/var/lib/ghc/package.conf.d";

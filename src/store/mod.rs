@@ -2,6 +2,7 @@
 
 pub mod blobs;
 pub mod environment_files;
+pub mod file_cache;
 mod read;
 pub mod runner_file;
 pub mod runs;

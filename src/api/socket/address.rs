@@ -23,7 +23,7 @@ pub fn url(request: &HttpRequest, runner: &RunnerId, ticket: impl Display) -> St
         match (***app_data::<Surface>(request), &server.public_url) {
             (Surface::Api { .. }, Some(url)) => socket_base(url, None),
             (Surface::Api { sockets_port }, None) => requested_base(request, sockets_port),
-            (Surface::Sockets | Surface::Previews, _) => requested_base(request, None),
+            (Surface::Sockets | Surface::Previews | Surface::Dialect(_), _) => requested_base(request, None),
         }
     };
     format!("{base}{PREFIX}/runners/{runner}/websocket?executionID={ticket}")

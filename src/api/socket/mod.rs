@@ -10,5 +10,6 @@ mod v1;
 mod viewer;
 
 pub use address::url;
+pub(super) use connection::{Connection, Incoming};
 pub use route::connect;
 pub use v1::Mode;

@@ -131,7 +131,7 @@ fn timestamp(time: Millis) -> Timestamp {
     Timestamp::from_millisecond(time).unwrap_or_default()
 }
 
-fn parsed<T: FromStr<Err = String>>(row: &Row, column: usize) -> Result<Option<T>> {
+pub(super) fn parsed<T: FromStr<Err = String>>(row: &Row, column: usize) -> Result<Option<T>> {
     let text: Option<String> = row.get(column)?;
     let unreadable = |problem: String| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, problem.into());
     text.map(|text| text.parse().map_err(unreadable)).transpose()

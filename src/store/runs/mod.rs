@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod database;
+mod dialects;
 mod files;
 mod holdings;
 mod listing;
@@ -15,5 +16,5 @@ mod tests;
 pub use database::StoreError;
 pub use operations::RunStore;
 pub use records::{
-    Backlog, EarlierRun, End, EndedRun, Filter, Holding, Idempotency, NewRun, PendingWebhook, StoredJob, Trace,
+    Backlog, EarlierRun, End, EndedRun, Filter, Holding, Idempotency, NewRun, PendingWebhook, StoredJob, Tally, Trace,
 };

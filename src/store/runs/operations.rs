@@ -8,15 +8,16 @@ use uuid::Uuid;
 use super::{
     callbacks,
     database::{Database, StoreError},
-    holdings, listing,
+    dialects, holdings, listing,
     records::{
-        Backlog, EarlierRun, End, EndedRun, Filter, Holding, Idempotency, NewRun, PendingWebhook, StoredJob, Trace,
+        Backlog, EarlierRun, End, EndedRun, Filter, Holding, Idempotency, NewRun, PendingWebhook, StoredJob, Tally,
+        Trace,
     },
     rows,
 };
 use crate::model::{
     EnvironmentId,
-    run::{Callback, Millis, RunSummary, Seq},
+    run::{Callback, Dialect, Millis, RunSummary, Seq},
 };
 
 type Result<T> = std::result::Result<T, StoreError>;
@@ -123,6 +124,22 @@ impl RunStore {
     /// Lists runs, the newest first. The store does not know which unfinished runs are `running`, so the caller tells.
     pub async fn list(&self, filter: Filter, running: Vec<Seq>) -> Result<Vec<(Seq, RunSummary)>> {
         self.database.scan(move |db| listing::list(db, &filter, &running)).await
+    }
+
+    /// Lists the ids of a token's runs of a foreign API, the newest first, and counts them all.
+    pub async fn dialect_page(
+        &self,
+        dialect: Dialect,
+        owner: String,
+        skipped: u64,
+        count: u32,
+    ) -> Result<(Vec<Uuid>, u64)> {
+        self.database.scan(move |db| dialects::page(db, dialect, &owner, skipped, count)).await
+    }
+
+    /// Counts a token's runs of a foreign API.
+    pub async fn dialect_tallies(&self, dialect: Dialect, owner: String) -> Result<Vec<Tally>> {
+        self.database.scan(move |db| dialects::tallies(db, dialect, &owner)).await
     }
 
     /// Counts the failed runs that have not been retried.

@@ -160,3 +160,14 @@ pub struct EndedRun {
     pub size: u64,
     pub webhook_pending: bool,
 }
+
+/// The runs that came on one day, and are alike in their state and their metadata.
+pub struct Tally {
+    /// In days since 1970.
+    pub day: i64,
+    pub status: RunStatus,
+    pub verdict: Option<Verdict>,
+    pub metadata: String,
+    pub count: u64,
+    pub bytes: u64,
+}
