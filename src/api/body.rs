@@ -1,9 +1,7 @@
 //! Reads request bodies within bounds on their size, their pace and the memory of all together.
 
 use std::{
-    collections::HashMap,
     future::{Ready, ready},
-    sync::{Arc, Weak},
     time::Duration,
 };
 
@@ -15,15 +13,14 @@ use actix_web::{
 };
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use super::{ApiError, Caller, app_data::app_data};
-use crate::config::{Limit, LimitSettings, variable};
+use crate::{
+    budget::{Exhausted, Reservation, SharedBudget},
+    config::{Limit, LimitSettings, variable},
+};
 
 /// A body up to this size never waits for memory, and is parsed on the thread that read it.
 const MAX_SMALL_BYTES: usize = 256 << 10;
@@ -37,26 +34,12 @@ const MAX_PROBLEM_CHARS: usize = 300;
 /// The memory that all large bodies share.
 pub struct BodyBudget {
     limits: LimitSettings,
-    kibibytes: Arc<Semaphore>,
-    /// Each token's share, half of the whole, for as long as it has a large body.
-    shares: Mutex<HashMap<String, Weak<Semaphore>>>,
+    memory: SharedBudget,
 }
-
-pub type Reservation = [OwnedSemaphorePermit; 2];
 
 impl BodyBudget {
     pub fn new(limits: &LimitSettings) -> Self {
-        let kibibytes = Arc::new(Semaphore::new(kibibytes(limits.upload_memory.max) as usize));
-        Self { limits: limits.clone(), kibibytes, shares: Mutex::default() }
-    }
-
-    fn share(&self, token: &str, size: u32) -> Arc<Semaphore> {
-        let mut shares = self.shares.lock();
-        shares.retain(|_, share| share.strong_count() > 0);
-        let share =
-            shares.get(token).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Semaphore::new(size as usize)));
-        shares.insert(token.into(), Arc::downgrade(&share));
-        share
+        Self { limits: limits.clone(), memory: SharedBudget::new(limits.upload_memory.max) }
     }
 
     pub fn is_large(&self, bytes: usize) -> bool {
@@ -68,23 +51,15 @@ impl BodyBudget {
         if self.is_large(bytes) { self.reserve(token, bytes).await.map(Some) } else { Ok(None) }
     }
 
-    /// Reserves a whole body's memory at once. Bodies that each held a part could deadlock.
     async fn reserve(&self, token: &str, bytes: usize) -> Result<Reservation, ApiError> {
-        let (limit, deadline) = (self.limits.upload_memory, Instant::now() + self.limits.request_time);
-        let (wanted, half) = (kibibytes(limit.max.min(bytes as u64)), kibibytes(limit.max.div_ceil(2)));
-        let take = async |memory: Arc<Semaphore>, count, cause: &str| {
-            let permit = timeout_at(deadline, memory.acquire_many_owned(count)).await.ok().and_then(Result::ok);
-            permit.ok_or_else(|| ApiError::too_many(format!("{cause} the limit of {limit}"), Duration::from_secs(5)))
-        };
-        // The token's share is taken first, so that its waiting bodies do not hold up other tokens'.
-        let own =
-            take(self.share(token, half), wanted.min(half), "this token's other uploads fill its half of").await?;
-        Ok([own, take(self.kibibytes.clone(), wanted, "other uploads fill").await?])
+        self.memory.reserve(token, bytes as u64, self.limits.request_time).await.map_err(|exhausted| {
+            let cause = match exhausted {
+                Exhausted::Share => "this token's other uploads fill its half of",
+                Exhausted::Whole => "other uploads fill",
+            };
+            ApiError::too_many(format!("{cause} the limit of {}", self.limits.upload_memory), Duration::from_secs(5))
+        })
     }
-}
-
-fn kibibytes(bytes: u64) -> u32 {
-    u32::try_from(bytes.div_ceil(1024)).unwrap_or(u32::MAX)
 }
 
 /// A request's body, not read yet. It is JSON whatever its content type says.

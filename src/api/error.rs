@@ -157,7 +157,7 @@ impl From<AuthError> for ApiError {
             AuthError::NameTaken(_) | AuthError::TooManyTokens(_) | AuthError::AdminIsConfigured => {
                 Self::conflict(message)
             }
-            AuthError::Standby => Self::unavailable(message),
+            AuthError::Standby | AuthError::TokensUnreadable => Self::unavailable(message),
             AuthError::Store(_) => Self::internal(message),
         }
     }

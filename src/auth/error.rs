@@ -13,6 +13,8 @@ use crate::{
 pub enum AuthError {
     #[error("the token is wrong or revoked")]
     WrongSecret,
+    #[error("the server cannot read its named tokens; its log says why")]
+    TokensUnreadable,
     #[error("code: is wrong, used or expired")]
     WrongSignInCode,
 

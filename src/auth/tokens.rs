@@ -12,7 +12,8 @@ use uuid::Uuid;
 use super::{AuthError, Identity, Token, secret};
 use crate::{
     config::{DataDir, Limit, Secret, Settings},
-    store::tokens::{StoredToken, TokenStore},
+    model::stored::Unreadable,
+    store::tokens::{StoredToken, TokenStore, TokenStoreError},
 };
 
 /// The name of the token from the settings or the file `token`, and of every caller when tokens are off.
@@ -32,6 +33,8 @@ pub struct Tokens {
     store: Mutex<TokenStore>,
     /// Whether the store was loaded after this server became its only writer, so that `valid` stays current.
     owns_store: AtomicBool,
+    /// Whether the last attempt to load the store failed.
+    is_unreadable: AtomicBool,
     sign_in_code: Mutex<Option<SignInCode>>,
 }
 
@@ -67,10 +70,14 @@ impl Tokens {
             valid: RwLock::new(valid),
             store: Mutex::new(TokenStore::new(data)),
             owns_store: AtomicBool::new(false),
+            is_unreadable: AtomicBool::new(false),
             sign_in_code: Mutex::default(),
         };
-        tokens.reload()?;
-        Ok(tokens)
+        match tokens.reload() {
+            // A damaged file costs only the named tokens. It is read again for each request, until it is repaired.
+            Err(AuthError::Store(TokenStoreError::Decode { cause: Unreadable::Json(_), .. })) | Ok(()) => Ok(tokens),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Returns the identity of every caller, if the server asks for no token.
@@ -80,11 +87,9 @@ impl Tokens {
 
     /// Finds the token with this secret. It compares with every token, so that the time taken reveals nothing.
     pub fn authenticate(&self, presented: &[u8]) -> Result<Identity, AuthError> {
-        if let Err(error) = self.reload() {
-            tracing::warn!("{error}");
-        }
+        let refusal = if self.reload().is_ok() { AuthError::WrongSecret } else { AuthError::TokensUnreadable };
         let sha256 = secret::hash(presented);
-        let mut found = Err(AuthError::WrongSecret);
+        let mut found = Err(refusal);
         for valid in self.valid.read().iter() {
             if secret::same_hash(&valid.sha256, &sha256) {
                 found = Ok(valid.identity.clone());
@@ -169,8 +174,14 @@ impl Tokens {
             return Ok(());
         }
         let store = self.store.lock();
-        let owns_store = store.try_own()?;
-        self.replace_stored(store.load()?);
+        let loaded = store.try_own().and_then(|owns_store| Ok((owns_store, store.load()?)));
+        let was_unreadable = self.is_unreadable.swap(loaded.is_err(), Ordering::Relaxed);
+        let (owns_store, tokens) = loaded.inspect_err(|error| {
+            if !was_unreadable {
+                tracing::error!("{error}. Restore the file, or remove it and create the named tokens again");
+            }
+        })?;
+        self.replace_stored(tokens);
         self.owns_store.store(owns_store, Ordering::Release);
         Ok(())
     }

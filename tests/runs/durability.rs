@@ -123,16 +123,3 @@ async fn a_backup_taken_while_serving_restores_results_and_the_queue() {
     server.set_queue(true).await;
     assert_eq!(server.ended(&waiting).await["verdict"], "ok");
 }
-
-#[tokio::test]
-async fn a_store_that_cannot_be_read_is_named_and_leases_still_work() {
-    let mut server = server(&[]).await;
-    server.stop().await;
-    for suffix in ["wal", "shm"] {
-        _ = fs::remove_file(server.data_dir().join(format!("runs.db-{suffix}")));
-    }
-    fs::write(server.data_dir().join("runs.db"), "not a database, though long enough for one's header").unwrap();
-    server.start_again().await;
-    server.post("/runs", request(json!({}))).await.expect_error(500, "runs.db");
-    assert_eq!(server.claim(0).await.sh("echo hi").await, "hi\n");
-}

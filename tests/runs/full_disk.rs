@@ -17,7 +17,7 @@ use serde_json::json;
 use crate::{
     grading::{Grading, gate, request},
     server,
-    support::Server,
+    support::{Server, eventually},
 };
 
 const INSIDE: &str = "TIDEPOOL_TEST_ON_SMALL_DISK";
@@ -56,33 +56,39 @@ fn set_full(server: &Server, full: bool) {
 }
 
 #[tokio::test]
-async fn a_run_is_retried_and_then_failed_but_never_graded_and_nothing_is_lost() {
+async fn a_full_disk_pauses_grading_says_so_fails_no_run_and_goes_on_by_itself() {
     if geteuid().is_root() && env::var_os(INSIDE).is_none() {
         return repeat_on_a_small_disk();
     }
     // SAFETY: ignoring a signal installs no handler. The server inherits it, and gets errors instead.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    let server = server(&[]).await;
-    let earlier = server.grade(json!({})).await;
-    let mut events = server.events(None).await;
-    let id = server.submit(json!({"command": format!("{}; head -c 500000 /dev/zero", gate("go"))})).await;
-    server.running(&id).await;
-    set_full(&server, true);
-    for attempt in 1..=3 {
-        events.find("a delivery", |event| event["status"] == "running" && event["attempts"] == attempt).await;
-        server.open_gate(0, "go").await;
+    let server = server(&[("AT_ONCE", "2")]).await;
+    let printing = "head -c 500000 /dev/zero | tr '\\0' x";
+    let mut ids = Vec::new();
+    for _ in 0..2 {
+        ids.push(server.submit(json!({"command": format!("{}; {printing}", gate("go"))})).await);
     }
-    let run = server.ended(&id).await;
-    assert_eq!((&run["status"], &run["verdict"], &run["attempts"]), (&json!("failed"), &json!(null), &json!(3)));
-    assert!(run["error"].as_str().unwrap().starts_with("its result could not be stored"), "{run}");
+    for _ in 0..20 {
+        ids.push(server.submit(json!({"command": printing})).await);
+    }
+    eventually("two run, and two runners are at hand", async || server.runners_in(0, "leased").await.len() == 4).await;
+    set_full(&server, true);
+    server.open_gate(0, "go").await;
+    eventually("/ready tells of it", async || server.get("/ready").await.text().contains("directory is full")).await;
     let refused = server.post("/runs", request(json!({"stdin": "x".repeat(2_000_000)}))).await;
     refused.expect_error(503, "disk of the server's data directory is full");
-    assert_eq!(server.listed("").await, [&*id, earlier["id"].as_str().unwrap()]);
+    // Far longer than three deliveries take.
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    let queue = server.get("/queue").await.expect(200);
+    assert!(queue["failed"] == 0 && queue["ready"] != 0 && queue["enabled"] == true, "{queue}");
+    server.get("/ready").await.expect_error(503, "grading is paused");
 
     set_full(&server, false);
-    let again = server.post(&format!("/runs/{id}/retry"), json!({})).await.expect(202);
-    let again = again["id"].as_str().unwrap();
-    server.running(again).await;
-    server.open_gate(0, "go").await;
-    assert_eq!(server.ended(again).await["verdict"], "ok");
+    for id in &ids {
+        let run = server.ended(id).await;
+        assert_eq!((&run["verdict"], &run["attempts"]), (&json!("ok"), &json!(1)), "{:.500}", run.to_string());
+        assert_eq!(run["cases"][0]["stdout"].as_str().map(str::len), Some(500_000));
+    }
+    server.get("/ready").await.expect(204);
+    server.logged(&["grading goes on"]).await;
 }

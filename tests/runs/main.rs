@@ -4,13 +4,16 @@
 mod support;
 
 mod cli;
+mod damage;
 mod durability;
 mod full_disk;
 mod grading;
 mod languages;
 mod limits;
 mod queue;
+mod readers;
 mod requests;
+mod sharing;
 mod webhooks;
 
 use serde_json::{Value, json};

@@ -36,7 +36,7 @@ fn time(run: &Value, field: &str) -> Timestamp {
 
 #[tokio::test]
 async fn runs_go_by_priority_then_by_turns_of_tokens_then_by_arrival() {
-    let server = server(&[("AT_ONCE", "1")]).await;
+    let server = server(&[("AT_ONCE", "1"), ("SPARE_AFTER", "1h")]).await;
     let (a, b) = (client(&server, "a", json!({})).await, client(&server, "b", json!({})).await);
     server.set_queue(false).await;
     let mut ids = Vec::new();
@@ -131,7 +131,7 @@ async fn a_runner_that_waits_for_its_run_gives_way_to_an_interactive_claim() {
 
 #[tokio::test]
 async fn cases_go_on_in_new_runners_when_theirs_cannot_be_reset_and_before_other_runs() {
-    let server = server(&[("AT_ONCE", "1")]).await;
+    let server = server(&[("AT_ONCE", "1"), ("TIME_SLICE", "1h")]).await;
     server.put_environment(0, json!({"maxRunners": 1})).await;
     let too_deep_to_remember = format!("mkdir -p {}; echo built", "d/".repeat(300));
     let case = json!({"command": "[ ! -e left ] && touch left && [ -d d ]"});

@@ -11,6 +11,7 @@ use tokio::{
 };
 
 use crate::{
+    client,
     grading::{Grading, request},
     server,
     support::{Api, eventually, in_time},
@@ -166,4 +167,34 @@ async fn a_receiver_that_hangs_holds_up_no_other_and_cancelled_runs_are_posted_t
     server.delete("/queue").await.expect(204);
     let posted = working.next().await.json();
     assert_eq!((&posted["id"], &posted["status"]), (&json!(id), &json!("cancelled")));
+}
+
+#[tokio::test]
+async fn another_tokens_large_runs_and_hanging_posts_cost_no_webhook_and_a_large_one_is_signed() {
+    let receiver = Receiver::new().await;
+    let settings = [("WEBHOOK_HOSTS", &*receiver.host), ("WEBHOOK_TIMEOUT", "600"), ("KEEP_SIZE", "1MiB"), QUICK];
+    let server = server(&settings).await;
+    let (hog, other) = (client(&server, "hog", json!({})).await, client(&server, "other", json!({})).await);
+    let large = |bytes: usize| {
+        crate::support::merged(json!({"command": format!("yes | head -c {bytes}")}), receiver.callback())
+    };
+    let mut hanging = Vec::new();
+    for _ in 0..4 {
+        hog.grade(receiver.callback()).await;
+        hanging.push(receiver.next().await);
+    }
+    let run = other.grade(large(100_000)).await;
+    let mut first_attempt = receiver.next().await;
+    let mut last = Value::Null;
+    for _ in 0..3 {
+        last = hog.grade(large(1_000_000)).await;
+    }
+    let last = last["id"].as_str().unwrap();
+    eventually("the large runs are trimmed", async || hog.run(last).await["trimmed"] == true).await;
+
+    first_attempt.answer("500 Internal Server Error").await;
+    let post = receiver.next().await;
+    assert_eq!((&post.json()["id"], &post.json()["cases"]), (&run["id"], &run["cases"]));
+    assert!(post.is_signed_with(&fs::read_to_string(server.data_dir().join("webhook-secret")).unwrap()));
+    assert_eq!(hog.run(last).await["callback"]["status"], "pending");
 }

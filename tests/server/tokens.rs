@@ -26,11 +26,29 @@ async fn the_first_start_writes_a_private_admin_token_that_later_starts_keep() {
 }
 
 #[tokio::test]
-async fn an_empty_token_file_or_an_unreadable_store_stops_the_start() {
+async fn an_empty_token_file_or_a_store_of_a_later_format_stops_the_start() {
     let log = Server::with().without("TIDEPOOL_TOKEN").file("data/token", "\n").refused().await;
     assert!(log.contains("token is empty"), "{log}");
     let log = Server::with().file("data/tokens.json", r#"{"format":99}"#).refused().await;
     assert!(log.contains("tokens.json") && log.contains("format 99"), "{log}");
+}
+
+#[tokio::test]
+async fn a_damaged_store_costs_only_the_named_tokens_until_it_is_restored() {
+    let mut server = Server::start().await;
+    server.put_environment(0, json!({})).await;
+    let lms = client(&server, json!({"name": "lms"})).await;
+    let lease = lms.claim(0).await;
+    let path = server.data_dir().join("tokens.json");
+    let backup = fs::read(&path).unwrap();
+    fs::write(&path, &backup[..backup.len() / 2]).unwrap();
+    server.restart().await;
+    server.logged(&["ERROR", "tokens.json"]).await;
+    lms.get("/whoami").await.expect_error(503, "cannot read its named tokens");
+    server.post("/tokens", json!({"name": "other"})).await.expect_error(500, "tokens.json");
+    assert_eq!(server.runner(&lease.id).sh("echo hi").await, "hi\n");
+    fs::write(&path, backup).unwrap();
+    assert_eq!(lease.sh("echo hi").await, "hi\n");
 }
 
 #[tokio::test]

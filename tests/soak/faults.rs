@@ -1,6 +1,6 @@
 //! What goes wrong on purpose.
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 use fastrand::Rng;
 use tokio::time::sleep;
@@ -15,6 +15,7 @@ enum Fault {
     KillServer,
     KillSandbox,
     CutEngine,
+    LoseStore,
 }
 
 /// Mends the engine however the test ends.
@@ -29,7 +30,7 @@ impl Drop for Cut {
 /// Causes every kind of fault at least once, and ends the soak.
 pub async fn cause(world: &World, server: &mut Server, mut random: Rng) {
     let local = Backend::current() == Backend::Local;
-    let mut faults = vec![Fault::KillServer, Fault::KillSandbox, Fault::KillSandbox];
+    let mut faults = vec![Fault::KillServer, Fault::KillSandbox, Fault::KillSandbox, Fault::LoseStore];
     faults.extend((!local).then_some(Fault::CutEngine));
     let longest_calm = if local { 3000 } else { 12_000 };
 
@@ -48,6 +49,10 @@ pub async fn cause(world: &World, server: &mut Server, mut random: Rng) {
                     world.count("server kills");
                 }
                 Fault::KillSandbox => kill_a_sandbox(world, server, &mut random).await,
+                Fault::LoseStore => {
+                    world.during_a_fault(lose_the_store(server, &mut random)).await;
+                    world.count("lost stores");
+                }
                 Fault::CutEngine => {
                     let outage = async {
                         engine("cut", &[]);
@@ -60,6 +65,15 @@ pub async fn cause(world: &World, server: &mut Server, mut random: Rng) {
             }
         }
     }
+}
+
+/// Takes the store of runs away until the server has noticed, and for a while longer.
+async fn lose_the_store(server: &Server, random: &mut Rng) {
+    let (store, elsewhere) = (server.data_dir().join("runs.db"), server.directory().join("runs.db"));
+    fs::rename(&store, &elsewhere).unwrap();
+    eventually("/ready tells of it", async || server.get("/ready").await.text().contains("has been removed")).await;
+    sleep(Duration::from_millis(random.u64(..1500))).await;
+    fs::rename(&elsewhere, &store).unwrap();
 }
 
 async fn kill_a_sandbox(world: &World, server: &Server, random: &mut Rng) {

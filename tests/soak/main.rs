@@ -1,4 +1,5 @@
-//! Learners good and bad, graded runs and updates, while the server, sandboxes and the engine fail.
+//! Learners good and bad, graded runs, greedy tokens and updates, while the server, its store, sandboxes and the
+//! engine fail.
 //!
 //! `TIDEPOOL_SOAK_SECONDS` (20) and `TIDEPOOL_SOAK_SEED` (1) set the length and the choices.
 
@@ -7,6 +8,7 @@ mod support;
 
 mod faults;
 mod learners;
+mod neighbours;
 mod operators;
 mod pressure;
 mod world;
@@ -48,7 +50,11 @@ async fn nothing_is_lost_doubled_or_left_behind() {
     let (seconds, seed) = (setting("TIDEPOOL_SOAK_SECONDS", 20), setting("TIDEPOOL_SOAK_SEED", 1));
     println!("TIDEPOOL_SOAK_SECONDS={seconds} TIDEPOOL_SOAK_SEED={seed}");
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut server = Server::with().env("TIDEPOOL_POOL_CLAIM_TIMEOUT", "100s").start().await;
+    // The platform's results take less than half of this, and its neighbour's more than all.
+    let keep_size = format!("{}KiB", 1000 + 60 * seconds);
+    let options = Server::with().env("TIDEPOOL_POOL_CLAIM_TIMEOUT", "100s").env("TIDEPOOL_RUNS_KEEP_SIZE", keep_size);
+    let mut server = options.env("TIDEPOOL_RUNS_QUEUE_LENGTH", neighbours::QUEUE_LENGTH.to_string()).start().await;
+    let neighbours = neighbours::Neighbours::create(&server).await;
     for environment in [STEADY, CHANGING] {
         server.put_environment(environment, json!({"prewarmingPoolSize": POOL_SIZE})).await;
     }
@@ -64,10 +70,11 @@ async fn nothing_is_lost_doubled_or_left_behind() {
     let world = World::new(server.fresh(), Duration::from_secs(seconds));
     let count = if Backend::current() == Backend::Local { 6 } else { 4 };
     let learners = join_all((0..count).map(|n| learners::learn(&world, random.fork(), n % 2 == 1)).collect::<Vec<_>>());
-    let (_, results, (), ()) = tokio::join!(
+    let (_, results, (), (), ()) = tokio::join!(
         learners,
         operators::grade(&world, random.fork()),
         operators::update(&world, random.fork()),
+        neighbours.misbehave(&world),
         faults::cause(&world, &mut server, random.fork()),
     );
 
@@ -76,7 +83,7 @@ async fn nothing_is_lost_doubled_or_left_behind() {
     server.put_environment(CHANGING, json!({"prewarmingPoolSize": POOL_SIZE})).await;
     at_rest(&server).await;
     let tally = world.tally();
-    drop(world);
+    drop((world, neighbours));
     eventually("descriptors, processes and cgroups are as at the start", async || match measure(&server) {
         (open, running, made) if open <= descriptors + DESCRIPTOR_SLACK && running <= processes && made <= traces => {
             Ok(())
@@ -91,7 +98,8 @@ async fn nothing_is_lost_doubled_or_left_behind() {
     })
     .await;
     println!("{tally:#?}\nheap: {heap} to {heap_now} kB; descriptors: {descriptors} to {}", server.descriptors());
-    for needed in ["checked outputs", "graded runs", "updates", "server kills", "sandbox kills"] {
+    let faults = ["server kills", "sandbox kills", "lost stores", "refusals at a cap", "refusals of a full queue"];
+    for needed in ["checked outputs", "graded runs", "updates", "trimmed runs"].into_iter().chain(faults) {
         assert!(tally.contains_key(needed), "the soak had no {needed}");
     }
 

@@ -1,7 +1,8 @@
 //! A server that is short of connections or of disk.
 
-use std::{fs, io::Write, path::Path, process::Command};
+use std::{fs, io::Write, path::Path, process::Command, time::Duration};
 
+use futures_util::future::join_all;
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
@@ -43,7 +44,7 @@ impl Disk {
     fn mount() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let mounted =
-            Command::new("mount").args(["-t", "tmpfs", "-o", "size=32m", "tmpfs"]).arg(directory.path()).status();
+            Command::new("mount").args(["-t", "tmpfs", "-o", "size=128m", "tmpfs"]).arg(directory.path()).status();
         assert!(mounted.is_ok_and(|status| status.success()), "mounting a tmpfs needs root");
         Self(directory)
     }
@@ -75,20 +76,18 @@ async fn a_full_disk_refuses_new_work_loses_none_that_was_accepted_and_passes() 
     server.settled(0, 1).await;
     let mut leases = vec![server.claim(0).await];
     server.settled(0, 1).await;
-    server.put("/queue", json!({"enabled": false})).await.expect(204);
-    let run = json!({"executionEnvironmentId": 0, "command": "wc -c", "stdin": "x".repeat(200_000)});
-    let mut runs = vec![server.post("/runs", run.clone()).await.expect(202)];
+    let run = json!({"executionEnvironmentId": 0, "command": "sleep 0.05; cat", "stdin": "x".repeat(70_000)});
+    let submissions = (0..200).map(async |_| server.post("/runs", run.clone()).await.expect(202));
+    let mut runs = join_all(submissions).await;
 
+    // The queue is at work, and its results are what meets the full disk.
     disk.fill();
-    let refusal = loop {
-        let reply = server.post("/runs", run.clone()).await;
-        if reply.status != 202 {
-            break reply;
-        }
-        runs.push(reply.json());
-        assert!(runs.len() < 200, "more runs were accepted than the disk can hold");
-    };
-    assert!(refusal.status >= 500 && refusal.text().contains("full"), "{refusal:?}");
+    eventually("/ready tells of it", async || server.get("/ready").await.text().contains("directory is full")).await;
+    server.post("/runs", run.clone()).await.expect_error(503, "full");
+    // Longer than three deliveries take.
+    tokio::time::sleep(Duration::from_secs(7)).await;
+    let queue = server.get("/queue").await.expect(200);
+    assert!(queue["failed"] == 0 && queue["ready"] != 0, "{queue}");
     let claim = server.post("/runners", json!({"executionEnvironmentId": 0})).await;
     match claim.json()["runnerId"].as_str() {
         Some(id) => leases.push(server.runner(id)),
@@ -98,15 +97,21 @@ async fn a_full_disk_refuses_new_work_loses_none_that_was_accepted_and_passes() 
     assert_eq!(leases[0].sh("cat kept").await, "kept");
 
     fs::remove_file(disk.path().join("ballast")).unwrap();
+    eventually("the server is ready by itself", async || server.readiness().await).await;
     runs.push(server.post("/runs", run).await.expect(202));
-    server.settled(0, 1).await;
+    let mut results = Vec::new();
+    for run in runs {
+        let path = format!("/runs/{}?wait=true", run["id"].as_str().unwrap());
+        let result = server.get(&path).await.expect(200);
+        let printed = result["cases"][0]["stdout"].as_str().map(str::len);
+        assert!(printed == Some(70_000) && result["attempts"] == 1, "{:.1000}", result.to_string());
+        results.push((path, result));
+    }
     server.restart().await;
     for lease in leases {
         lease.sh("true").await;
     }
-    server.put("/queue", json!({"enabled": true})).await.expect(204);
-    for run in runs {
-        let result = server.get(&format!("/runs/{}?wait=true", run["id"].as_str().unwrap())).await.expect(200);
-        assert_eq!(result["cases"][0]["stdout"], "200000\n", "{result}");
+    for (path, result) in results {
+        assert!(server.get(&path).await.expect(200) == result);
     }
 }

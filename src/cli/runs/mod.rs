@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use self::result::{ended, print_accepted, report};
 use super::{client::Client, output};
-use crate::runs::{RunPage, RunStatus, RunSummary};
+use crate::runs::{RetriedRuns, RunPage, RunStatus, RunSummary};
 
 const MAX_PAGE_SIZE: usize = 1000;
 
@@ -50,7 +50,11 @@ pub enum Command {
     },
     /// Grade the request of a run that has ended again, as a new run
     Retry {
-        id: Uuid,
+        #[arg(required_unless_present = "failed")]
+        id: Option<Uuid>,
+        /// Queue every failed run again, and do not wait; for admins
+        #[arg(long, conflicts_with = "id")]
+        failed: bool,
         /// Print the new run's id, and do not wait
         #[arg(long)]
         no_wait: bool,
@@ -68,7 +72,8 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<ExitCode> {
             runs => show::list(&runs),
         },
         Command::Cancel { ids } => cancel(&client, &ids, json).await?,
-        Command::Retry { id, no_wait } => {
+        Command::Retry { id: None, .. } => retry_failed(&client, json).await?,
+        Command::Retry { id: Some(id), no_wait, .. } => {
             let accepted: Value = Client::fetch(client.request(Method::POST, &format!("/runs/{id}/retry"))).await?;
             if !no_wait {
                 return report(&ended(&client, &output::cell(&accepted["id"])).await?, json);
@@ -95,6 +100,20 @@ async fn list(
         cursor = page.next_cursor;
     }
     Ok(runs)
+}
+
+async fn retry_failed(client: &Client, json: bool) -> anyhow::Result<()> {
+    let runs: RetriedRuns = Client::fetch(client.request(Method::POST, "/queue/retry")).await?;
+    if json {
+        output::json(&runs);
+    } else {
+        output::line(format_args!("retried {}", runs.retried));
+    }
+    for refusal in &runs.refusals {
+        output::error(&anyhow::anyhow!("cannot retry run {}: {}", refusal.id, refusal.message));
+    }
+    ensure!(runs.refused == 0, "runs that stay failed: {}", runs.refused);
+    Ok(())
 }
 
 async fn cancel(client: &Client, ids: &[Uuid], json: bool) -> anyhow::Result<()> {

@@ -1,0 +1,145 @@
+//! A store that is removed, emptied or corrupt, before the start or while the server runs.
+
+use std::{fs, os::unix::fs::FileExt, path::Path};
+
+use serde_json::json;
+
+use crate::{
+    grading::{Grading, gate, request},
+    server,
+    support::{Server, eventually},
+};
+
+/// Waits until `/ready` and the log have `words`, and checks that no run is accepted.
+async fn assert_noticed(server: &Server, words: &str) {
+    eventually("/ready tells of it", async || {
+        let ready = server.get("/ready").await;
+        if ready.status == 503 && ready.text().contains(words) { Ok(()) } else { Err(ready.text()) }
+    })
+    .await;
+    server.post("/runs", request(json!({}))).await.expect_error(503, words);
+    server.logged(&["ERROR", words]).await;
+}
+
+/// Folds the write-ahead log into the file of a server that has stopped.
+fn checkpoint(store: &Path) {
+    rusqlite::Connection::open(store).unwrap().query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())).unwrap();
+}
+
+fn overwrite(store: &Path, offset: u64, bytes: usize) {
+    fs::File::options().write(true).open(store).unwrap().write_all_at(&vec![0x5a; bytes], offset).unwrap();
+}
+
+#[tokio::test]
+async fn a_store_that_is_damaged_at_the_start_is_named_takes_no_run_and_leaves_leases_alone() {
+    let mut server = server(&[]).await;
+    let done = server.grade(json!({"stdin": "x".repeat(100_000)})).await;
+    let lease = server.claim(0).await;
+    server.stop().await;
+    let store = server.data_dir().join("runs.db");
+    checkpoint(&store);
+    let backup = fs::read(&store).unwrap();
+    let size = backup.len();
+
+    let damages: [(&str, &dyn Fn()); 5] = [
+        ("removed or emptied", &|| fs::remove_file(&store).unwrap()),
+        ("removed or emptied", &|| fs::write(&store, "").unwrap()),
+        ("not a database", &|| overwrite(&store, 0, 100)),
+        ("runs.db", &|| fs::write(&store, &backup[..size / 2]).unwrap()),
+        // These pages hold a request, which the start does not read.
+        ("runs.db is corrupt", &|| overwrite(&store, size as u64 - 40_960, 8192)),
+    ];
+    for (words, damage) in damages {
+        damage();
+        server.launch().await;
+        assert_noticed(&server, words).await;
+        assert_eq!(lease.sh("echo hi").await, "hi\n");
+        server.kill();
+        for suffix in ["db-wal", "db-shm"] {
+            _ = fs::remove_file(store.with_extension(suffix));
+        }
+        fs::write(&store, &backup).unwrap();
+    }
+    server.start_again().await;
+    assert_eq!(server.run(done["id"].as_str().unwrap()).await, done);
+}
+
+#[tokio::test]
+async fn an_operator_can_start_anew_without_a_restart_as_the_error_says() {
+    let mut server = server(&[]).await;
+    server.grade(json!({})).await;
+    server.kill();
+    fs::remove_file(server.data_dir().join("runs.db")).unwrap();
+    server.launch().await;
+    assert_noticed(&server, "runs.created").await;
+    fs::remove_file(server.data_dir().join("runs.created")).unwrap();
+    eventually("the server is ready", async || server.readiness().await).await;
+    assert!(server.listed("").await.is_empty());
+    assert_eq!(server.grade(json!({})).await["verdict"], "ok");
+    server.logged(&["starting with no runs"]).await;
+}
+
+#[tokio::test]
+async fn while_the_data_directory_is_gone_nothing_is_accepted_and_no_result_is_lost() {
+    let mut server = server(&[]).await;
+    let id = server.submit(json!({"command": format!("{}; echo kept", gate("go"))})).await;
+    let runner = server.runner(&server.busy_runner(0).await);
+    let elsewhere = server.directory().join("elsewhere");
+    fs::rename(server.data_dir(), &elsewhere).unwrap();
+    server.post("/runs", request(json!({}))).await.expect_error(503, "runs.db has been removed");
+    assert_noticed(&server, "runs.db has been removed").await;
+    runner.upload("gate-go", "").await;
+    eventually("its case has ended", async || server.metrics().await.contains("tidepool_run_cpu_seconds_total")).await;
+    assert!(server.get("/queue").await.expect(200)["stalled"].is_string());
+    assert_eq!(server.run(&id).await["status"], "running");
+
+    fs::rename(&elsewhere, server.data_dir()).unwrap();
+    let run = server.ended(&id).await;
+    assert_eq!((&run["cases"][0]["stdout"], &run["attempts"]), (&json!("kept\n"), &json!(1)));
+    eventually("the server is ready", async || server.readiness().await).await;
+    server.restart().await;
+    assert_eq!((server.run(&id).await, server.listed("").await), (run, vec![id]));
+}
+
+#[tokio::test]
+async fn a_store_that_is_emptied_or_replaced_or_loses_its_log_while_the_server_runs_is_noticed() {
+    let mut server = server(&[]).await;
+    let (store, other) = (server.data_dir().join("runs.db"), server.directory().join("other"));
+    let replace = || fs::copy(&store, &other).and_then(|_| fs::rename(&other, &store));
+    let damages: [(&str, &dyn Fn() -> std::io::Result<()>); 3] = [
+        ("runs.db has been emptied", &|| fs::write(&store, "")),
+        ("runs.db has been replaced", &replace),
+        ("runs.db-wal has been removed", &|| fs::remove_file(store.with_extension("db-wal"))),
+    ];
+    for (words, damage) in damages {
+        damage().unwrap();
+        assert_noticed(&server, words).await;
+        server.kill();
+        for suffix in ["db", "db-wal", "db-shm", "created"] {
+            _ = fs::remove_file(store.with_extension(suffix));
+        }
+        server.start_again().await;
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_job_or_result_costs_only_its_run() {
+    let mut server = server(&[]).await;
+    let results = [server.grade(json!({})).await, server.grade(json!({})).await];
+    server.set_queue(false).await;
+    let waiting = [server.submit(json!({})).await, server.submit(json!({})).await];
+    server.stop().await;
+    let store = rusqlite::Connection::open(server.data_dir().join("runs.db")).unwrap();
+    let cut = "SET body = substr(body, 1, 9) WHERE seq IN (1, 3)";
+    store.execute_batch(&format!("UPDATE outcomes {cut}; UPDATE jobs {cut}")).unwrap();
+    drop(store);
+
+    server.start_again().await;
+    server.set_queue(true).await;
+    server.get(&format!("/runs/{}", results[0]["id"].as_str().unwrap())).await.expect_error(500, "cannot be read");
+    assert_eq!(server.run(results[1]["id"].as_str().unwrap()).await, results[1]);
+    assert!(server.ended(&waiting[0]).await["error"].as_str().unwrap().contains("its job could not be read"));
+    assert_eq!(server.ended(&waiting[1]).await["verdict"], "ok");
+    assert_eq!(server.post("/queue/retry", json!({})).await.expect(200)["retried"], 1);
+    assert_eq!(server.listed("").await.len(), 5);
+}
