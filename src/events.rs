@@ -11,7 +11,7 @@ use tokio::sync::watch;
 pub struct Event {
     /// Rises by one with each event, and jumps ahead at a restart.
     pub id: u64,
-    /// `runner`, `execution`, `run`, `workspace` or `environment`.
+    /// `runner`, `execution`, `run`, `eviction`, `workspace` or `environment`.
     pub kind: &'static str,
     pub audience: Audience,
     /// One line of JSON: an object with `type`, `at` and the fields that were published.

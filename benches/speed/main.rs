@@ -20,6 +20,7 @@ mod report;
 mod runs;
 mod sandboxes;
 mod slurm;
+mod tokens;
 
 use std::process::ExitCode;
 
@@ -44,6 +45,7 @@ fn groups(backend: Backend) -> &'static [&'static str] {
             "delete",
             "runs",
             "queue",
+            "tokens",
             "pool",
         ],
         Backend::Nomad => &["echo", "click", "loss"],
@@ -70,6 +72,7 @@ async fn run(backend: Backend, group: &str, scale: Scale, report: &mut Report) {
         (_, "delete") => density::delete(scale, report).await,
         (_, "runs") => runs::runs(scale, report).await,
         (_, "queue") => runs::queue(scale, report).await,
+        (_, "tokens") => tokens::tokens(scale, report).await,
         (_, "pool") => pool::pool(scale, report).await,
         (_, "click") => nomad::click(scale, report).await,
         (_, "claim") => kubernetes::claim(scale, report).await,

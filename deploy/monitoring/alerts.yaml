@@ -51,9 +51,22 @@ groups:
         annotations:
           summary: A graded run of environment {{ $labels.environment }} has waited for more than 10 minutes.
           description: The queue is paused, or has too few runners or workers (TIDEPOOL_RUNS_AT_ONCE).
+      - alert: TidepoolQueueStalled
+        expr: tidepool_queue_stalled == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Grading is paused and new runs are refused, since results cannot be kept.
+          description: The data directory is full, gone or corrupt. /api/v1/ready gives the reason.
+      - alert: TidepoolRunsEvicted
+        expr: sum(increase(tidepool_run_evictions_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Ended runs lose their outputs, or are erased, before their time.
+          description: The log names the token. Raise TIDEPOOL_RUNS_KEEP_SIZE, or have that token erase its runs.
       - alert: TidepoolRunsFail
         expr: sum(increase(tidepool_runs_total{status="failed"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Graded runs fail through no fault of the learner.
-          description: "`tidepool runs list --status failed` lists them, and `tidepool runs retry` queues one again."
+          description: "`tidepool runs list --status failed` lists them, and `tidepool runs retry --failed` queues them again."

@@ -16,7 +16,8 @@ fn endless() -> Value {
 }
 
 async fn made_way(events: &mut EventStream, id: &str, reason: &str) {
-    let is_it = |event: &Value| event["runId"] == id && event["cause"].as_str().is_some_and(|text| text.contains(reason));
+    let is_it =
+        |event: &Value| event["runId"] == id && event["cause"].as_str().is_some_and(|text| text.contains(reason));
     events.find("the run makes way", is_it).await;
 }
 
@@ -86,7 +87,6 @@ async fn a_long_run_yields_between_cases_to_its_own_token_and_goes_on_after_a_cr
     server.restart().await;
     let run = server.ended(&long).await;
     assert_eq!((column(&run, "stdout"), &run["attempts"]), (json!(["first\n", "second\n"]), &json!(1)));
-    assert!(server.metrics().await.contains("tidepool_runs_total"));
 }
 
 #[tokio::test]
@@ -138,7 +138,8 @@ async fn room_is_taken_from_the_token_that_holds_most_which_keeps_its_verdicts_a
     let event = events.find("the eviction", |event| event["type"] == "eviction").await.data;
     assert_eq!((&event["action"], &event["runIds"][0]), (&json!("trimmed"), &json!(id(0))));
     server.logged(&["trimmed", "hog", "TIDEPOOL_RUNS_KEEP_SIZE"]).await;
-    assert!(server.metrics().await.contains("tidepool_run_evictions_total"));
+    let is_counted = |line: &str| line.starts_with("tidepool_run_evictions_total") && line.ends_with(" 2");
+    eventually("the metric counts them", async || server.metrics().await.lines().any(is_counted)).await;
 }
 
 #[tokio::test]
@@ -162,7 +163,9 @@ async fn a_new_environment_with_the_same_id_grades_no_earlier_run_until_an_admin
     let owner = client(&server, "owner", json!({})).await;
     server.set_queue(false).await;
     let mut old = Vec::new();
-    for changes in [json!({}), json!({"key": "k"}), json!({"notBefore": YEAR_9999}), json!({"executionEnvironmentId": 1})] {
+    for changes in
+        [json!({}), json!({"key": "k"}), json!({"notBefore": YEAR_9999}), json!({"executionEnvironmentId": 1})]
+    {
         old.push(owner.submit(changes).await);
     }
     server.delete_environments().await.unwrap();

@@ -37,4 +37,12 @@ pub fn observe_queue(ledger: &Arc<Ledger>) {
         }
     });
     age.build();
+
+    let weak = Arc::downgrade(ledger);
+    let stalled = meter.u64_observable_gauge("tidepool_queue_stalled");
+    let stalled = stalled.with_description("1 while the store of runs is out of service").with_callback(move |gauge| {
+        let Some(ledger) = weak.upgrade() else { return };
+        gauge.observe(ledger.state().outage.is_some().into(), &[]);
+    });
+    stalled.build();
 }

@@ -40,9 +40,14 @@ impl Metrics {
         let meter = telemetry::meter();
         let counter = |name, description| meter.u64_counter(name).with_description(description).build();
         let cpu = meter.f64_counter("tidepool_run_cpu").with_description("CPU time of compilers and cases");
+        let evictions = counter("tidepool_run_evictions", "Ended runs that were trimmed or erased to make room");
+        // An alert on the increase would miss the first eviction of a series that starts with it.
+        for action in ["trimmed", "erased"] {
+            evictions.add(0, &[KeyValue::new("action", action)]);
+        }
         Self {
             nacks: counter("tidepool_run_nacks", "Deliveries of runs that the platform failed"),
-            evictions: counter("tidepool_run_evictions", "Ended runs that were trimmed or erased to make room"),
+            evictions,
             webhooks: counter("tidepool_webhooks", "Attempts to post a result, by outcome"),
             cpu: cpu.with_unit("s").build(),
             interruptions: counter("tidepool_run_interruptions", "Deliveries that were given back, by cause"),
