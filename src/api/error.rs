@@ -238,6 +238,12 @@ impl From<RunError> for ApiError {
     }
 }
 
+impl From<crate::spool::Busy> for ApiError {
+    fn from(busy: crate::spool::Busy) -> Self {
+        RunError::Busy(busy).into()
+    }
+}
+
 impl From<actix_web::error::BlockingError> for ApiError {
     fn from(_: actix_web::error::BlockingError) -> Self {
         Self::internal("a worker thread failed")

@@ -6,7 +6,7 @@ use actix_web::{
     HttpResponse,
     body::SizedStream,
     get,
-    http::header::{self, Charset, ContentDisposition, DispositionParam, DispositionType, ExtendedValue},
+    http::header::{self, Charset, ContentDisposition, ContentType, DispositionParam, DispositionType, ExtendedValue},
     patch,
 };
 use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64};
@@ -21,12 +21,19 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::{
     ApiError, Body, Query, file_metrics,
     runners::{Inspection, RunnerPath, Target},
+    spooled,
 };
 use crate::{
     config::Limit,
     link::{FileEntry, FileError, Link, Upload},
     pool::{AccessKind, EndReason, PoolError, RunnerGuard},
 };
+
+/// The numbers of entries with which a listing is tried before its limit. Memory is reserved for each attempt, so the
+/// usual small listing waits for none, and few of the largest are built at once.
+const LISTING_ATTEMPTS: [usize; 2] = [256, 8192];
+/// About the size of an entry as JSON.
+const ENTRY_BYTES: usize = 256;
 
 pub fn configure(config: &mut ServiceConfig) {
     config.service(update_files).service(list_files).service(download_file);
@@ -304,15 +311,33 @@ async fn list_files(target: Target, query: Query) -> Result<HttpResponse, ApiErr
     let runner = target.enter(AccessKind::Files).await?;
     let ReadRequest { path, privileged } = ReadRequest::parse(&target, &query, "./")?;
     let recursive = query.flag("recursive", true)?;
-    let max_entries = target.state.settings.limits.listing_entries.as_usize();
-    let entries = if query.flag("hidden", false)? {
+    let hidden = query.flag("hidden", false)?;
+    if hidden {
         runner.link().await?.require_dot_files()?;
-        on_link(&target, &runner, async |link| link.list_all_files(path, recursive, privileged, max_entries).await)
-            .await?
-    } else {
-        on_link(&target, &runner, async |link| link.list_files(path, recursive, privileged, max_entries).await).await?
-    };
-    Ok(HttpResponse::Ok().json(FileList { files: entries.into_iter().map(FileHeader::from).collect() }))
+    }
+    let (spool, limit) = (target.state.runs.spool(), target.state.settings.limits.listing_entries.as_usize());
+    let mut attempts = LISTING_ATTEMPTS.into_iter().filter(|entries| *entries < limit);
+    loop {
+        let max_entries = attempts.next().unwrap_or(limit);
+        let room = spool.reserve(&target.caller.name, max_entries * ENTRY_BYTES).await?;
+        let list = async |link: &Link| {
+            let listed = match hidden {
+                true => link.list_all_files(path, recursive, privileged, max_entries).await,
+                false => link.list_files(path, recursive, privileged, max_entries).await,
+            };
+            match listed {
+                Err(FileError::TooManyEntries) if max_entries < limit => Ok(None),
+                listed => listed.map(Some),
+            }
+        };
+        if let Some(entries) = on_link(&target, &runner, list).await? {
+            let list = FileList { files: entries.into_iter().map(FileHeader::from).collect() };
+            let json = serde_json::to_vec(&list).expect("a listing is valid JSON");
+            drop(list);
+            let body = spooled::body(spool.keep(room, json).await);
+            return Ok(HttpResponse::Ok().content_type(ContentType::json()).body(body));
+        }
+    }
 }
 
 /// Download a file

@@ -29,6 +29,7 @@ use crate::{
 pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let catalogue = Catalogue::load(settings.runs.languages_file.as_deref())?;
+    crate::heap::map_large_buffers();
     tokio::spawn(return_freed_memory());
     let inherited = if settings.server.socket_activation { systemd::listeners()? } else { Vec::new() };
     let listeners = Listeners::bind(&settings, inherited)?;

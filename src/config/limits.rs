@@ -24,6 +24,8 @@ settings! {
         input_memory: Limit = "limits.input_memory", default "64MiB";
         /// Bytes of further such input in the data directory, for clients that use `stdinAcks`. Past it, they wait too.
         input_disk: Limit = "limits.input_disk", default "4GiB";
+        /// Bytes for the 1 MiB windows of output that clients have not acknowledged. Past it, executions get 320 KiB each.
+        output_memory: Limit = "limits.output_memory", default "64MiB";
         /// Bytes of memory in which large results and listings are built, and half as many for each token. Further ones wait their turn.
         response_memory: Limit = "limits.response_memory", default "128MiB";
         /// Bytes of those responses in the data directory while clients take them, and half as many for each token. Past it, they stay in memory.

@@ -144,7 +144,8 @@ impl Executions {
         let (execution, position) = attach_to(&guard, &link, attach).await?;
         let input = InputBuffer::kept(execution.control(), self.input_store.clone(), position);
         let program = Program::attached(attach, (execution, position), link, guard, tracked);
-        let session = Session::new(program, input, position.offset, requests, tokens, self.timeouts);
+        let session =
+            Session::new(program, input, position.offset, self.windows.open(), requests, tokens, self.timeouts);
         Ok(joined(
             session,
             position.offset,

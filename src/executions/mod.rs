@@ -21,6 +21,7 @@ mod session;
 mod ticket;
 mod tracked;
 mod viewer;
+mod window;
 
 pub use collector::{Collected, Collector};
 pub use error::ExecutionError;

@@ -28,6 +28,7 @@ use super::{
     report::{ExecutionInfo, StopCause},
     session::{Session, SessionHandle, ShutdownTokens, Timeouts},
     tracked::Tracked,
+    window::Windows,
 };
 use crate::{
     config::{DataDir, Settings, SigningKey},
@@ -64,6 +65,7 @@ pub struct Executions {
     open: TaskTracker,
     pub(super) recorder: Arc<Recorder>,
     pub(super) input_store: Arc<InputStore>,
+    pub(super) windows: Windows,
 }
 
 /// An agent may lie about its executions' ids, so every key has the runner too.
@@ -141,6 +143,7 @@ impl Executions {
             open: TaskTracker::new(),
             recorder: Arc::new(Recorder::new(events)),
             input_store: Arc::new(InputStore::new(&settings.limits, data)),
+            windows: Windows::new(&settings.limits),
         });
         tokio::spawn(sweep(Arc::downgrade(&executions)));
         tokio::spawn(adopt_all(Arc::downgrade(&executions), pool));
@@ -251,7 +254,7 @@ impl Executions {
         } else {
             InputBuffer::new(program.control(), self.input_store.clone())
         };
-        let session = Session::new(program, input, 0, requests, tokens, self.timeouts);
+        let session = Session::new(program, input, 0, self.windows.open(), requests, tokens, self.timeouts);
         Ok(Started { session, resume_ticket: if resumable { grant.sign(runner, &self.key) } else { String::new() } })
     }
 

@@ -18,11 +18,10 @@ use super::{
     output::{OutputBuffer, Stream},
     program::{Program, ProgramEvent},
     report::{End, StopCause},
+    window::Window,
 };
 use crate::{config::Settings, wire::Role};
 
-/// The most output that is sent past the last acknowledged byte, and kept for a resume.
-const OUTPUT_WINDOW: usize = 1 << 20;
 /// The output that is read from the program before the viewer has room for it. It is small, because
 /// a slow client must take all of it before it hears of the program's end.
 const READ_AHEAD: usize = 8 << 10;
@@ -104,6 +103,7 @@ pub struct Session {
     program: Program,
     input: InputBuffer,
     output: OutputBuffer,
+    window: Window,
     /// The output offset that the agent was last told.
     agent_acknowledged: u64,
     /// Output that follows a gap, with its offset. It waits until the watcher has taken what came before.
@@ -138,6 +138,7 @@ impl Session {
         program: Program,
         input: InputBuffer,
         offset: u64,
+        window: Window,
         requests: mpsc::UnboundedReceiver<Request>,
         tokens: ShutdownTokens,
         timeouts: Timeouts,
@@ -145,6 +146,7 @@ impl Session {
         Box::new(Self {
             input,
             output: OutputBuffer::at(offset),
+            window,
             agent_acknowledged: offset,
             after_gap: None,
             program,
@@ -173,6 +175,7 @@ impl Session {
         let mut timer = pin!(sleep_until(last_activity));
         loop {
             self.input.dispatch();
+            self.window.grow(self.output.len());
             if let Some(attached) = &mut attached {
                 self.send(attached).await;
             }
@@ -254,6 +257,7 @@ impl Session {
                             attached.viewer.send(ToViewer::Ping).await;
                             attached.last_ping = Instant::now();
                             self.output.shrink();
+                            self.window.shrink(self.output.len());
                         }
                         _ => return self.abandon(StopCause::Disconnect).await,
                     }
@@ -283,7 +287,7 @@ impl Session {
     /// Whether to read more of the program's output.
     fn wants_output(&self, has_viewer: bool) -> bool {
         // A full window is read past once, so that an end just behind it is seen.
-        let fits_window = self.output.len() <= OUTPUT_WINDOW;
+        let fits_window = self.output.len() <= self.window.size();
         fits_window && (!has_viewer || self.output.unsent() < READ_AHEAD)
     }
 
@@ -312,11 +316,12 @@ impl Session {
             }
             // While the viewer is not read, its acknowledgements cannot arrive. The window then moves
             // without them, or a filter such as `cat` would deadlock.
-            if self.output.in_flight() == OUTPUT_WINDOW && self.input.is_full() {
-                self.output.acknowledge(self.output.sent() - OUTPUT_WINDOW as u64 / 2);
+            let window = self.window.size();
+            if self.output.in_flight() == window && self.input.is_full() {
+                self.output.acknowledge(self.output.sent() - window as u64 / 2);
             }
             self.program.limit_window(LINK_WINDOW_MESSAGES * viewer.room());
-            let room = viewer.room().min(OUTPUT_WINDOW - self.output.in_flight());
+            let room = viewer.room().min(window - self.output.in_flight());
             let Some((stream, bytes)) = self.output.send(room) else { return };
             viewer.send(ToViewer::Output(stream, bytes)).await;
             if !viewer.can_resume() {

@@ -40,14 +40,16 @@ async fn a_store_that_is_damaged_at_the_start_is_named_takes_no_run_and_leaves_l
     checkpoint(&store);
     let backup = fs::read(&store).unwrap();
     let size = backup.len();
+    let page = "SELECT (rootpage - 1) * page_size FROM sqlite_schema, pragma_page_size WHERE name = 'outcomes'";
+    let outcomes: u32 = rusqlite::Connection::open(&store).unwrap().query_row(page, [], |row| row.get(0)).unwrap();
 
     let damages: [(&str, &dyn Fn()); 5] = [
         ("removed or emptied", &|| fs::remove_file(&store).unwrap()),
         ("removed or emptied", &|| fs::write(&store, "").unwrap()),
         ("not a database", &|| overwrite(&store, 0, 100)),
         ("runs.db", &|| fs::write(&store, &backup[..size / 2]).unwrap()),
-        // These pages hold a request, which the start does not read.
-        ("runs.db is corrupt", &|| overwrite(&store, size as u64 - 40_960, 8192)),
+        // Nothing that the server needs for its start is in this page.
+        ("runs.db is corrupt", &|| overwrite(&store, outcomes.into(), 100)),
     ];
     for (words, damage) in damages {
         damage();

@@ -14,6 +14,7 @@ mod listeners;
 mod log;
 mod migration;
 mod open;
+mod output;
 mod pools;
 mod slow_clients;
 mod sockets;

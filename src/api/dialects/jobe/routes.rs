@@ -15,13 +15,13 @@ use super::{
 use crate::{
     api::{
         ApiError, Body, State,
-        body::Reservation,
         dialects::{
             access::Client,
             input::{MAX_QUOTED, decode_base64, parse_json},
             submit::{self, AwaitedRun},
         },
     },
+    budget::Reservation,
     model::run::Dialect,
     runs::{RunError, job::File, offload_if_large},
     store::file_cache::FileId,

@@ -16,7 +16,6 @@ use super::{
 use crate::{
     api::{
         ApiError, State,
-        body::Reservation,
         dialects::{
             access::Client,
             crash::Crash,
@@ -24,6 +23,7 @@ use crate::{
         },
         socket::{Connection, Incoming},
     },
+    budget::Reservation,
     link::{signal_name, signal_number},
     runs::{LiveOutput, LiveStep, RunError, outcome::Judgement},
 };
