@@ -3,14 +3,16 @@
 use serde_json::json;
 
 use crate::{
-    differences::this_backend,
+    differences::{this_backend, under_gvisor},
     fixtures::{fresh_runner, is_running, own_environment, runner},
     support::{End, eventually},
 };
 
 #[tokio::test]
 async fn a_fork_bomb_meets_the_process_limit_and_the_runner_serves_the_next_command() {
-    let runner = fresh_runner().await;
+    // gVisor's own memory for each process counts toward the limit.
+    let own = own_environment(json!({"memoryLimit": if under_gvisor() { 1024 } else { 256 }})).await;
+    let runner = own.claim().await;
     let bomb = "bomb() { if (($1 < 8)); then bomb $(($1 + 1)) & bomb $(($1 + 1)) & fi; exec sleep 905; }; bomb 0";
     let mut socket = runner.open(json!({"command": bomb})).await;
     socket.until("Resource temporarily unavailable").await;

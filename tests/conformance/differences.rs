@@ -87,11 +87,15 @@ pub fn this_backend() -> Differences {
     TABLE.into_iter().find(|(backend, _)| *backend == Backend::current()).expect("every backend has a row").1
 }
 
+/// Whether runners use gVisor. Tests assert what differs there, and docs/backends.md lists it.
+pub fn under_gvisor() -> bool {
+    std::env::var_os("TIDEPOOL_TEST_GVISOR").is_some_and(|value| !value.is_empty())
+}
+
 impl Differences {
     /// The test engines run on this machine, and so with its kind of cgroups. To it, gVisor's sandbox is one process.
     pub fn out_of_memory_ends_the_runner(&self) -> bool {
-        let under_gvisor = std::env::var_os("TIDEPOOL_TEST_GVISOR").is_some_and(|value| !value.is_empty());
-        under_gvisor || self.kills_whole_runner && std::path::Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
+        under_gvisor() || self.kills_whole_runner && std::path::Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
     }
 
     fn cells(&self) -> [(&'static str, String); 9] {

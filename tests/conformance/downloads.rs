@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
+    differences::under_gvisor,
     fixtures::runner,
     support::{Runner, merged},
 };
@@ -137,7 +138,8 @@ async fn proc_shows_what_a_process_of_the_learners_would_see() {
     runner.upload("here", "here").await;
     assert_eq!(runner.read("/proc/self/cwd/here").await, "here");
     assert_eq!(entries(&runner, &[("path", "/proc/self/cwd")]).await[0]["linkTarget"], "/workspace");
-    for path in ["/proc/1/environ", "/proc/1/cwd/here", "/proc/1/root/workspace/here"] {
+    assert_eq!(runner.download("/proc/1/environ").await.status, if under_gvisor() { 200 } else { 424 });
+    for path in ["/proc/1/cwd/here", "/proc/1/root/workspace/here"] {
         runner.download(path).await.expect_error(424, UNREADABLE);
     }
     runner.list(&[("path", "/proc/1/cwd/")]).await.expect_error(424, UNREADABLE);

@@ -9,6 +9,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::{
+    differences::under_gvisor,
     fixtures::{fresh_runner, is_running, runner, until_ended},
     support::{End, Reply, Socket, eventually, refusal},
 };
@@ -85,8 +86,10 @@ async fn a_command_sees_its_own_variables_and_none_of_the_engines_or_the_servers
 #[tokio::test]
 async fn stdin_and_stdout_are_a_terminal_and_all_three_streams_open_again_by_path() {
     let runner = runner().await;
-    let command = "test -t 0 -a -t 1 && echo out >/dev/stdout && echo err >/dev/stderr && : </dev/stdin >/dev/tty";
+    let command = "test -t 0 -a -t 1 && echo out >/dev/stdout && echo err >/dev/stderr && : </dev/stdin";
     for privileged in [false, true] {
+        let opened = runner.run_with(json!({"command": ": >/dev/tty", "privilegedExecution": privileged})).await;
+        assert_eq!(opened.end, End::Exit(under_gvisor().into()), "{opened:?}");
         let outcome = runner.run_with(json!({"command": command, "privilegedExecution": privileged})).await;
         assert_eq!((&*outcome.stdout, outcome.stderr.trim_end(), outcome.end), ("out\r\n", "err", End::Exit(0)));
     }

@@ -5,6 +5,7 @@ use serde_json::json;
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::{
+    differences::under_gvisor,
     fixtures::{COMMON, noise, numbers, runner, shared, until_ended},
     support::{Terminal, eventually},
 };
@@ -42,7 +43,11 @@ async fn the_end_of_input_ends_cat_with_or_without_a_terminal_or_a_line_end() {
 #[tokio::test]
 async fn the_terminal_has_its_size_and_follows_a_resize() {
     let runner = runner().await;
-    let command = "trap 'stty size; exit' WINCH; stty size; while sleep 0.05; do :; done";
+    let command = if under_gvisor() {
+        "stty size; until [ \"$(stty size)\" = '11 55' ]; do sleep 0.05; done; stty size"
+    } else {
+        "trap 'stty size; exit' WINCH; stty size; while sleep 0.05; do :; done"
+    };
     let mut terminal = runner.terminal(json!({"command": command, "cols": 101, "rows": 31})).await;
     terminal.until("31 101").await;
     terminal.control(json!({"type": "resize", "cols": 55, "rows": 11})).await;

@@ -7,7 +7,7 @@
 #   nomad.sh inside DIR CMD...        run CMD among the engine's processes and mounts
 # With TIDEPOOL_TEST_GVISOR=1, runners use gVisor, and `test` runs only the conformance suite.
 # Needs root, `nomad` 1.7 or later, and Debian's docker.io, docker-registry, containernetworking-plugins,
-# iptables, nftables, iproute2, busybox-static, curl, jq, debootstrap and runsc.
+# iptables, nftables, iproute2, busybox-static, curl, jq, debootstrap, and runsc from its backports.
 # shellcheck source=tests/engines/common.sh
 . "$(dirname "$0")/common.sh"
 deploy=$here/../../deploy/nomad
@@ -32,10 +32,7 @@ run_tests() {
   local status=0
   export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
   if [ -n "${TIDEPOOL_TEST_GVISOR:-}" ]; then
-    local gaps
-    cat "$here/gvisor-gaps.txt"
-    mapfile -t gaps < <(sed -n 's/^[a-z]/--skip=&/p' "$here/gvisor-gaps.txt")
-    exec cargo test --locked --test conformance -- --exact "${gaps[@]}"
+    exec cargo test --locked --test conformance
   fi
   cargo test --locked --no-fail-fast --test conformance --test nomad || status=$?
   cargo test --locked --test languages -- --skip host:: --skip catalogue:: --skip correct_work:: || status=$?
@@ -128,14 +125,6 @@ outside() {
 
 docker_ready() { [ "$(api GET nodes | jq '[.[] | select(.Status == "ready" and .Drivers.docker.Healthy)] | length')" = 2 ]; }
 
-# Debian's runsc refuses a flag that GNU's stat passes to statx. The tests use stat to see owners and modes.
-add_busybox_stat() {
-  docker create --name original --network none "$TIDEPOOL_TEST_IMAGE"
-  docker cp /bin/busybox original:/usr/local/bin/stat
-  docker commit original "$TIDEPOOL_TEST_IMAGE"
-  docker rm original
-}
-
 boot() {
   mkdir -p /var/lib/cni
   mount -t tmpfs tmpfs /var/lib/cni
@@ -149,8 +138,8 @@ boot() {
 
   printf 'version: 0.1\nstorage: {filesystem: {rootdirectory: %s}}\nhttp: {addr: "%s"}\n' "$dir/registry" $registry >registry.yml
   start registry docker-registry serve registry.yml
-  # Loopback only: on a recent kernel, Debian's runsc takes every network namespace for the host's, and refuses it.
-  echo '{"runtimes": {"runsc": {"path": "runsc", "runtimeArgs": ["--network=none"]}}}' >daemon.json
+  # With its own network stack, this runsc takes every namespace of a recent kernel for the host's, and refuses it.
+  echo '{"runtimes": {"runsc": {"path": "runsc", "runtimeArgs": ["--network=host"]}}}' >daemon.json
   sed 's/^ *pids_limit .*/&\nruntime = "runsc"/' "$here/../../templates/nomad-job.hcl" >gvisor.hcl
   # With the registry as its proxy, which it is not, Docker fails a pull from anywhere else at once.
   start docker env HTTPS_PROXY=http://$registry HTTP_PROXY=http://$registry NO_PROXY= no_proxy= \
@@ -176,7 +165,6 @@ boot() {
   start main supervise main client
   start spare supervise spare client
   docker load --input "$base/image.tar"
-  if [ -n "${TIDEPOOL_TEST_GVISOR:-}" ]; then add_busybox_stat; fi
   await docker_ready
 }
 

@@ -94,7 +94,7 @@ async fn the_cpu_limit_ranks_runners_that_have_both_yielded() {
 
 #[tokio::test]
 async fn leases_cannot_take_the_share_of_grading() {
-    let server = probe::server().start().await;
+    let server = probe::server().env("TIDEPOOL_LOCAL_GRADING_PERCENT", "90").start().await;
     // By their limits alone, the leases would get 800 times as much as the run.
     server.put_environment(1, json!({"cpuLimit": 1})).await;
     server.put_environment(2, json!({"cpuLimit": 200})).await;
