@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
@@ -34,6 +34,7 @@ use crate::{
 };
 
 const SECRET_FILE: &str = "webhook-secret";
+const DAMAGED_SECRET: &str = "no webhook is sent while webhook-secret in the data directory is damaged";
 const MAX_URL_BYTES: usize = 2048;
 const AT_ONCE: usize = 64;
 /// The most attempts at once for one token, and for one of its receivers, so that those which hang leave room.
@@ -60,6 +61,7 @@ impl View for Judge0Callback {
 /// Checks the URLs of webhooks, and sends them.
 pub struct Webhooks {
     settings: RunSettings,
+    /// Empty if the allow-list is, or if the file of the secret is damaged.
     secrets: Vec<WebhookSecret>,
     spool: Spool,
     judge0: Judge0Callback,
@@ -92,8 +94,10 @@ impl Webhooks {
         if webhooks.secrets.is_empty() {
             let random = || [Uuid::new_v4().into_bytes(), Uuid::new_v4().into_bytes()].concat();
             let text = data.read_or_create(SECRET_FILE, || format!("whsec_{}", STANDARD.encode(random())))?;
-            let secret = WebhookSecret::parse(&text, "");
-            webhooks.secrets.push(secret.map_err(|problem| anyhow!("{SECRET_FILE} in the data directory {problem}"))?);
+            match WebhookSecret::parse(&text, "") {
+                Ok(secret) => webhooks.secrets.push(secret),
+                Err(problem) => tracing::error!("{DAMAGED_SECRET}: it {problem}. Restore or remove it, and restart"),
+            }
         }
         let client = reqwest::Client::builder().redirect(redirect::Policy::none()).no_proxy();
         let client =
@@ -176,6 +180,9 @@ impl Webhooks {
         // The list may have changed since the run was accepted.
         let url = self.allowed(&pending.url).map_err(|error| Failure { last: true, ..Failure::new(error.problem) })?;
         let client = self.client.as_ref().expect("an allow-list with entries has a client");
+        if self.secrets.is_empty() {
+            return Err(Failure::new(DAMAGED_SECRET));
+        }
         let run = pending.id;
         let (method, body) = match self.message(&ledger.store, run).await {
             Ok(message) => message,

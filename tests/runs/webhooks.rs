@@ -198,3 +198,21 @@ async fn another_tokens_large_runs_and_hanging_posts_cost_no_webhook_and_a_large
     assert!(post.is_signed_with(&fs::read_to_string(server.data_dir().join("webhook-secret")).unwrap()));
     assert_eq!(hog.run(last).await["callback"]["status"], "pending");
 }
+
+#[tokio::test]
+async fn a_damaged_secret_only_delays_webhooks() {
+    let receiver = Receiver::new().await;
+    let mut server = server(&[("WEBHOOK_HOSTS", &receiver.host), QUICK]).await;
+    let path = server.data_dir().join("webhook-secret");
+    let secret = fs::read_to_string(&path).unwrap();
+    fs::write(&path, &secret[..10]).unwrap();
+    server.restart().await;
+    server.logged(&["ERROR", "webhook-secret"]).await;
+    let id = server.grade(receiver.callback()).await["id"].as_str().unwrap().to_owned();
+    let error = async || server.run(&id).await["callback"]["error"].as_str().map(str::to_owned);
+    assert!(eventually("an attempt has failed", error).await.contains("webhook-secret"));
+
+    fs::write(&path, &secret).unwrap();
+    server.restart().await;
+    assert!(receiver.next().await.is_signed_with(&secret));
+}
