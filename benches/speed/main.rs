@@ -10,6 +10,7 @@ mod support;
 mod bare;
 mod crun;
 mod density;
+mod dialects;
 mod exam;
 mod executions;
 mod kubernetes;
@@ -47,6 +48,7 @@ fn groups(backend: Backend) -> &'static [&'static str] {
             "queue",
             "tokens",
             "pool",
+            "dialects",
         ],
         Backend::Nomad => &["echo", "click", "loss"],
         Backend::Kubernetes => &["echo", "claim", "loss"],
@@ -73,6 +75,7 @@ async fn run(backend: Backend, group: &str, scale: Scale, report: &mut Report) {
         (_, "runs") => runs::runs(scale, report).await,
         (_, "queue") => runs::queue(scale, report).await,
         (_, "tokens") => tokens::tokens(scale, report).await,
+        (_, "dialects") => dialects::dialects(scale, report).await,
         (_, "pool") => pool::pool(scale, report).await,
         (_, "click") => nomad::click(scale, report).await,
         (_, "claim") => kubernetes::claim(scale, report).await,

@@ -12,6 +12,7 @@ mod admin;
 mod bad_input;
 mod containment;
 mod correct_work;
+mod dialects;
 mod differences;
 mod downloads;
 mod environment_fields;

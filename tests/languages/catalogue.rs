@@ -1,4 +1,5 @@
-//! Each language of the catalogue: an accepted program with text that is not ASCII, and each way to fail.
+//! Each language of the catalogue: an accepted program with text that is not ASCII, each way to fail, and its
+//! commands in the foreign APIs.
 //!
 //! The six most used run by default. `tests/languages/all.sh` installs the others, and runs all.
 
@@ -9,6 +10,7 @@ use serde_json::{Value, json};
 use tidepool::languages::Catalogue;
 
 use crate::{
+    client::{assert_has, jobe, judge0, piston},
     grading::{assert_verdicts, column},
     support::{Server, merged},
 };
@@ -29,7 +31,12 @@ fn samples() -> BTreeMap<String, Sample> {
 
 /// A server whose environment 0 serves `language`, with room for its compiler.
 pub async fn serving(language: &str) -> Server {
-    let server = Server::with().env("TIDEPOOL_POOL_CLAIM_TIMEOUT", "110s").start().await;
+    let server = Server::with()
+        .env("TIDEPOOL_POOL_CLAIM_TIMEOUT", "110s")
+        .env("TIDEPOOL_PISTON_RUN_TIMEOUT", "100s")
+        .env("TIDEPOOL_PISTON_COMPILE_TIMEOUT", "100s")
+        .start()
+        .await;
     server.put_environment(0, json!({"memoryLimit": 1024, "languages": [language]})).await;
     server
 }
@@ -67,6 +74,35 @@ async fn check(language: &str) {
         if language == "sql" { ("runtime_error", &run["cases"][0]) } else { ("compile_error", &run["compile"]) };
     assert_eq!(run["verdict"], verdict, "{}", column(&run, "message"));
     assert!(step["stderr"] != "" || step["stdout"] != "", "the learner is told nothing: {run}");
+
+    check_mappings(&server, language, &sample).await;
+}
+
+/// Runs the sample under the language's first name in each foreign API. SQL gets no input there, so it brings its own.
+async fn check_mappings(server: &Server, language: &str, sample: &Sample) {
+    let entry = Catalogue::load(None).unwrap().find(language).unwrap().clone();
+    let table = if language == "sql" { "CREATE TABLE input AS SELECT '日本é' AS line;" } else { "" };
+    let (program, input, output) = (format!("{table}{}", sample.program), "日本é\n", "Größe 日本é 3\n");
+
+    if let Some(mapping) = entry.jobe.iter().flatten().next() {
+        // The samples are not written for Jobe's strict options.
+        let mut parameters = json!({"cputime": 50});
+        if ["c", "cpp"].contains(&language) {
+            parameters["compileargs"] = json!([]);
+        }
+        let result = jobe(server).run(&mapping.id, &program, json!({"input": input, "parameters": parameters})).await;
+        assert_has(&result, json!({"outcome": 15, "stdout": output}));
+        let result = jobe(server).run(&mapping.id, &sample.broken, json!({"parameters": parameters})).await;
+        assert_eq!(result["outcome"], if mapping.commands.compile.is_some() { 11 } else { 12 }, "{result}");
+    }
+
+    let id = entry.judge0.as_ref().unwrap()[0].ids[0];
+    let shown = judge0(server).submit(id, &program, json!({"stdin": input, "expected_output": output})).await;
+    assert_has(&shown, json!({"status_id": 3, "stderr": null}));
+
+    let name = &entry.piston.as_ref().unwrap()[0].language;
+    let answer = piston(server).execute(name, &program, json!({"stdin": input, "args": ["it's"]})).await;
+    assert_has(&answer["run"], json!({"code": 0, "output": output}));
 }
 
 #[test]

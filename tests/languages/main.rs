@@ -2,6 +2,8 @@
 //!
 //! `c` and `python` run on every backend. The other modules need the local one, whose image has the other languages.
 
+#[path = "../dialects/client.rs"]
+mod client;
 #[path = "../runs/grading.rs"]
 mod grading;
 #[path = "../support/mod.rs"]
