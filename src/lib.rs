@@ -52,6 +52,8 @@ pub mod model;
 #[doc(hidden)]
 pub mod pool;
 #[cfg(feature = "server")]
+mod problems;
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod runs;
 #[cfg(feature = "server")]

@@ -108,19 +108,31 @@ impl Body {
         ))
     }
 
+    /// Like `stream`, for a body of at most `limit` bytes.
+    pub async fn stream_within(self, limit: Limit) -> Result<impl Stream<Item = Result<Bytes, ApiError>>, ApiError> {
+        self.check_length(limit)?;
+        let mut room = limit.max;
+        Ok(self.stream().await?.map(move |chunk| {
+            let chunk = chunk?;
+            room = room.checked_sub(chunk.len() as u64).ok_or_else(|| too_large(limit))?;
+            Ok(chunk)
+        }))
+    }
+
+    fn check_length(&self, limit: Limit) -> Result<(), ApiError> {
+        if self.length.is_some_and(|length| length > limit.as_usize()) { Err(too_large(limit)) } else { Ok(()) }
+    }
+
     /// Reads the whole body. A large one first waits for its memory.
     pub async fn read(mut self, limit: Limit) -> Result<Buffered, ApiError> {
-        let too_large = || ApiError::too_large("the body has more bytes", limit);
-        if self.length.is_some_and(|length| length > limit.as_usize()) {
-            return Err(too_large());
-        }
+        self.check_length(limit)?;
         let request_time = self.budget.limits.request_time;
         let (mut bytes, mut reservation) = (Vec::new(), None);
         let mut deadline = Instant::now() + request_time;
         while let Some(chunk) = next_chunk(&mut self.payload, deadline, request_time).await? {
             let size = bytes.len() + chunk.len();
             if size > limit.as_usize() {
-                return Err(too_large());
+                return Err(too_large(limit));
             }
             if size > MAX_SMALL_BYTES && reservation.is_none() {
                 let admitted = self.request.extensions().get::<Caller>().cloned();
@@ -148,6 +160,10 @@ async fn next_chunk(
 /// The time that a chunk adds to its body's deadline.
 fn earned(chunk: &Bytes) -> Duration {
     Duration::from_secs_f64(chunk.len() as f64 / MIN_BYTES_PER_SECOND)
+}
+
+fn too_large(limit: Limit) -> ApiError {
+    ApiError::too_large("the body has more bytes", limit)
 }
 
 fn too_slow(request_time: Duration) -> ApiError {

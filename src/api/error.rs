@@ -16,6 +16,7 @@ use crate::{
     link::{FileError, OldAgent},
     model::{InvalidField, RunnerId},
     pool::PoolError,
+    problems::ProblemError,
     runs::{RunError, StoreError},
     workspaces::WorkspaceError,
 };
@@ -234,6 +235,21 @@ impl From<RunError> for ApiError {
                 Self::unavailable(message)
             }
             RunError::Pool(error) => error.into(),
+            RunError::Problem(error) => error.into(),
+        }
+    }
+}
+
+impl From<ProblemError> for ApiError {
+    fn from(error: ProblemError) -> Self {
+        let message = error.to_string();
+        match error {
+            ProblemError::Unknown(_) | ProblemError::UnknownCase => Self::not_found(message),
+            ProblemError::NotOwner(_) => Self::forbidden(message),
+            ProblemError::Invalid(field) => field.into(),
+            ProblemError::Quota(_) => Self::conflict(message),
+            ProblemError::DiskFull => Self::unavailable(message),
+            ProblemError::Damaged { .. } | ProblemError::Failed(_) => Self::internal(message),
         }
     }
 }

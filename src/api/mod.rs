@@ -23,6 +23,7 @@ mod observe;
 pub mod openapi;
 mod origin;
 mod previews;
+mod problems;
 mod query;
 mod routes;
 mod runners;

@@ -26,6 +26,7 @@ use super::{ApiError, routes, surface::Surface};
         (name = "Workspaces", description = "A learner's files, kept from one lease to the next"),
         (name = "Previews", description = "A web page that a runner serves, for a browser"),
         (name = "Runs", description = "Submissions that are queued, run and graded"),
+        (name = "Problems", description = "Cases, limits and judging, stored once for many runs"),
         (name = "Events", description = "What happens, as it happens"),
         (name = "Tokens", description = "Who may do what"),
     ),

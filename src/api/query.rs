@@ -23,6 +23,13 @@ impl Query {
         self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str()).filter(|value| !value.is_empty())
     }
 
+    /// The values of a parameter that may be repeated. With only empty ones, the list is empty.
+    pub fn all(&self, name: &str) -> Option<Vec<String>> {
+        let mut values = self.0.iter().filter(|(key, _)| key == name).map(|(_, value)| value).peekable();
+        values.peek()?;
+        Some(values.filter(|value| !value.is_empty()).cloned().collect())
+    }
+
     pub fn flag(&self, name: &str, default: bool) -> Result<bool, ApiError> {
         match self.text(name).map(str::to_ascii_lowercase).as_deref() {
             None => Ok(default),

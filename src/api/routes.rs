@@ -4,8 +4,8 @@ use actix_web::web;
 use utoipa_actix_web::{scope, service_config::ServiceConfig};
 
 use super::{
-    archives, console, dialects, environments, events, executions, files, languages, previews, runners, runs, socket,
-    status,
+    archives, console, dialects, environments, events, executions, files, languages, previews, problems, runners, runs,
+    socket, status,
     surface::{PREFIX, Surface},
     tokens, workspaces,
 };
@@ -41,6 +41,7 @@ fn api(config: &mut ServiceConfig) {
         .service(previews::create_preview)
         .configure(workspaces::configure)
         .configure(runs::configure)
+        .configure(problems::configure)
         .configure(languages::configure)
         .configure(environments::configure)
         .configure(status::configure)

@@ -13,12 +13,12 @@ use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 use uuid::Uuid;
 
-use super::{Admin, ApiError, Body, Caller, Query, spooled};
+use super::{Admin, ApiError, Body, Caller, Query, body::Buffered, spooled};
 use crate::{
     model::{EnvironmentId, InvalidField},
     runs::{
         Accepted, Filter, JsonView, OutputStream, Queue, RequestSize, RetriedRuns, Run, RunError, RunPage, RunRequest,
-        RunStatus, Runs, Scope, ShownRun, StreamView, Submission, Submitter,
+        RunStatus, Runs, Scope, ShownRun, StreamView, Submission, Submitter, Verdict,
     },
 };
 
@@ -61,10 +61,18 @@ fn run_id(text: &str) -> Result<Uuid, RunError> {
 pub(super) fn submitter(caller: &Caller) -> Submitter {
     Submitter {
         name: caller.name.clone(),
+        is_admin: caller.is_admin(),
         max_priority: caller.caps.max_priority,
         max_queued_runs: caller.caps.max_queued_runs,
         environments: caller.caps.environments.clone(),
     }
+}
+
+pub(super) async fn read_request(runs: &Runs, body: &Buffered) -> Result<RunRequest, ApiError> {
+    if body.bytes.len() > COUNT_FIRST {
+        runs.check_size(&body.parse::<RequestSize>().await?)?;
+    }
+    body.parse().await
 }
 
 fn accepted(Accepted { id, status }: Accepted) -> HttpResponse {
@@ -121,7 +129,7 @@ async fn show_stream(
     responses(
         (status = 200, description = "With `wait`: the run has ended", body = Run),
         (status = 202, description = "The run is on disk; with `wait`, it did not end in time", body = AcceptedRun),
-        (status = 404, description = "There is no such environment"),
+        (status = 404, description = "There is no such environment or problem"),
         (status = 409, description = "The `Idempotency-Key` came with another body before"),
     ),
 )]
@@ -132,10 +140,8 @@ async fn submit_run(runs: web::Data<Runs>, caller: Caller, query: Query, http: H
     query.flag("reveal", false)?;
     let key = http.headers().get("idempotency-key").map(|key| str::from_utf8(key.as_bytes())).transpose();
     let idempotency_key = key.map_err(|_| ApiError::invalid("Idempotency-Key", "must be UTF-8"))?.map(str::to_owned);
-    if body.bytes.len() > COUNT_FIRST {
-        runs.check_size(&body.parse::<RequestSize>().await?)?;
-    }
-    let submission = Submission { request: body.parse().await?, body: body.bytes.clone(), idempotency_key };
+    let submission =
+        Submission { request: read_request(&runs, &body).await?, body: body.bytes.clone(), idempotency_key };
     let run = runs.submit(&submitter(&caller), submission).await?;
     // The body's share of the memory for uploads is freed before the wait.
     drop(body);
@@ -152,6 +158,11 @@ async fn submit_run(runs: web::Data<Runs>, caller: Caller, query: Query, http: H
     params(
         ("status" = Option<RunStatus>, Query, description = "`failed` leaves out those that were retried"),
         ("key" = Option<String>, Query),
+        ("verdict" = Option<Verdict>, Query),
+        ("problem" = Option<String>, Query, description = "Its owner sees the runs of every token"),
+        ("executionEnvironmentId" = Option<u32>, Query),
+        ("search" = Option<String>, Query, description = "A part of the id, the key or a value in `metadata`"),
+        ("latest" = Option<bool>, Query, description = "Leave out the runs that were retried or regraded"),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "100 by default"),
         ("cursor" = Option<String>, Query, description = "`nextCursor` of the page before"),
     ),
@@ -166,6 +177,11 @@ async fn list_runs(runs: web::Data<Runs>, caller: Caller, query: Query) -> Answe
         owner,
         key,
         status: query.parse("status")?,
+        verdict: query.parse("verdict")?,
+        problem: query.parse("problem")?,
+        environment: query.parse("executionEnvironmentId")?,
+        search: query.parse("search")?,
+        not_retried: query.flag("latest", false)?,
         before: query.parse("cursor")?,
         limit,
         ..Filter::default()
@@ -294,8 +310,8 @@ async fn retry_run(runs: web::Data<Runs>, caller: Caller, id: web::Path<String>,
     Ok(accepted(runs.retry(&submitter(&caller), run_id(&id)?, scope(&caller)).await?))
 }
 
-/// Logs an admin's request, since it may change another token's run.
-fn audit(caller: &Caller, http: &HttpRequest) {
+/// Logs an admin's request, since it may change another token's run or problem.
+pub(super) fn audit(caller: &Caller, http: &HttpRequest) {
     if caller.is_admin() {
         super::audit::begin(http, &caller.name);
     }

@@ -109,10 +109,7 @@ impl Token {
 
     pub(super) fn validate(&self) -> Result<(), InvalidField> {
         let Self { name, role, caps, .. } = self;
-        if !is_valid_name(name) {
-            let problem = "must be 1 to 63 letters, digits, dots, dashes or underscores, the first a letter or digit";
-            return Err(InvalidField::new("name", problem));
-        }
+        InvalidField::check_name("name", name)?;
         if *role == Role::Admin && *caps != Caps::default() {
             return Err(InvalidField::new("role", "an admin may do everything, so only a client takes caps"));
         }
@@ -125,10 +122,4 @@ impl Token {
         }
         Ok(())
     }
-}
-
-fn is_valid_name(name: &str) -> bool {
-    name.len() <= 63
-        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
 }

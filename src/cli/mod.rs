@@ -8,6 +8,7 @@ mod languages;
 mod lease;
 mod options;
 mod output;
+mod problems;
 mod run;
 mod runners;
 mod runs;
@@ -66,6 +67,9 @@ enum Command {
     /// Grade submissions, and list, cancel and retry graded runs
     #[command(subcommand)]
     Runs(runs::Command),
+    /// Store and verify problems, and export their results
+    #[command(subcommand)]
+    Problems(problems::Command),
     /// List the languages that this token can run
     Languages,
     /// Create, list and revoke tokens
@@ -126,6 +130,7 @@ fn dispatch(Cli { json, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Env(command) => block_on(environments::run(command, json)).map(done),
         Command::Runners(command) => block_on(runners::run(command, json)).map(done),
         Command::Runs(command) => block_on(runs::run(command, json)),
+        Command::Problems(command) => block_on(problems::run(command, json)),
         Command::Languages => block_on(languages::run(json)).map(done),
         Command::Token(command) => block_on(tokens::run(command, json)).map(done),
         Command::Doctor(command) => block_on(doctor::run(command, json)),

@@ -44,6 +44,15 @@ pub fn cell(value: &Value) -> String {
     }
 }
 
+/// Formats a score as `7.5/10`, with at most three decimals.
+pub fn score(earned: Option<f64>, max: Option<f64>) -> String {
+    let short = |points: f64| (points * 1000.0).round() / 1000.0;
+    match (earned, max) {
+        (Some(earned), Some(max)) => format!("{}/{}", short(earned), short(max)),
+        (earned, _) => earned.map(|earned| short(earned).to_string()).unwrap_or_default(),
+    }
+}
+
 /// Prints a table with a row for each of `items`. A column is a heading and a JSON pointer.
 pub fn list(items: &Value, columns: &[(&str, &str)]) {
     let row =

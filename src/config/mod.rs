@@ -18,6 +18,7 @@ mod log;
 mod nomad;
 mod pool;
 mod poseidon;
+mod problems;
 mod runs;
 mod server;
 mod signing_key;
@@ -37,8 +38,8 @@ pub use text::{folded, nearest, parse_yaml, read_text};
 pub use value::{Json, Limit, Secret, Value, variable};
 
 pub use self::{
-    dialects::*, images::*, kubernetes::*, labs::*, limits::*, local::*, log::*, nomad::*, pool::*, runs::*, server::*,
-    slurm::*,
+    dialects::*, images::*, kubernetes::*, labs::*, limits::*, local::*, log::*, nomad::*, pool::*, problems::*,
+    runs::*, server::*, slurm::*,
 };
 use crate::model::run::Dialect;
 
@@ -78,6 +79,7 @@ sections! {
     limits: LimitSettings, "Limits";
     pool: PoolSettings, "Pools";
     runs: RunSettings, "Graded runs";
+    problems: ProblemSettings, "Problems";
     workspaces: WorkspaceSettings, "Workspaces";
     preview: PreviewSettings, "Previews";
     dialects: DialectSettings, "Foreign APIs";

@@ -32,6 +32,8 @@ pub(super) fn choose(candidates: &[SourceFile], usual_name: &str) -> Option<usiz
         found.next().filter(|_| found.next().is_none())
     };
     only(&|_| true)
+        // Python's name for the start of a folder, which a problem package gives to its driver.
+        .or_else(|| only(&|index| candidates[index].path == "__main__.py"))
         .or_else(|| only(&|index| candidates[index].path == usual_name))
         .or_else(|| only(&|index| candidates[index].stem().eq_ignore_ascii_case(without_suffix(usual_name))))
         .or_else(|| {

@@ -15,6 +15,15 @@ impl InvalidField {
         Self { field: field.into(), problem: problem.into() }
     }
 
+    /// Fails unless `name` is fit to name something in a URL, a file's name and a log.
+    pub fn check_name(field: &str, name: &str) -> Result<(), Self> {
+        let is_valid = name.len() <= 63
+            && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
+        let problem = "must be 1 to 63 letters, digits, dots, dashes or underscores, the first a letter or digit";
+        if is_valid { Ok(()) } else { Err(Self::new(field, problem)) }
+    }
+
     /// Fails unless `value` is absent or within `range`.
     pub fn check_range<T: PartialOrd + Display>(
         field: &str,

@@ -1,5 +1,8 @@
 //! What a run knows of its problem.
 
+/// The most tokens that a problem is shared with.
+pub const MAX_SHARED_WITH: usize = 1000;
+
 /// The version of a problem that a run was admitted against.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProblemRef {

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -27,6 +28,7 @@ use crate::{
         Environment,
         run::{Dialect, RunStatus},
     },
+    problems::Problem,
     store::runs::{EarlierRun, Idempotency, NewRun, Trace},
 };
 
@@ -101,7 +103,7 @@ impl Runs {
             request,
             ..NewRun::default()
         };
-        self.enqueue(submitter, run, job, &environment).await
+        self.enqueue(submitter, run, job, &environment, None).await
     }
 
     pub(super) async fn admit(
@@ -112,6 +114,28 @@ impl Runs {
     ) -> Result<Accepted, RunError> {
         let Submission { request, body, idempotency_key } = submission;
         let priority = submitter.priority(request.priority)?;
+        if let Some(key) = &idempotency_key {
+            job::check_label("Idempotency-Key", key)?;
+        }
+        let (mut request, idempotency) =
+            offload_if_large(idempotency_key.as_ref().map_or(0, |_| body.len()), move || {
+                let idempotency = idempotency_key.map(|key| Idempotency { key, fingerprint: request.fingerprint() });
+                (request, idempotency)
+            })
+            .await;
+        // A repeat is answered even if the queue has filled, or the environment or the problem has gone since.
+        let owner = retried.as_ref().map_or(&submitter.name, |retried| &retried.owner).clone();
+        if let Some(idempotency) = idempotency.clone()
+            && let Some(earlier) = self.ledger().await?.store.find_earlier(owner.clone(), idempotency).await?
+        {
+            return self.repeated(earlier).await;
+        }
+
+        let problem = match &request.problem {
+            Some(id) => Some(Arc::new(self.problems().await?.get(&submitter.requester(), id).await?)),
+            None => None,
+        };
+        problem.iter().for_each(|problem| request.apply_defaults(&problem.definition.task));
         let language = request.language.as_deref().map(|name| self.language(name)).transpose()?;
         let language_id = language.as_ref().map(|language| language.id.clone());
         let wanted_environment = request.execution_environment_id;
@@ -119,30 +143,24 @@ impl Runs {
             submitter.check_environment(id)?;
         }
         request.check_times(self.settings())?;
-        if let Some(key) = &idempotency_key {
-            job::check_label("Idempotency-Key", key)?;
-        }
         let callback = request.callback_url.as_deref().map(|url| self.0.webhooks.allowed(url)).transpose()?;
         let key = request.key.clone();
         let not_before = request.not_before;
         let catalogue = self.0.catalogue.clone();
-        let (idempotency, metadata, job) = offload_if_large(request.effort(body.len()), move || {
+        let teachers_half = problem.clone();
+        let (metadata, mut job) = offload_if_large(request.effort(body.len()), move || {
             let metadata = request.metadata.as_ref().map(|object| serde_json::to_string(object).expect("it was JSON"));
-            let idempotency = idempotency_key.map(|key| Idempotency { key, fingerprint: request.fingerprint() });
-            request.into_job(language.as_deref(), &catalogue).map(|job| (idempotency, metadata, job))
+            let job = match teachers_half {
+                Some(problem) => request.into_job_for(language.as_deref(), &problem.definition.task, problem.version()),
+                None => request.into_job(language.as_deref(), &catalogue),
+            };
+            job.map(|job| (metadata, job))
         })
         .await?;
         job.check_limits(self.settings())?;
 
-        // A repeat is answered even if the queue has filled or the environment has gone since.
-        let owner = retried.as_ref().map_or(&submitter.name, |retried| &retried.owner).clone();
-        let ledger = self.ledger().await?;
-        if let Some(idempotency) = idempotency.clone()
-            && let Some(earlier) = ledger.store.find_earlier(owner.clone(), idempotency).await?
-        {
-            return self.repeated(earlier).await;
-        }
         let environment = self.choose_environment(submitter, wanted_environment, language_id.as_deref()).await?;
+        problem.iter().for_each(|problem| problem.definition.fit(&mut job, &environment.spec));
         let run = NewRun {
             id: Uuid::now_v7(),
             owner,
@@ -157,7 +175,7 @@ impl Runs {
             request: body.slice_ref(crate::text::strip_bom(&body)),
             ..NewRun::default()
         };
-        self.enqueue(submitter, run, job, &environment).await
+        self.enqueue(submitter, run, job, &environment, problem).await
     }
 
     /// Completes `run` with its job, its environment and its time of arrival, and stores it.
@@ -167,6 +185,7 @@ impl Runs {
         run: NewRun,
         mut job: Job,
         environment: &Environment,
+        problem: Option<Arc<Problem>>,
     ) -> Result<Accepted, RunError> {
         self.place_checkers(submitter, &mut job, environment).await?;
         job.check_fits(&environment.spec, self.0.pool.limits(&environment.spec).disk_bytes)?;
@@ -179,10 +198,13 @@ impl Runs {
             due: run.due.max(queued_at),
             trace: current_trace(),
             job: job.into(),
+            problem: problem.as_ref().map(|problem| problem.reference()),
             ..run
         };
         let ledger = self.ledger().await?;
-        match ledger.detach(ledger.clone().accept(run, submitter.max_queued_runs)).await {
+        // The problem's data is kept by this hold until the stored run keeps it.
+        let accept = ledger.clone().accept(run, submitter.max_queued_runs).inspect(move |_| drop(problem));
+        match ledger.detach(accept).await {
             Ok(()) => Ok(Accepted { id, status: RunStatus::Queued }),
             Err(Refusal::Repeated(earlier)) => self.repeated(earlier).await,
             Err(Refusal::Store(error)) => Err(error.into()),

@@ -3,6 +3,7 @@
 use crate::{
     model::{EnvironmentId, InvalidField},
     pool::PoolError,
+    problems::ProblemError,
     spool::Busy,
     store::runs::StoreError,
 };
@@ -37,4 +38,6 @@ pub enum RunError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Pool(#[from] PoolError),
+    #[error(transparent)]
+    Problem(#[from] ProblemError),
 }

@@ -15,6 +15,7 @@ mod live;
 pub(crate) mod native;
 mod offload;
 pub(crate) mod outcome;
+mod problems;
 mod queue;
 mod report;
 mod retention;

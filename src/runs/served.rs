@@ -175,7 +175,7 @@ impl Runs {
     }
 
     /// The environments that `submitter` may use, in the order of their ids.
-    async fn environments_of(&self, submitter: &Submitter) -> Result<Vec<Arc<Environment>>, PoolError> {
+    pub async fn environments_of(&self, submitter: &Submitter) -> Result<Vec<Arc<Environment>>, PoolError> {
         let mut environments = self.0.pool.stored_environments().await?;
         environments.retain(|environment| submitter.may_use(environment.spec.id));
         Ok(environments)

@@ -26,6 +26,7 @@ use crate::{
         run::{Millis, RunStatus, RunSummary, Seq},
     },
     pool::Pool,
+    problems::Problems,
     spool::{Spool, Spooled},
     store::{
         blobs::{Blobs, Namespace},
@@ -54,6 +55,7 @@ pub struct Runs(pub(super) Arc<Service>);
 pub(super) struct Service {
     pub pool: Pool,
     pub catalogue: Catalogue,
+    pub problems: Problems,
     settings: Settings,
     pub webhooks: Arc<Webhooks>,
     spool: Spool,
@@ -77,6 +79,7 @@ impl Runs {
         let spool = Spool::new(&settings.limits, data);
         let runs = Self(Arc::new(Service {
             pool,
+            problems: Problems::open(data, settings, catalogue.clone())?,
             catalogue,
             settings: settings.clone(),
             webhooks: Arc::new(Webhooks::new(&settings.runs, data, spool.clone(), judge0)?),
@@ -97,6 +100,7 @@ impl Runs {
             stopping: runs.0.stopping.clone(),
         };
         runs.0.tasks.spawn(tasks.serve());
+        runs.0.tasks.spawn(runs.0.stopping.clone().run_until_cancelled_owned(runs.clone().free_problem_data()));
         Ok(runs)
     }
 
@@ -208,7 +212,7 @@ impl Runs {
     /// Cancels a run that is queued or running, and with `erase` erases one that has ended.
     pub async fn delete(&self, id: Uuid, scope: Scope<'_>, erase: bool) -> Result<(), RunError> {
         let ledger = self.ledger().await?;
-        let (seq, summary) = find(&ledger, id, scope).await?;
+        let (seq, summary) = find_own(&ledger, id, scope).await?;
         if !summary.status.has_ended() {
             ledger.detach(ledger.clone().cancel(seq)).await?;
         } else if erase {
@@ -220,7 +224,7 @@ impl Runs {
     /// Cancels a run that no worker has at the moment, and tells whether it did.
     pub async fn cancel_unstarted(&self, id: Uuid, scope: Scope<'_>) -> Result<bool, RunError> {
         let ledger = self.ledger().await?;
-        let (seq, _) = find(&ledger, id, scope).await?;
+        let (seq, _) = find_own(&ledger, id, scope).await?;
         Ok(ledger.detach(ledger.clone().cancel_unstarted(seq)).await?)
     }
 
@@ -295,10 +299,21 @@ async fn find_ended(
     find(ledger, id, scope).await
 }
 
+/// Like `find`, for a change. The owner of a run's problem may only read it.
+pub(super) async fn find_own(ledger: &Ledger, id: Uuid, scope: Scope<'_>) -> Result<(Seq, RunSummary), RunError> {
+    let (seq, summary) = find(ledger, id, scope).await?;
+    if scope.is_some_and(|name| name != summary.owner) {
+        return Err(RunError::Forbidden(format!("the run belongs to the token {}", summary.owner)));
+    }
+    Ok((seq, summary))
+}
+
+/// Finds a run of the token, or of one of its problems.
 pub(super) async fn find(ledger: &Ledger, id: Uuid, scope: Scope<'_>) -> Result<(Seq, RunSummary), RunError> {
     let read = async || {
         let found = ledger.store.find(id).await?;
-        found.filter(|(_, summary)| scope.is_none_or(|owner| owner == summary.owner)).ok_or(RunError::UnknownRun)
+        let may_read = |name: &str, run: &RunSummary| name == run.owner || run.problem_owner.as_deref() == Some(name);
+        found.filter(|(_, run)| scope.is_none_or(|name| may_read(name, run))).ok_or(RunError::UnknownRun)
     };
     let (seq, summary) = read().await?;
     if summary.status.has_ended() {

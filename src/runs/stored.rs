@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     grader::Progress,
-    job::{Job, Task},
+    job::Job,
     native::{RunReport, RunRequest},
     outcome::Outcome,
 };
@@ -40,14 +40,6 @@ pub fn decode_job(stored: &[u8]) -> Result<Job, Unreadable> {
     decode(stored)
 }
 
-pub fn encode_task(task: &Task) -> Vec<u8> {
-    encode(task)
-}
-
-pub fn decode_task(stored: &[u8]) -> Result<Task, Unreadable> {
-    decode(stored)
-}
-
 pub fn encode_outcome(outcome: &Outcome) -> Vec<u8> {
     encode(outcome)
 }
@@ -72,13 +64,13 @@ pub fn job_from_format_1(request: &[u8]) -> Result<Job, Unreadable> {
     Ok(serde_json::from_slice::<RunRequest>(request)?.into_job(None, &Catalogue::default())?)
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut stored = vec![FORMAT];
     rmp_serde::encode::write_named(&mut stored, value).expect("plain data can be written to memory");
     stored
 }
 
-fn decode<T: DeserializeOwned>(stored: &[u8]) -> Result<T, Unreadable> {
+pub fn decode<T: DeserializeOwned>(stored: &[u8]) -> Result<T, Unreadable> {
     match stored {
         [] => Err(Unreadable::Empty),
         [FORMAT, rest @ ..] => Ok(rmp_serde::from_slice(rest)?),

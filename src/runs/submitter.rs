@@ -1,13 +1,17 @@
 //! The caps of the token that asks for a run.
 
 use super::error::RunError;
-use crate::model::{EnvironmentId, InvalidField};
+use crate::{
+    model::{EnvironmentId, InvalidField},
+    problems::Requester,
+};
 
 const DEFAULT_PRIORITY: u8 = 50;
 
 /// The token that asks for a run, with those of its caps that concern runs.
 pub struct Submitter {
     pub name: String,
+    pub is_admin: bool,
     pub max_priority: Option<u8>,
     pub max_queued_runs: Option<u32>,
     /// The only environments that it may use.
@@ -15,6 +19,15 @@ pub struct Submitter {
 }
 
 impl Submitter {
+    /// Stands for the token `name` where the server itself queues a run for it.
+    pub(super) fn unlimited(name: String) -> Self {
+        Self { name, is_admin: true, max_priority: None, max_queued_runs: None, environments: None }
+    }
+
+    pub fn requester(&self) -> Requester {
+        Requester { name: self.name.clone(), is_admin: self.is_admin }
+    }
+
     /// The priority of a run that asks for `wanted`.
     pub(super) fn priority(&self, wanted: Option<u8>) -> Result<u8, RunError> {
         InvalidField::check_range("priority", wanted, 1..=100)?;

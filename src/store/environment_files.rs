@@ -1,13 +1,13 @@
 //! Environments, as one file each in a directory. The calls block.
 
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::Context;
 
-use super::read::{ReadError, read_text};
+use super::read::{ReadError, read_text, remove_durably};
 use crate::{
     config::write_atomically,
     model::{DamagedEnvironment, Environment, EnvironmentId, StoredEnvironments, stored},
@@ -55,11 +55,7 @@ impl EnvironmentFiles {
     /// Succeeds if the file is already gone.
     pub fn delete(&self, id: EnvironmentId) -> anyhow::Result<()> {
         let path = self.path(id);
-        let removed = match fs::remove_file(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            other => other.and_then(|()| fs::File::open(&self.directory)?.sync_all()),
-        };
-        removed.with_context(|| format!("cannot remove {}", path.display()))
+        remove_durably(&path).with_context(|| format!("cannot remove {}", path.display()))
     }
 
     fn path(&self, id: EnvironmentId) -> PathBuf {

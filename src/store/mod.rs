@@ -3,6 +3,7 @@
 pub mod blobs;
 pub mod environment_files;
 pub mod file_cache;
+pub mod problems;
 mod read;
 pub mod runner_file;
 pub mod runs;

@@ -1,4 +1,4 @@
-//! Reading a stored file, and telling damage from a fault that passes.
+//! Reading and removing a stored file, and telling damage from a fault that passes.
 
 use std::{fs, io, path::Path};
 
@@ -20,6 +20,14 @@ pub enum ReadError {
 impl From<Unreadable> for ReadError {
     fn from(error: Unreadable) -> Self {
         Self::Damaged(error.to_string())
+    }
+}
+
+/// Removes a file so that a power cut does not bring it back. Succeeds if it is already gone.
+pub(super) fn remove_durably(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.and_then(|()| fs::File::open(path.parent().unwrap_or(path))?.sync_all()),
     }
 }
 

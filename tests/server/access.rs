@@ -75,6 +75,13 @@ fn routes() -> Vec<(&'static str, Who, u16, Value)> {
         ("GET /api/v1/runs/{id}/request", Owner(404), 200, none()),
         ("POST /api/v1/runs/{id}/retry", Owner(404), 202, none()),
         ("DELETE /api/v1/runs/{id}", Owner(404), 204, none()),
+        ("GET /api/v1/problems", AnyToken, 200, none()),
+        ("PUT /api/v1/problems/{id}", Owner(403), 204, problem()),
+        ("GET /api/v1/problems/{id}", Owner(404), 200, none()),
+        ("GET /api/v1/problems/{id}/cases/{n}/{part}", Owner(404), 200, none()),
+        ("PATCH /api/v1/problems/{id}", Owner(404), 204, json!({"cpuTimeLimit": 1})),
+        ("POST /api/v1/problems/{id}/regrade", Owner(404), 202, none()),
+        ("DELETE /api/v1/problems/{id}", Owner(404), 204, none()),
         ("GET /api/v1/queue", Admin, 200, none()),
         ("PUT /api/v1/queue", Admin, 204, json!({"enabled": false})),
         ("DELETE /api/v1/queue", Admin, 204, none()),
@@ -84,6 +91,10 @@ fn routes() -> Vec<(&'static str, Who, u16, Value)> {
         ("PUT /api/v1/execution-environments/{id}", Admin, 204, environment(json!({}))),
         ("DELETE /api/v1/execution-environments/{id}", Admin, 204, none()),
     ]
+}
+
+fn problem() -> Value {
+    json!({"expectedOutput": "1"})
 }
 
 fn documented() -> BTreeSet<String> {
@@ -105,6 +116,7 @@ async fn every_route_admits_only_those_whom_it_should_and_answers_as_documented(
     let runner = owner.claim(0).await;
     let execution = runner.execute(json!({"command": "true"})).await.execution_id;
     let run = owner.post("/runs?wait=true", json!({"executionEnvironmentId": 0, "command": "true"})).await.expect(200);
+    owner.put("/problems/0", problem()).await.expect(201);
 
     for (route, who, allowed, body) in routes() {
         let (method, template) = route.split_once(' ').unwrap();
@@ -112,6 +124,7 @@ async fn every_route_admits_only_those_whom_it_should_and_answers_as_documented(
             .replace("runners/{id}", &format!("runners/{}", runner.id))
             .replace("runs/{id}", &format!("runs/{}", run["id"].as_str().unwrap()))
             .replace("{id}", "0")
+            .replace("{n}/{part}", "1/expectedOutput")
             .replace("{executionId}", &execution)
             .replace("{name}", "new");
         let operation = &openapi::document()["paths"][template.split('?').next().unwrap()][method.to_lowercase()];

@@ -1,10 +1,11 @@
 //! `tidepool runs`.
 
-mod cases;
-mod language;
+pub(super) mod cases;
+pub(super) mod language;
+mod problem;
 mod result;
 mod show;
-mod sources;
+pub(super) mod sources;
 mod submit;
 
 use std::process::ExitCode;
@@ -15,14 +16,19 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use self::result::{ended, print_accepted, report};
+pub(super) use self::{
+    problem::problem_path,
+    result::NOT_OK,
+    submit::{DEFAULT_ENVIRONMENT, finite},
+};
 use super::{client::Client, output};
-use crate::runs::{RetriedRuns, RunPage, RunStatus, RunSummary};
+use crate::runs::{RetriedRuns, RunPage, RunStatus, RunSummary, Verdict};
 
 const MAX_PAGE_SIZE: usize = 1000;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Grade source files against a folder of cases; exits with 4 unless the verdict is ok
+    /// Grade source files against a problem or a folder of cases; exits with 4 unless the verdict is ok
     Submit(Box<submit::Submit>),
     /// Print a run's verdicts
     Show {
@@ -30,6 +36,9 @@ pub enum Command {
         /// Wait for its end, and exit as `submit` does
         #[arg(long)]
         wait: bool,
+        /// Show hidden cases too, as the problem's owner may
+        #[arg(long, conflicts_with = "wait")]
+        reveal: bool,
     },
     /// List runs, the newest first
     List {
@@ -39,6 +48,18 @@ pub enum Command {
         /// Only those with this key
         #[arg(long)]
         key: Option<String>,
+        /// Only those with this verdict
+        #[arg(long)]
+        verdict: Option<Verdict>,
+        /// Only those of this problem
+        #[arg(long, value_name = "ID")]
+        problem: Option<String>,
+        /// Only those of this environment
+        #[arg(short, long)]
+        env: Option<String>,
+        /// Only those whose id, key or metadata has this text
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
         /// The most runs to print
         #[arg(long, default_value_t = 100)]
         limit: usize,
@@ -65,12 +86,22 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<ExitCode> {
     let client = Client::connect()?;
     match command {
         Command::Submit(submit) => return submit.run(&client, json).await,
-        Command::Show { id, wait: true } => return report(&ended(&client, &id.to_string()).await?, json),
-        Command::Show { id, wait: false } => _ = report(&client.get(&format!("/runs/{id}")).await?, json)?,
-        Command::List { status, key, limit } => match list(&client, status, key, limit).await? {
-            runs if json => output::json(&runs),
-            runs => show::list(&runs),
-        },
+        Command::Show { id, wait: true, .. } => return report(&ended(&client, &id.to_string()).await?, json),
+        Command::Show { id, reveal, .. } => {
+            _ = report(&client.get(&format!("/runs/{id}?reveal={reveal}")).await?, json)?
+        }
+        Command::List { status, key, verdict, problem, env, search, limit } => {
+            let filters = [
+                ("status", status.map(RunStatus::as_str)),
+                ("key", key.as_deref()),
+                ("verdict", verdict.map(Verdict::as_str)),
+                ("problem", problem.as_deref()),
+                ("executionEnvironmentId", env.as_deref()),
+                ("search", search.as_deref()),
+            ];
+            let runs = list(&client, &filters, limit).await?;
+            if json { output::json(&runs) } else { show::list(&runs) }
+        }
         Command::Cancel { ids } => cancel(&client, &ids, json).await?,
         Command::Retry { id: None, .. } => retry_failed(&client, json).await?,
         Command::Retry { id: Some(id), no_wait, .. } => {
@@ -84,17 +115,16 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn list(
+/// Reads at most `limit` runs that match the query parameters `filters`, the newest first.
+pub(super) async fn list(
     client: &Client,
-    status: Option<RunStatus>,
-    key: Option<String>,
+    filters: &[(&str, Option<&str>)],
     limit: usize,
 ) -> anyhow::Result<Vec<RunSummary>> {
     let (mut runs, mut cursor) = (Vec::new(), Some(String::new()));
     while let Some(from) = cursor.filter(|_| runs.len() < limit) {
         let size = MAX_PAGE_SIZE.min(limit - runs.len()).to_string();
-        let query = [("status", status.map(RunStatus::as_str)), ("key", key.as_deref()), ("limit", Some(&size))];
-        let request = client.request(Method::GET, "/runs").query(&query).query(&[("cursor", from)]);
+        let request = client.request(Method::GET, "/runs").query(filters).query(&[("limit", size), ("cursor", from)]);
         let page: RunPage = Client::fetch(request).await?;
         runs.extend(page.runs);
         cursor = page.next_cursor;

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The run was graded, and its verdict is not `ok`.
-const NOT_OK: u8 = 4;
+pub const NOT_OK: u8 = 4;
 
 pub fn print_accepted(accepted: &Value, json: bool) {
     if json { output::json(accepted) } else { output::line(output::cell(&accepted["id"])) }

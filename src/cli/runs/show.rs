@@ -2,7 +2,7 @@
 
 use crate::{
     cli::output::{self, printable},
-    runs::{Run, RunStatus, RunSummary, StepResult, Verdict},
+    runs::{Run, RunStatus, RunSummary, StepResult, Verdict, outcome::TestStatus},
 };
 
 const SHOWN_LINES: usize = 20;
@@ -18,6 +18,17 @@ fn row(name: &str, step: &StepResult) -> Vec<String> {
     ]
 }
 
+/// Prints the start of a step's text, unless that is empty.
+fn excerpt(what: &str, step: &str, text: &str) {
+    if text.is_empty() {
+        return;
+    }
+    let indented = |line: &str| format!("  {:.200}", printable(&line.replace('\t', "    ")));
+    let mut lines: Vec<_> = text.lines().take(SHOWN_LINES + 1).map(indented).collect();
+    lines.iter_mut().skip(SHOWN_LINES).for_each(|line| *line = "  … (--json has the rest)".into());
+    output::line(format!("\n{what} of {}:\n{}", printable(step), lines.join("\n")));
+}
+
 pub fn run(Run { summary, report }: &Run) {
     // A compiler or syntax check that passed without a word has nothing to tell.
     let has_news =
@@ -30,18 +41,22 @@ pub fn run(Run { summary, report }: &Run) {
             steps.iter().map(|(name, step)| row(name, step)),
         );
     }
-    if let Some((name, step)) = steps.iter().find(|(_, step)| step.verdict != Verdict::Ok) {
-        for (stream, text) in [("stdout", &step.stdout), ("stderr", &step.stderr)] {
-            if !text.is_empty() {
-                let mut lines: Vec<_> = text
-                    .lines()
-                    .take(SHOWN_LINES + 1)
-                    .map(|line| format!("  {:.200}", printable(&line.replace('\t', "    "))))
-                    .collect();
-                lines.iter_mut().skip(SHOWN_LINES).for_each(|line| *line = "  … (--json has the rest)".into());
-                output::line(format!("\n{stream} of {}:\n{}", printable(name), lines.join("\n")));
-            }
+    for case in &report.cases {
+        let failed = case.tests.iter().flatten().filter(|test| test.status != TestStatus::Passed);
+        let tests = failed.map(|test| {
+            let status = output::cell(&serde_json::json!(test.status));
+            let message = test.message.as_deref().and_then(|message| message.lines().next()).unwrap_or_default();
+            format!("{} ({status}) {message}\n", test.name)
+        });
+        let texts =
+            [("tests", Some(tests.collect())), ("feedback", case.feedback.clone()), ("notes", case.notes.clone())];
+        for (what, text) in texts {
+            excerpt(what, &case.name, &text.unwrap_or_default());
         }
+    }
+    if let Some((name, step)) = steps.iter().find(|(_, step)| step.verdict != Verdict::Ok) {
+        excerpt("stdout", name, &step.stdout);
+        excerpt("stderr", name, &step.stderr);
     }
     for (name, count) in steps.iter().filter_map(|(name, step)| Some((name, step.processes_left_behind?))) {
         output::line(format!("\n{} left processes behind, which were killed: {count}", printable(name)));
@@ -53,7 +68,15 @@ pub fn run(Run { summary, report }: &Run) {
         (RunStatus::Failed, _) => format!("failed: {}", printable(summary.error.as_deref().unwrap_or_default())),
         (status, _) => status.as_str().into(),
     };
-    output::line(format!("{}run {}: {outcome}", if steps.is_empty() { "" } else { "\n" }, summary.id));
+    // Where each case is worth a point, the score would only repeat the count.
+    let repeats_count = summary.score == Some(passed as f64) && summary.max_score == Some(report.cases.len() as f64);
+    let score = match summary.score {
+        Some(_) if summary.problem.is_some() || !repeats_count && !report.cases.is_empty() => {
+            format!(", score {}", output::score(summary.score, summary.max_score))
+        }
+        _ => String::new(),
+    };
+    output::line(format!("{}run {}: {outcome}{score}", if steps.is_empty() { "" } else { "\n" }, summary.id));
 }
 
 pub fn list(runs: &[RunSummary]) {
@@ -63,10 +86,15 @@ pub fn list(runs: &[RunSummary]) {
             run.execution_environment_id.to_string(),
             run.status.as_str().into(),
             run.verdict.map(Verdict::as_str).unwrap_or_default().into(),
+            output::score(run.score, run.max_score),
+            run.problem.clone().unwrap_or_default(),
             run.owner.clone(),
             run.key.clone().unwrap_or_default(),
             format!("{:.0}", run.queued_at),
         ]
     };
-    output::table(&["ID", "ENV", "STATUS", "VERDICT", "OWNER", "KEY", "QUEUED"], runs.iter().map(row));
+    output::table(
+        &["ID", "ENV", "STATUS", "VERDICT", "SCORE", "PROBLEM", "OWNER", "KEY", "QUEUED"],
+        runs.iter().map(row),
+    );
 }

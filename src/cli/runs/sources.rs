@@ -61,7 +61,8 @@ pub fn read(paths: &[PathBuf], answers: &HashSet<PathBuf>) -> anyhow::Result<Vec
     Ok(files)
 }
 
-fn file(name: &Path, path: &Path) -> anyhow::Result<RunFile> {
+/// Reads the file at `path`, to be sent as `name`.
+pub fn file(name: &Path, path: &Path) -> anyhow::Result<RunFile> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let mode = (fs::metadata(path)?.permissions().mode() & 0o100 != 0).then(|| "0755".into());
     let (text, content) = match String::from_utf8(bytes) {

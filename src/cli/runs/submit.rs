@@ -14,17 +14,19 @@ use serde_json::Value;
 
 use super::{
     cases, language,
+    problem::{move_to_top, problem_path},
     result::{ended, print_accepted, report},
     sources,
 };
 use crate::{
     cli::{client::Client, output},
     languages::Catalogue,
-    model::EnvironmentId,
+    model::{EnvironmentId, run::Metadata},
+    problems::ProblemDetails,
     runs::{Compare, LanguageList, RunReport, RunRequest},
 };
 
-const DEFAULT_ENVIRONMENT: EnvironmentId = EnvironmentId(0);
+pub const DEFAULT_ENVIRONMENT: EnvironmentId = EnvironmentId(0);
 
 #[derive(clap::Args)]
 pub struct Submit {
@@ -36,6 +38,9 @@ pub struct Submit {
     /// One of `tidepool languages`. Without --command, the files' names tell it
     #[arg(short, long)]
     language: Option<String>,
+    /// A stored problem, which supplies the cases and limits
+    #[arg(short, long, value_name = "ID", conflicts_with = "cases")]
+    problem: Option<String>,
     /// A folder of NAME.in files, each with its NAME.out or NAME.ans
     #[arg(long, value_name = "FOLDER")]
     cases: Option<PathBuf>,
@@ -84,14 +89,21 @@ pub struct Submit {
     /// Runs with the same key go one at a time
     #[arg(long)]
     key: Option<String>,
+    /// Data that comes back with the result, such as student=ada
+    #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    metadata: Vec<(String, String)>,
     /// Print the run's id, and do not wait
     #[arg(long)]
     no_wait: bool,
 }
 
 /// JSON would turn anything else into `null`, which means no limit.
-fn finite(text: &str) -> Result<f64, &'static str> {
+pub fn finite(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("must be a number such as 2.5")
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("must be NAME=VALUE")
 }
 
 fn comparison(text: &str) -> Result<Compare, serde_json::Error> {
@@ -102,10 +114,20 @@ impl Submit {
     pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<ExitCode> {
         // `cases::read` tells what is wrong with anything but a folder.
         let answers = self.cases.as_deref().filter(|folder| folder.is_dir()).map(cases::answers).transpose()?;
-        let files = sources::read(&self.files, &answers.unwrap_or_default())?;
+        let mut files = sources::read(&self.files, &answers.unwrap_or_default())?;
         let mut environment = self.env;
         let mut language = self.language;
-        if language.is_some() || self.command.is_none() {
+        let mut has_command = self.command.is_some();
+        if let Some(id) = &self.problem {
+            let problem: ProblemDetails = client.get(&problem_path(id)?).await?;
+            move_to_top(&mut files, &problem);
+            has_command |= problem.has_command;
+            environment = environment.or(problem.execution_environment_id);
+            if let [only] = &problem.languages[..] {
+                language.get_or_insert_with(|| only.clone());
+            }
+        }
+        if language.is_some() || !has_command {
             let served = client.get::<LanguageList>("/languages").await?.languages;
             let built_in = Catalogue::load(None)?;
             let name = language.map_or_else(|| language::detect(&files, &served, &built_in), Ok)?;
@@ -118,7 +140,9 @@ impl Submit {
         } else {
             environment.get_or_insert(DEFAULT_ENVIRONMENT);
         }
+        let metadata: Metadata = self.metadata.into_iter().map(|(name, value)| (name, value.into())).collect();
         let request = RunRequest {
+            problem: self.problem,
             execution_environment_id: environment,
             language,
             files: Some(files),
@@ -137,6 +161,7 @@ impl Submit {
             tolerance: self.tolerance,
             priority: self.priority,
             key: self.key,
+            metadata: Some(metadata).filter(|metadata| !metadata.is_empty()),
             ..RunRequest::default()
         };
         let accepted: Value = Client::fetch(client.request(Method::POST, "/runs").json(&request)).await?;

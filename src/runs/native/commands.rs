@@ -71,11 +71,16 @@ pub(super) fn missing_command() -> InvalidField {
 
 /// Fills in the placeholders of one of a language's commands.
 pub(super) fn expand(language: &Language, template: &str, files: &[File]) -> Checked<String> {
-    let files: Vec<_> = files
-        .iter()
-        .map(|file| SourceFile { path: &file.path, content: file.content.inline().map_or(&[], |content| content) })
-        .collect();
-    language.expand(template, &files).map_err(|error| InvalidField::new("files", error.to_string()))
+    let sources = |with_readonly: bool| -> Vec<_> {
+        let files = files.iter().filter(|file| with_readonly || !file.readonly);
+        files
+            .map(|file| SourceFile { path: &file.path, content: file.content.inline().map_or(&[], |content| content) })
+            .collect()
+    };
+    // A teacher's library that the learner does not import leaves no doubt about where the program starts.
+    let expanded = language.expand(template, &sources(true));
+    let expanded = expanded.or_else(|error| language.expand(template, &sources(false)).map_err(|_| error));
+    expanded.map_err(|error| InvalidField::new("files", error.to_string()))
 }
 
 pub(super) fn compile_step(line: &str, language: Option<&Language>, time_limit: Option<Duration>) -> Checked<Step> {

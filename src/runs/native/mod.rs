@@ -13,6 +13,6 @@ mod translate;
 
 pub use commands::find_language;
 pub use judging::checker;
-pub use report::{RunReport, StepResult};
-pub use request::{RunCase, RunFile, RunRequest};
+pub use report::{CaseResult, RunReport, StepResult};
+pub use request::{FileAccess, RunCase, RunChecker, RunFile, RunRequest};
 pub use size::RequestSize;

@@ -117,6 +117,12 @@ pub struct RunRequest {
     /// Where the result is posted. Its host must be on the server's allow-list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub callback_url: Option<String>,
+    /// Only in a problem: patterns for the files that a submission may bring.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accept: Option<Vec<String>>,
+    /// Only in a problem: the names of further tokens that may list it and submit to it. Without it, they stay.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_with: Option<Vec<String>>,
 }
 
 /// A file or directory to put into the workspace.

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     config::RunSettings,
-    model::InvalidField,
+    model::{InvalidField, problem::MAX_SHARED_WITH},
     runs::job::{self, MAX_PATTERNS, MAX_TESTS},
 };
 
@@ -38,6 +38,9 @@ pub struct RequestSize {
     interactor: Size,
     groups: Size,
     report: Size,
+    accept: Size,
+    #[serde(rename = "sharedWith")]
+    shared_with: Size,
 }
 
 impl RequestSize {
@@ -62,6 +65,8 @@ impl RequestSize {
             ("interactor", &self.interactor, checker_values),
             ("groups", &self.groups, MAX_GROUPS * (MAX_GROUPS + 5)),
             ("report", &self.report, MAX_TESTS + 3),
+            ("accept", &self.accept, MAX_PATTERNS),
+            ("sharedWith", &self.shared_with, MAX_SHARED_WITH),
         ] {
             if size.values > max_values {
                 return Err(InvalidField::new(field, format!("holds more than {max_values} values")));

@@ -60,6 +60,10 @@ impl RunRequest {
 
     /// Checks `key` and `metadata`, and tells how many bytes of a result the latter takes.
     pub(super) fn check_labels(&self) -> Checked<usize> {
+        if let Some(field) = self.accept.as_ref().map(|_| "accept").or(self.shared_with.as_ref().map(|_| "sharedWith"))
+        {
+            return Err(InvalidField::new(field, "belongs to a problem, and not to a run"));
+        }
         if let Some(key) = &self.key {
             job::check_label("key", key)?;
         }

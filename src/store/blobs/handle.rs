@@ -13,6 +13,7 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 use tokio::{sync::RwLock, task::spawn_blocking};
 
 use super::{
@@ -35,7 +36,6 @@ const WRITE_BYTES: usize = 256 << 10;
 pub enum Namespace {
     Problems,
     Workspaces,
-    JobeFiles,
 }
 
 impl Namespace {
@@ -43,7 +43,6 @@ impl Namespace {
         match self {
             Self::Problems => "problems",
             Self::Workspaces => "workspaces",
-            Self::JobeFiles => "jobe-files",
         }
     }
 }
@@ -137,6 +136,13 @@ impl Blobs {
         let content = self.0.objects.read(blob.id).await?;
         check_size(blob, content.len() as u64)?;
         Ok(content)
+    }
+
+    /// Reads a whole blob whose size is not known, and checks it against its id.
+    pub async fn read_verified(&self, id: BlobId) -> io::Result<Bytes> {
+        let content = self.0.objects.read(id).await?;
+        let verify = spawn_blocking(move || (BlobId(Sha256::digest(&content).into()) == id).then_some(content));
+        verify.await?.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, format!("blob {id} is damaged")))
     }
 
     /// Reads a blob in chunks of at most 256 KiB. If the stored copy has another size, the last item is an error.

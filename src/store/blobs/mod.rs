@@ -16,4 +16,3 @@ mod writer;
 
 pub use handle::{Blobs, Namespace};
 pub use pins::Pinned;
-pub use writer::BlobWriter;

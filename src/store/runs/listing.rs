@@ -71,7 +71,10 @@ pub(super) fn list(db: &Connection, filter: &Filter, running: &[Seq]) -> Result<
     conditions.equal("problem", &filter.problem);
     conditions.equal("runs.status", &other_status);
     conditions.equal("verdict", &verdict);
-    conditions.equal("runs.owner", &filter.owner);
+    match (&filter.owner, &filter.problem) {
+        (Some(name), Some(_)) => conditions.add("? IN (runs.owner, problem_owner)", name),
+        _ => conditions.equal("runs.owner", &filter.owner),
+    }
     conditions.equal("environment", &environment);
     conditions.equal("runs.status", &done);
     // Its index is not in the order of arrival.
@@ -116,6 +119,15 @@ pub(super) fn index_all(db: &Connection) -> Result<()> {
         index(db, row.get(0)?, Uuid::from_bytes(row.get(1)?), key.as_deref(), metadata.as_deref())?;
     }
     Ok(())
+}
+
+pub(super) fn problem_versions_in_use(db: &Connection) -> Result<Vec<String>> {
+    db.prepare_cached(
+        "SELECT DISTINCT problem_version FROM runs INDEXED BY runs_by_status
+         WHERE status = 'queued' AND problem_version IS NOT NULL",
+    )?
+    .query_map([], |row| row.get(0))?
+    .collect()
 }
 
 pub(super) fn failed_by_environment(db: &Connection) -> Result<Vec<(EnvironmentId, u32)>> {

@@ -142,6 +142,11 @@ impl RunStore {
         self.database.scan(move |db| dialects::tallies(db, dialect, &owner)).await
     }
 
+    /// Lists the versions of problems that unfinished runs were admitted against.
+    pub async fn problem_versions_in_use(&self) -> Result<Vec<String>> {
+        self.database.scan(listing::problem_versions_in_use).await
+    }
+
     /// Counts the failed runs that have not been retried.
     pub async fn failed_by_environment(&self) -> Result<Vec<(EnvironmentId, u32)>> {
         self.database.read(listing::failed_by_environment).await

@@ -53,9 +53,10 @@ pub struct NewRun {
 }
 
 impl NewRun {
-    /// The bytes that count against the queue's size. A foreign run's job may hold files that its request only names.
+    /// The bytes that count against the queue's size. The job of a problem or a foreign API holds more than its request.
     pub fn size(&self) -> u64 {
-        (self.request.len() + self.dialect.map_or(0, |_| self.job.len())) as u64
+        let job_counts = self.dialect.is_some() || self.problem.is_some();
+        (self.request.len() + if job_counts { self.job.len() } else { 0 }) as u64
     }
 }
 

@@ -1,0 +1,98 @@
+//! Reads a problem in Tidepool's own form: `problem.json`, with its cases and files in folders beside it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+
+use crate::{
+    cli::runs::{cases, language, sources},
+    languages::Catalogue,
+    runs::{
+        RunCase, RunFile, RunRequest,
+        native::{FileAccess, RunChecker},
+    },
+};
+
+/// The cases in folders with these names are hidden.
+const HIDDEN_FOLDERS: [&str; 2] = ["secret", "hidden"];
+
+/// Finds what lies directly in `folder` under `name`, in any letter case.
+pub fn child(folder: &Path, name: &str) -> Option<PathBuf> {
+    let mut children = folder.read_dir().ok()?.flatten();
+    children.find(|child| child.file_name().eq_ignore_ascii_case(name)).map(|child| child.path())
+}
+
+pub fn read_json(path: &Path) -> anyhow::Result<RunRequest> {
+    let text = crate::text::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut json = serde_json::Deserializer::from_str(&text);
+    let context = || format!("{} is no problem in JSON", path.display());
+    let request = serde_path_to_error::deserialize(&mut json).with_context(context)?;
+    json.end().with_context(context)?;
+    Ok(request)
+}
+
+/// Reads a folder. One without `problem.json` and without `cases` holds the cases itself.
+pub fn read(folder: &Path, raw: bool) -> anyhow::Result<RunRequest> {
+    let json = child(folder, "problem.json");
+    let mut request = json.as_deref().map(read_json).transpose()?.unwrap_or_default();
+    let is_input = |(name, _): &(String, PathBuf)| {
+        name.to_lowercase().ends_with(".in") && !name.to_lowercase().starts_with("files/")
+    };
+    let holds_cases = json.is_none() || sources::walk(folder)?.iter().any(is_input);
+    if let Some(cases_folder) = child(folder, "cases").or_else(|| holds_cases.then(|| folder.to_owned())) {
+        add_cases(&mut request, cases::read(&cases_folder, raw, &[])?)?;
+    }
+    if let Some(files) = files_in(folder, "files")? {
+        let readonly = files.into_iter().map(|file| RunFile { access: Some(FileAccess::Readonly), ..file });
+        request.files.get_or_insert_default().extend(readonly);
+    }
+    for (name, program) in [("checker", &mut request.checker), ("interactor", &mut request.interactor)] {
+        if let Some(files) = files_in(folder, name)? {
+            let Some(program) = program else {
+                bail!(r#"the folder {name} needs "{name}": {{"protocol": "icpc"}} or "testlib" in problem.json"#);
+            };
+            add_program(program, files).with_context(|| format!("cannot use the folder {name}"))?;
+        }
+    }
+    Ok(request)
+}
+
+fn files_in(folder: &Path, name: &str) -> anyhow::Result<Option<Vec<RunFile>>> {
+    let Some(folder) = child(folder, name).filter(|path| path.is_dir()) else { return Ok(None) };
+    let files = sources::walk(&folder)?.into_iter().filter(|(name, _)| !name.contains("__pycache__/"));
+    files.map(|(name, path)| sources::file(name.as_ref(), &path)).collect::<anyhow::Result<_>>().map(Some)
+}
+
+fn add_program(program: &mut RunChecker, files: Vec<RunFile>) -> anyhow::Result<()> {
+    if program.language.is_none() && program.command.is_none() {
+        program.language = Some(language::detect(&files, &[], &Catalogue::load(None)?)?);
+    }
+    program.files.get_or_insert_default().extend(files);
+    Ok(())
+}
+
+/// Adds the cases of a folder. An entry of the JSON with the same name gives one its other fields.
+fn add_cases(request: &mut RunRequest, found: Vec<RunCase>) -> anyhow::Result<()> {
+    let mut given = request.cases.take().unwrap_or_default();
+    let groups: Vec<&str> = request.groups.iter().flatten().map(|group| &*group.name).collect();
+    let mut cases = Vec::new();
+    for RunCase { name, stdin, expected_output, .. } in found {
+        let own = given.iter().position(|case| case.name == name).map(|index| given.remove(index)).unwrap_or_default();
+        let folders: Vec<&str> = name.iter().flat_map(|name| name.rsplit('/').skip(1)).collect();
+        let lies_in = |wanted: &&str| folders.iter().any(|folder| folder.eq_ignore_ascii_case(wanted));
+        let hidden = own.hidden.or(HIDDEN_FOLDERS.iter().any(lies_in).then_some(true));
+        let group = own.group.clone().or_else(|| groups.iter().copied().find(lies_in).map(str::to_owned));
+        cases.push(RunCase { name, stdin, expected_output, hidden, group, ..own });
+    }
+    for case in &given {
+        // A misspelt name would otherwise make a case that every program passes.
+        let name = case.name.as_deref().unwrap_or("without a name");
+        let is_whole = case.stdin.is_some() || case.expected_output.is_some() || case.command.is_some();
+        ensure!(is_whole, "problem.json has the case {name}, and there is no such .in file");
+    }
+    cases.extend(given);
+    // A group may require only those before it.
+    cases.sort_by_key(|case| groups.iter().position(|group| case.group.as_deref() == Some(group)));
+    request.cases = Some(cases);
+    Ok(())
+}
