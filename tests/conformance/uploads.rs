@@ -50,7 +50,7 @@ async fn existing_files_are_replaced_whoever_made_them() {
     runner.sh("echo a long first version >learners; chmod 666 learners; ln learners alias; mkfifo pipe").await;
     for name in ["teachers", "learners", "pipe"] {
         runner.upload(name, "new").await;
-        assert_eq!(runner.sh(&format!("stat -c '%U %a %F' {name}; cat {name}")).await, "root 744 regular file\nnew");
+        assert_eq!(runner.sh(&format!("stat -c '%U %A' {name}; cat {name}")).await, "root -rwxr--r--\nnew");
     }
     assert_eq!(runner.read("alias").await, "a long first version\n");
 }
@@ -133,7 +133,7 @@ async fn a_link_that_the_learner_left_is_replaced_and_never_followed() {
         runner.upload(link, "new").await;
         assert_eq!(runner.read(link).await, "new");
     }
-    assert_eq!(runner.sudo("stat -c %F out.txt dir; cat vault/*").await, "regular file\ndirectory\nsecret");
+    assert_eq!(runner.sudo("stat -c %A out.txt dir | cut -c1; cat vault/*").await, "-\nd\nsecret");
     assert_eq!(std::fs::read_to_string(on_the_host).unwrap(), "the host's");
 }
 
