@@ -8,6 +8,7 @@
 mod support;
 
 mod bare;
+mod checkers;
 mod crun;
 mod density;
 mod dialects;
@@ -73,6 +74,8 @@ async fn run(backend: Backend, group: &str, scale: Scale, report: &mut Report) {
         (_, "exam") => exam::exam(scale, report).await,
         (_, "delete") => density::delete(scale, report).await,
         (_, "runs") => runs::runs(scale, report).await,
+        (_, "checker") => checkers::checker(scale, report).await,
+        (_, "interactor") => checkers::interactor(scale, report).await,
         (_, "queue") => runs::queue(scale, report).await,
         (_, "tokens") => tokens::tokens(scale, report).await,
         (_, "dialects") => dialects::dialects(scale, report).await,

@@ -10,6 +10,7 @@ mod grading;
 
 mod admin;
 mod bad_input;
+mod checkers;
 mod containment;
 mod correct_work;
 mod dialects;
@@ -23,6 +24,7 @@ mod fixtures;
 mod folders;
 mod leases;
 mod load;
+mod marks;
 mod pools;
 mod recovery;
 mod runs;

@@ -14,7 +14,9 @@ mod catalogue;
 mod correct_work;
 mod host;
 mod python;
+mod reports;
 
+use grading::commands;
 use serde_json::{Value, json};
 use support::Server;
 
@@ -32,9 +34,4 @@ fn programs(names: &[&str]) -> Value {
 
 fn program(name: &str) -> String {
     std::fs::read_to_string(format!("{}/tests/languages/programs/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
-}
-
-/// A case for each command.
-fn commands(lines: &[&str]) -> Value {
-    lines.iter().map(|line| json!({"command": line})).collect()
 }

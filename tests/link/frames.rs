@@ -175,6 +175,31 @@ fn the_encoding_of_version_2_only_grows() {
 }
 
 #[test]
+fn the_options_of_steps_keep_their_encoding() {
+    assert_eq!((Features::STEP_OPTIONS, Features::DESCRIPTORS), (Features(4), Features(8)));
+    let second = Duration::from_secs(1);
+    let options = vec![
+        ExecOption::MergeOutput,
+        ExecOption::CutStdout { keep: 1 },
+        ExecOption::Limit(wire::Rlimit::OpenFiles, 2),
+        ExecOption::Directory("a".into()),
+        ExecOption::ExcuseCpuWait { max: second },
+        ExecOption::ExcuseTime { max: second },
+        ExecOption::ReportBusyTime,
+        ExecOption::GuardFiles(Vec::new()),
+        ExecOption::MeasureFiles(Vec::new()),
+        ExecOption::PassedInput,
+        ExecOption::PassedOutput,
+    ];
+    let open = message(7, &ToAgent::Open(Request::ExecuteWith(Command::default(), options)));
+    assert!(open.ends_with(&[11, 5, 6, 1, 7, 4, 2, 8, 1, b'a', 9, 1, 0, 10, 1, 0, 11, 12, 0, 13, 0, 14, 15]));
+    let findings = vec![Finding::ExtraTime(second), Finding::Tampered, Finding::FileSizes(vec![None, Some(2)])];
+    assert!(message(7, &ToServer::ExitedWith(success(), findings)).ends_with(&[3, 7, 1, 0, 8, 9, 2, 0, 1, 2]));
+    assert_eq!(message(7, &ToAgent::Excuse(second))[wire::HEADER..], [13, 1, 0]);
+    assert_eq!(message(7, &ToServer::Busy(second))[wire::HEADER..], [6, 1, 0]);
+}
+
+#[test]
 fn a_frame_decodes_to_what_was_sent_and_no_part_of_it_does() {
     for seed in 0..2000 {
         let sent = ToAgent::Open(request(&mut Rng::with_seed(seed)));

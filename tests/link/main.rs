@@ -9,5 +9,6 @@ mod jail;
 mod lying_agent;
 mod peer;
 mod runner;
+mod step_options;
 mod steps;
 mod trees;

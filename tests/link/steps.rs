@@ -27,7 +27,7 @@ pub fn step(line: &str) -> Step {
     }
 }
 
-async fn run(runner: &Runner, step: Step) -> (StepExit, StepOutput) {
+pub async fn run(runner: &Runner, step: Step) -> (StepExit, StepOutput) {
     let mut output = StepOutput::default();
     let exit = soon(runner.link.run_step(&step, &mut output)).await.unwrap();
     (exit, output)
@@ -186,16 +186,16 @@ async fn a_program_that_is_not_installed_is_named() {
 }
 
 #[tokio::test]
-async fn time_limits_hold_and_waiting_for_a_core_is_measured() {
+async fn time_limits_hold_and_waiting_for_its_own_threads_is_no_wait_for_a_core() {
     let runner = with_subject().await;
     let time_limit = Duration::from_millis(600);
     let (asleep, output) = run(&runner, Step { time_limit, ..step("echo first; sleep 999") }).await;
     assert_eq!((asleep.end, &*output.stdout), (StepEnd::TimeLimit, &b"first\n"[..]));
-    // Four processes on one core: each waits for at least as long as the others run.
+    // Four processes share one core.
     let cpu_time_limit = Some(Duration::from_millis(200));
     let (crowded, _) = run(&runner, Step { cpu_time_limit, ..step("./subject crowd") }).await;
-    assert!(crowded.end == StepEnd::CpuTimeLimit && crowded.cpu_wait >= crowded.cpu_time / 3, "{crowded:?}");
-    assert!(crowded.cpu_wait <= crowded.wall_time, "{crowded:?}");
+    assert!(crowded.end == StepEnd::CpuTimeLimit, "{crowded:?}");
+    assert!(crowded.cpu_wait <= crowded.wall_time - crowded.cpu_time / 2, "{crowded:?}");
 }
 
 #[tokio::test]

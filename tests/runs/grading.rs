@@ -40,7 +40,39 @@ pub fn collected(run: &Value) -> Vec<(&str, &str, Vec<u8>)> {
     texts.map(|[case, path, content]| (case, path, STANDARD.decode(content).expect("base64"))).collect()
 }
 
+/// A checker or an interactor in Bash.
+pub fn script(protocol: &str, text: &str) -> Value {
+    json!({"protocol": protocol, "files": [{"path": "judge.sh", "text": text}], "command": "bash judge.sh"})
+}
+
+/// A case for each command.
+pub fn commands(lines: &[&str]) -> Value {
+    lines.iter().map(|line| json!({"command": line})).collect()
+}
+
+/// The `score` and `maxScore` of a run, a group or a case.
+pub fn score(result: &Value) -> (Option<f64>, Option<f64>) {
+    (result["score"].as_f64(), result["maxScore"].as_f64())
+}
+
+/// Each test of a case, after a sign for its status: `+` passed, `-` failed, `~` skipped, `?` missing.
+pub fn tests_of(case: &Value) -> String {
+    let signs = [("passed", '+'), ("failed", '-'), ("skipped", '~'), ("missing", '?')];
+    let brief = |test: &Value| {
+        let (_, sign) = signs.iter().find(|(status, _)| test["status"] == *status).expect("a known status");
+        format!("{sign}{}", test["name"].as_str().expect("a name"))
+    };
+    case["tests"].as_array().unwrap_or_else(|| panic!("no tests in {case}")).iter().map(brief).collect::<Vec<_>>().join(" ")
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &Value, words: &str) {
+    assert!(text.as_str().is_some_and(|text| text.contains(words)), "{words:?} is not in {text}");
+}
+
 pub trait Grading {
+    /// The error of `request(changes)`, which must fail at its first delivery.
+    async fn refuse_to_grade(&self, changes: Value) -> Value;
     /// The id of the accepted `request(changes)`.
     async fn submit(&self, changes: Value) -> String;
     /// The result of `request(changes)`, which must be done at its first delivery.
@@ -57,6 +89,12 @@ pub trait Grading {
 }
 
 impl Grading for Api {
+    async fn refuse_to_grade(&self, changes: Value) -> Value {
+        let run = self.post("/runs?wait=true", request(changes)).await.expect(200);
+        assert_eq!(json!([run["status"], run["verdict"], run["attempts"]]), json!(["failed", null, 1]), "{run}");
+        run["error"].clone()
+    }
+
     async fn submit(&self, changes: Value) -> String {
         let accepted = self.post("/runs", request(changes)).await.expect(202);
         assert_eq!(accepted["status"], "queued");

@@ -3,17 +3,20 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod checkers;
 mod cli;
 mod damage;
 mod durability;
 mod full_disk;
 mod grading;
+mod hidden;
 mod languages;
 mod limits;
 mod queue;
 mod readers;
 mod requests;
 mod sharing;
+mod starvation;
 mod webhooks;
 
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, process::Command, time::Duration};
 
 use serde_json::json;
-use tidepool::link::{Link, Step, StepEnd, StepError, StepExit, StepOutput, Upload};
+use tidepool::link::{Link, Rlimit, Step, StepEnd, StepError, StepExit, StepOptions, StepOutput, Upload};
 use tokio::net::UnixStream;
 
 use crate::{
@@ -91,7 +91,7 @@ impl Drop for Sandbox {
     }
 }
 
-fn step(line: &str) -> Step {
+pub fn step(line: &str) -> Step {
     Step {
         line: line.into(),
         env: Vec::new(),
@@ -222,4 +222,13 @@ async fn a_32_bit_program_may_make_basic_calls_and_no_others() {
     assert_eq!(sandbox.sh("./1").await, "hi\n");
     let (exit, _) = sandbox.run(step("./310")).await;
     assert!(exit.signal.and_then(tidepool::link::explain_signal).is_some_and(|why| why.contains("32-bit")), "{exit:?}");
+}
+
+#[tokio::test]
+async fn a_limit_on_processes_makes_the_next_fork_fail() {
+    let sandbox = Sandbox::start(128).await;
+    let forks = "perl -e '$n++ while $pid = fork; defined $pid ? sleep 999 : print $n'";
+    let options = StepOptions { limits: vec![(Rlimit::Processes, 5)], ends_with_command: true, ..StepOptions::default() };
+    let (exit, printed) = sandbox.run(Step { options, ..step(forks) }).await;
+    assert_eq!((exit.end, &*printed), (StepEnd::Exited, "4"));
 }

@@ -10,7 +10,7 @@ use std::{
 use tempfile::TempDir;
 use tidepool::{
     backend::bootstrap::AGENT,
-    link::{self, Link, Output},
+    link::{self, Link, Output, Rlimit, Step, StepEnd, StepOptions, StepOutput, Upload},
     sandbox::{Bind, Cgroup, Ids, Job, Root, Setup, Spec},
 };
 use tokio::{
@@ -18,7 +18,7 @@ use tokio::{
     process::Command,
 };
 
-use crate::support::{binary, eventually, in_time};
+use crate::{steps::step, support::{binary, eventually, in_time}};
 
 fn open_directory() -> TempDir {
     let directory = tempfile::tempdir_in("/tmp").unwrap();
@@ -125,6 +125,19 @@ async fn with_one_uid_the_account_and_the_agent_are_still_safe() {
         printed.extend(bytes);
     }
     assert_eq!(String::from_utf8_lossy(&printed), "1000\n32\n314572800\nalive\n");
+
+    // With one uid, ownership protects no file, and the agent's own processes count against a step's limit.
+    for (line, end) in [
+        ("cat a/b/t; echo own >a/b/own", StepEnd::Exited),
+        ("chmod u+w a/b/t; echo >a/b/t", StepEnd::Tampered),
+        ("echo >new; mv -f new a/b/t", StepEnd::Tampered),
+        ("mv a away; mv away a", StepEnd::Tampered),
+    ] {
+        link.update_files(Vec::new(), vec![Upload { path: "a/b/t".into(), mode: Some(0o444), ..Upload::default() }]).await.unwrap();
+        let options = StepOptions { guarded_files: vec!["a/b/t".into()], limits: vec![(Rlimit::Processes, 2)], ..StepOptions::default() };
+        let exit = link.run_step(&Step { options, ..step(line) }, &mut StepOutput::default()).await.unwrap();
+        assert_eq!((exit.end, exit.code), (end, 0), "{line}");
+    }
 
     sandbox.kill().await.unwrap();
     in_time("the sandbox to end with its launcher", link.closed()).await;
