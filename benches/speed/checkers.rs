@@ -31,7 +31,14 @@ impl Programs {
         for (name, text) in [("main.c", SOURCE), ("input", input), ("answer", answer)] {
             fs::write(programs.path(name), text).unwrap();
         }
-        assert!(Command::new("cc").args(["-O2", "-o", "main", "main.c"]).current_dir(&programs.directory).status().unwrap().success());
+        assert!(
+            Command::new("cc")
+                .args(["-O2", "-o", "main", "main.c"])
+                .current_dir(&programs.directory)
+                .status()
+                .unwrap()
+                .success()
+        );
         programs
     }
 
@@ -48,7 +55,10 @@ impl Programs {
     /// A run of `cases`, which is judged by the part `field`.
     async fn grade(&self, server: &Server, field: &str, cases: Value) -> Duration {
         let judge = merged(self.fields(field), json!({"protocol": "icpc"}));
-        let request = merged(self.fields("solution"), json!({"executionEnvironmentId": 0, field: judge, "timeLimit": 600, "cases": cases}));
+        let request = merged(
+            self.fields("solution"),
+            json!({"executionEnvironmentId": 0, field: judge, "timeLimit": 600, "cases": cases}),
+        );
         let (took, reply) = timed(server.post("/runs?wait=true", request)).await;
         assert_eq!(reply.expect(200)["verdict"], "ok");
         took
@@ -63,7 +73,12 @@ impl Programs {
 
     fn bare_case(&self) -> Duration {
         let started = Instant::now();
-        let output = self.bare("solution").stdin(File::open(self.path("input")).unwrap()).stderr(Stdio::inherit()).output().unwrap();
+        let output = self
+            .bare("solution")
+            .stdin(File::open(self.path("input")).unwrap())
+            .stderr(Stdio::inherit())
+            .output()
+            .unwrap();
         let mut checker = self.bare("checker").stdin(Stdio::piped()).spawn().unwrap();
         checker.stdin.take().unwrap().write_all(&output.stdout).unwrap();
         assert_eq!(checker.wait().unwrap().code(), ACCEPTED);

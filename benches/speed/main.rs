@@ -46,6 +46,8 @@ fn groups(backend: Backend) -> &'static [&'static str] {
             "exam",
             "delete",
             "runs",
+            "checker",
+            "interactor",
             "queue",
             "tokens",
             "pool",

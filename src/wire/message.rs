@@ -118,7 +118,7 @@ pub enum ExecOption {
     ExcuseTime { max: Duration },
     /// Sends `Busy` while the command runs.
     ReportBusyTime,
-    /// Watches these files of root's, where only one uid is mapped and so nothing protects them.
+    /// Watches these files of root's, where their ownership may not protect them.
     GuardFiles(Vec<String>),
     /// Tells the sizes of these files after the exit.
     MeasureFiles(Vec<String>),

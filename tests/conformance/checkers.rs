@@ -62,10 +62,18 @@ async fn a_checker_that_crashes_hangs_or_does_not_compile_gives_no_grade() {
     let api = shared();
     let icpc = |text, changes| merged(script("icpc", text), changes);
     for (field, program, words) in [
-        ("checker", icpc("echo oops >&2; exit 0", json!({})), "in case 1, the checker exited with code 0, but must accept with 42 or reject with 43\noops"),
+        (
+            "checker",
+            icpc("echo oops >&2; exit 0", json!({})),
+            "in case 1, the checker exited with code 0, but must accept with 42 or reject with 43\noops",
+        ),
         ("checker", icpc("kill -SEGV $$", json!({})), "SIGSEGV"),
         ("checker", icpc("sleep 999", json!({"timeLimit": 0.3})), "passed the time limit of 0.3 s"),
-        ("checker", icpc("", json!({"compile": "echo no such header; exit 1"})), "does not compile: it exited with code 1\nno such header"),
+        (
+            "checker",
+            icpc("", json!({"compile": "echo no such header; exit 1"})),
+            "does not compile: it exited with code 1\nno such header",
+        ),
         ("checker", icpc("touch $3nextpass.in; exit 42", json!({})), "asked for pass 2, but the limit is 1"),
         ("interactor", icpc("exit 1", json!({})), "the interactor exited with code 1"),
         ("interactor", icpc("sleep 999", json!({"timeLimit": 0.3})), "the interactor gave no verdict"),
@@ -78,7 +86,7 @@ async fn a_checker_that_crashes_hangs_or_does_not_compile_gives_no_grade() {
 async fn an_interactive_case_gets_the_first_verdict_in_the_formats_order() {
     let wrong = "read -r _; for _ in 1 2 3 4 5; do echo 0; read -r _; done";
     let cases = json!([
-        {"command": "read -r _; n=5; while echo $n >/dev/stdout; read -r word </dev/stdin; [ $word = more ]; do ((n++)); done"},
+        {"command": "read -r _; n=5; while echo $n; read -r word; [ $word = more ]; do ((n++)); done"},
         {"command": format!("{wrong}; sleep 999")},
         {"command": format!("{wrong}; cat; exit 1")},
         {"command": "exit 1"},
@@ -88,7 +96,9 @@ async fn an_interactive_case_gets_the_first_verdict_in_the_formats_order() {
         {"command": "read -r _; echo 7; sleep 999", "timeLimit": 1},
         {"command": "read -r _; echo 7; cat; head -c 1000000 /dev/zero"},
     ]);
-    let run = shared().grade(json!({"interactor": script("icpc", GUESS), "cases": with_each(cases, &json!({"stdin": "7"}))})).await;
+    let run = shared()
+        .grade(json!({"interactor": script("icpc", GUESS), "cases": with_each(cases, &json!({"stdin": "7"}))}))
+        .await;
     let (wrong, error, time) = ("wrong_answer", "runtime_error", "time_limit");
     assert_verdicts(&run, &["ok", wrong, wrong, error, wrong, time, error, time, "ok"]);
 }
@@ -120,7 +130,10 @@ async fn a_testlib_interactor_hands_its_log_to_the_checker() {
         }))
         .await;
     assert_verdicts(&run, &["ok", "wrong_answer", "wrong_answer"]);
-    assert_eq!(column(&run, "message"), json!([null, "the checker rejected its output", "the interactor rejected its output"]));
+    assert_eq!(
+        column(&run, "message"),
+        json!([null, "the checker rejected its output", "the interactor rejected its output"])
+    );
 }
 
 #[tokio::test]
@@ -149,5 +162,8 @@ async fn runs_with_different_checkers_all_end_in_a_pool_of_two() {
     runs.iter().for_each(|run| assert_verdicts(run, &["ok"]));
 
     own.put(json!({"maxRunners": 1})).await;
-    own.api.post("/runs", crate::grading::request(request(0))).await.expect_error(400, "checker: needs a second runner");
+    own.api
+        .post("/runs", crate::grading::request(request(0)))
+        .await
+        .expect_error(400, "checker: needs a second runner");
 }

@@ -53,7 +53,10 @@ async fn only_a_report_that_the_case_has_written_passes_a_test() {
     assert_eq!(column(&run, "score"), json!([2.0, 1.0, 1.0, 0.0, 0.0, 2.0, 0.0, 0.0]));
     let cases = &run["cases"];
     assert_eq!([1, 2, 3].map(|case| tests_of(&cases[case])), ["+a -b", "+a ?b", "?a ?b"]);
-    assert_eq!((&cases[1]["message"], &cases[1]["tests"][1]["message"]), (&json!("1 of 2 tests failed"), &json!("3 is not 4")));
+    assert_eq!(
+        (&cases[1]["message"], &cases[1]["tests"][1]["message"]),
+        (&json!("1 of 2 tests failed"), &json!("3 is not 4"))
+    );
     assert_mentions(&cases[7]["message"], "more than 8388608 bytes");
     assert_eq!(score(&run), (Some(6.0), Some(16.0)));
 }
@@ -73,7 +76,12 @@ async fn groups_are_scored_by_their_rules_and_skipped_by_their_requirements() {
     let error = "runtime_error";
     assert_verdicts(&run, &["ok", error, "ok", "ok", "ok", "ok", error, "skipped", "ok"]);
     let group = |name, verdict, score: f64, max: f64| json!({"name": name, "verdict": verdict, "score": score, "maxScore": max});
-    let groups = [group("sum", error, 20.0, 30.0), group("all", "ok", 20.0, 20.0), group("min", error, 0.0, 10.0), group("late", "skipped", 0.0, 38.0)];
+    let groups = [
+        group("sum", error, 20.0, 30.0),
+        group("all", "ok", 20.0, 20.0),
+        group("min", error, 0.0, 10.0),
+        group("late", "skipped", 0.0, 38.0),
+    ];
     assert_eq!((&run["groups"], score(&run)), (&json!(groups), (Some(42.0), Some(100.0))));
     assert_mentions(&run["cases"][7]["message"], "requires sum");
 }
@@ -83,7 +91,8 @@ async fn a_case_gets_its_time_beside_leases_that_spin_and_a_sleeper_still_ends()
     let mut spinners = Vec::new();
     for _ in 0..scaled(6, 2) {
         let lease = fresh_runner().await;
-        let socket = lease.open(json!({"command": "while :; do :; done & while :; do :; done", "timeLimit": 100})).await;
+        let socket =
+            lease.open(json!({"command": "while :; do :; done & while :; do :; done", "timeLimit": 100})).await;
         spinners.push((socket, lease));
     }
     let work = "until read -ra stat </proc/$$/stat; ((stat[13] + stat[14] >= 30)); do :; done";

@@ -7,8 +7,14 @@ use crate::{
     program, server,
 };
 
-const JUNIT_JARS: [&str; 6] =
-    ["junit4", "junit-jupiter-api", "junit-jupiter-engine", "junit-vintage-engine", "junit-platform-console", "junit-platform-reporting"];
+const JUNIT_JARS: [&str; 6] = [
+    "junit4",
+    "junit-jupiter-api",
+    "junit-jupiter-engine",
+    "junit-vintage-engine",
+    "junit-platform-console",
+    "junit-platform-reporting",
+];
 
 /// A learner's file, beside the teacher's of `programs/`.
 fn files(path: &str, text: &str, tests: &[&str]) -> Value {
@@ -37,9 +43,13 @@ async fn junit_4_and_5_are_read_and_system_exit_passes_nothing() {
         server.grade(request).await
     };
     let honest = program("Calculator.java");
-    let (run, exited) = tokio::join!(grade(honest.clone()), grade(honest.replace("return a + b;", "System.exit(0); return 0;")));
+    let (run, exited) =
+        tokio::join!(grade(honest.clone()), grade(honest.replace("return a + b;", "System.exit(0); return 0;")));
     assert_verdicts(&run, &["wrong_answer"]);
-    assert_eq!(tests_of(&run["cases"][0]), "+adds -SubtractTest#subtracts +addsZero -CalculatorTest.subtractsZero ~divides");
+    assert_eq!(
+        tests_of(&run["cases"][0]),
+        "+adds -SubtractTest#subtracts +addsZero -CalculatorTest.subtractsZero ~divides"
+    );
     assert_mentions(&run["cases"][0]["tests"][1]["message"], "expected:<-1> but was:<1>");
     assert_eq!(score(&run), (Some(2.0), Some(5.0)));
     assert_earns_nothing(&exited);
@@ -60,7 +70,9 @@ async fn pytest_is_read_and_an_early_exit_passes_nothing() {
     assert_mentions(&run["cases"][0]["tests"][1]["message"], "assert 2 == (5 / 2)");
     let run = grade("def halve(n): return n / 2").await;
     assert_eq!((&run["verdict"], score(&run)), (&json!("ok"), (Some(3.0), Some(4.0))));
-    for source in ["import os; os._exit(0)", "raise SystemExit(0)", "import pytest\ndef halve(n): pytest.skip()", "x = 1"] {
+    for source in
+        ["import os; os._exit(0)", "raise SystemExit(0)", "import pytest\ndef halve(n): pytest.skip()", "x = 1"]
+    {
         assert_earns_nothing(&grade(source).await);
     }
     assert_eq!(grade("def (").await["verdict"], "compile_error");

@@ -5,6 +5,7 @@ mod executions;
 mod files;
 mod frames;
 mod graded;
+mod interaction;
 mod jail;
 mod lying_agent;
 mod peer;

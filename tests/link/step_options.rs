@@ -16,7 +16,12 @@ fn with(options: StepOptions, line: &str) -> Step {
 #[tokio::test]
 async fn the_kernels_limits_apply_and_cannot_be_raised() {
     let runner = Runner::start().await;
-    let limits = vec![(Rlimit::AddressSpace, 200 << 20), (Rlimit::FileSize, 2048), (Rlimit::Stack, 1 << 20), (Rlimit::OpenFiles, 50)];
+    let limits = vec![
+        (Rlimit::AddressSpace, 200 << 20),
+        (Rlimit::FileSize, 2048),
+        (Rlimit::Stack, 1 << 20),
+        (Rlimit::OpenFiles, 50),
+    ];
     let line = "ulimit -Hv; ulimit -Hs; ulimit -Hn; wc -c; head -c 3000 /dev/zero >big";
     let limited = Step { stdin: vec![0; 5000].into(), ..with(StepOptions { limits, ..StepOptions::default() }, line) };
     let (exit, output) = run(&runner, limited).await;
@@ -35,7 +40,10 @@ async fn output_that_is_cut_lets_the_program_go_on() {
     assert_eq!((exit.end, exit.code, output.stdout_is_cut), (StepEnd::Exited, 5, true));
     assert_eq!((&*output.stdout, &*output.stderr), (&b"y\ny\n"[..], &b"y\n"[..]));
     assert!(!run(&runner, cut("echo abc")).await.1.stdout_is_cut);
-    assert_eq!(run(&runner, Step { time_limit: Duration::from_millis(300), ..cut("yes") }).await.0.end, StepEnd::TimeLimit);
+    assert_eq!(
+        run(&runner, Step { time_limit: Duration::from_millis(300), ..cut("yes") }).await.0.end,
+        StepEnd::TimeLimit
+    );
 }
 
 #[tokio::test]

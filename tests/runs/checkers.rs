@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::{
-    grading::{Grading, assert_verdicts, request, script},
+    grading::{Grading, assert_verdicts, collected, request, script},
     server,
     support::{eventually, merged},
 };
@@ -36,7 +36,10 @@ async fn a_checker_runs_in_an_environment_that_serves_its_language() {
     let source = "\u{feff}import os, sys\r\nsys.exit(42 if input() == os.environ['WORD'] else 43)\r\n";
     let changes = json!({"language": "bash", "source": "echo hi", "command": null,
         "checker": {"protocol": "icpc", "language": "Python", "source": source}});
-    server.post("/runs", request(changes.clone())).await.expect_error(400, "checker.language: no environment serves python");
+    server
+        .post("/runs", request(changes.clone()))
+        .await
+        .expect_error(400, "checker.language: no environment serves python");
     server.put_environment(1, json!({"languages": ["python"], "variables": {"WORD": "hi"}})).await;
     assert_verdicts(&server.grade(changes).await, &["ok"]);
 }
@@ -68,9 +71,40 @@ async fn judging_that_is_asked_for_wrongly_names_its_field() {
         (grouped(json!([{"name": "a"}, {"name": "b"}, {"name": "a"}])), "groups[2].name: is also"),
         (grouped(json!([{"name": "a", "requires": ["b"]}, {"name": "b"}])), "groups[0].requires[0]:"),
         (json!({"files": [{"path": "a", "access": "root"}]}), "files[0].access:"),
-        (json!({"files": [{"path": "a", "access": "readonly"}], "cases": [{"files": [{"path": "a"}]}]}), "cases[0].files[0].path:"),
+        (
+            json!({"files": [{"path": "a", "access": "readonly"}], "cases": [{"files": [{"path": "a"}]}]}),
+            "cases[0].files[0].path:",
+        ),
     ] {
         server.post("/runs", request(changes)).await.expect_error(400, words);
     }
     assert_eq!(server.listed("").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_program_can_open_its_pipes_to_the_interactor_by_path() {
+    let interactor = script("icpc", "echo 1; read -r back && ((back == 2)) && exit 42; exit 43");
+    let changes = json!({"interactor": interactor, "command": "read -r n </dev/stdin; echo $((n + 1)) >/dev/stdout"});
+    assert_verdicts(&server(&[]).await.grade(changes).await, &["ok"]);
+}
+
+#[tokio::test]
+async fn cases_that_run_while_the_last_is_checked_keep_their_own_files_and_verdicts() {
+    let server = server(&[]).await;
+    // The case `x` is rejected, and so the one after it, which would never end, is skipped.
+    let words = ["a", "b", "c", "x", "sleep", "d", "e", "f"];
+    let case = |(index, word): (usize, &str)| {
+        let group = ["first", "later", "last"][usize::from(index >= 4) + usize::from(index >= 5)];
+        json!({"stdin": word, "group": group, "files": [{"path": "own", "text": word}], "collect": if word == "e" { json!(["left"]) } else { json!([]) }})
+    };
+    let run = server
+        .grade(json!({
+            "command": r#"[ -e left ] && exit 1; read -r word <own; echo $word >left; [ $word = sleep ] && sleep 999; echo $word"#,
+            "checker": script("icpc", r#"read -r got; [[ $got == "$(<"$1")" && $got != x ]] && exit 42; exit 43"#),
+            "groups": [{"name": "first"}, {"name": "later", "requires": ["first"]}, {"name": "last"}],
+            "cases": words.into_iter().enumerate().map(case).collect::<Value>(),
+        }))
+        .await;
+    assert_verdicts(&run, &["ok", "ok", "ok", "wrong_answer", "skipped", "ok", "ok", "ok"]);
+    assert_eq!(collected(&run), [("7", "left", b"e\n".into())]);
 }

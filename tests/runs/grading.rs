@@ -62,7 +62,13 @@ pub fn tests_of(case: &Value) -> String {
         let (_, sign) = signs.iter().find(|(status, _)| test["status"] == *status).expect("a known status");
         format!("{sign}{}", test["name"].as_str().expect("a name"))
     };
-    case["tests"].as_array().unwrap_or_else(|| panic!("no tests in {case}")).iter().map(brief).collect::<Vec<_>>().join(" ")
+    case["tests"]
+        .as_array()
+        .unwrap_or_else(|| panic!("no tests in {case}"))
+        .iter()
+        .map(brief)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[track_caller]

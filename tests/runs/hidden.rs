@@ -17,7 +17,9 @@ async fn a_hidden_case_tells_its_verdict_score_and_usage_unless_it_is_revealed()
         {"stdin": "s3cret", "expectedOutput": "answ3r", "hidden": true},
         {"stdin": "77", "command": "exit $(cat)", "hidden": true},
     ]);
-    let run = owner.grade(json!({"command": r"tee copy /dev/stderr; printf '\xff'", "collect": ["copy"], "cases": cases})).await;
+    let run = owner
+        .grade(json!({"command": r"tee copy /dev/stderr; printf '\xff'", "collect": ["copy"], "cases": cases}))
+        .await;
     assert_verdicts(&run, &["wrong_answer", "wrong_answer", "runtime_error"]);
     assert_eq!(column(&run, "feedback"), json!(["line 1: expected \"wide\", but got \"open\u{fffd}\"", null, null]));
     assert_eq!(column(&run, "message"), json!(["line 1 differs: the output is not UTF-8", null, null]));

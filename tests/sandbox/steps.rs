@@ -228,7 +228,8 @@ async fn a_32_bit_program_may_make_basic_calls_and_no_others() {
 async fn a_limit_on_processes_makes_the_next_fork_fail() {
     let sandbox = Sandbox::start(128).await;
     let forks = "perl -e '$n++ while $pid = fork; defined $pid ? sleep 999 : print $n'";
-    let options = StepOptions { limits: vec![(Rlimit::Processes, 5)], ends_with_command: true, ..StepOptions::default() };
+    let options =
+        StepOptions { limits: vec![(Rlimit::Processes, 5)], ends_with_command: true, ..StepOptions::default() };
     let (exit, printed) = sandbox.run(Step { options, ..step(forks) }).await;
     assert_eq!((exit.end, &*printed), (StepEnd::Exited, "4"));
 }

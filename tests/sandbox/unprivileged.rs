@@ -18,7 +18,10 @@ use tokio::{
     process::Command,
 };
 
-use crate::{steps::step, support::{binary, eventually, in_time}};
+use crate::{
+    steps::step,
+    support::{binary, eventually, in_time},
+};
 
 fn open_directory() -> TempDir {
     let directory = tempfile::tempdir_in("/tmp").unwrap();
@@ -133,8 +136,14 @@ async fn with_one_uid_the_account_and_the_agent_are_still_safe() {
         ("echo >new; mv -f new a/b/t", StepEnd::Tampered),
         ("mv a away; mv away a", StepEnd::Tampered),
     ] {
-        link.update_files(Vec::new(), vec![Upload { path: "a/b/t".into(), mode: Some(0o444), ..Upload::default() }]).await.unwrap();
-        let options = StepOptions { guarded_files: vec!["a/b/t".into()], limits: vec![(Rlimit::Processes, 2)], ..StepOptions::default() };
+        link.update_files(Vec::new(), vec![Upload { path: "a/b/t".into(), mode: Some(0o444), ..Upload::default() }])
+            .await
+            .unwrap();
+        let options = StepOptions {
+            guarded_files: vec!["a/b/t".into()],
+            limits: vec![(Rlimit::Processes, 2)],
+            ..StepOptions::default()
+        };
         let exit = link.run_step(&Step { options, ..step(line) }, &mut StepOutput::default()).await.unwrap();
         assert_eq!((exit.end, exit.code), (end, 0), "{line}");
     }

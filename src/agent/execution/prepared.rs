@@ -60,8 +60,7 @@ impl Prepared {
         if extras.merge_output {
             theirs[2] = theirs[1].try_clone()?;
         }
-        let needs_guard = runner.single_uid && !extras.guarded_files.is_empty();
-        let file_guard = needs_guard.then(|| FileGuard::new(&runner.workspace, &extras.guarded_files)).transpose()?;
+        let file_guard = FileGuard::new(runner, &extras.guarded_files)?;
         let directory =
             extras.directory.as_ref().map_or_else(|| runner.workspace.clone(), |path| runner.workspace.join(path));
 

@@ -1,8 +1,9 @@
 //! Runs one case, in as many passes as it has, and gets it judged.
 
-use std::{collections::BTreeSet, slice, time::Duration};
+use std::{collections::BTreeSet, pin::pin, slice, time::Duration};
 
 use bytes::Bytes;
+use futures_util::future::maybe_done;
 
 use super::{
     checkers::CheckerRunner,
@@ -32,6 +33,10 @@ const MAX_REPLAYED_BYTES: usize = 64 << 10;
 /// A problem's run keeps little of an output, and so does with less.
 const MAX_REPLAYED_PROBLEM_BYTES: usize = 4 << 10;
 
+/// After a case that was this quick, the next one starts while the checker is at work. Beside a slower one, that would
+/// save little and could disturb its timing.
+const MAX_OVERLAPPED_TIME: Duration = Duration::from_millis(20);
+
 /// The runners of a job that has been compiled.
 pub(super) struct CaseRunner<'a> {
     pub job: &'a Job,
@@ -42,19 +47,38 @@ pub(super) struct CaseRunner<'a> {
     pub max_entries: usize,
     /// The runner has a snapshot of the state after compiling.
     pub can_restore: bool,
+    /// The case that was run while the last one was checked.
+    pub ahead: Option<Ahead>,
+}
+
+/// A case whose program has run, and whose output is still to be checked. The runner is as that has left it.
+pub(super) struct Ahead {
+    index: usize,
+    ran: Result<CaseOutcome, Halt>,
 }
 
 /// How one pass ended, and the input of the next if there is one.
 type Pass = (CaseOutcome, Option<Data>);
 
 impl CaseRunner<'_> {
+    /// Gets the runner ready for the case `index`, after an earlier one. Tells whether that worked.
+    pub async fn turn_to(&mut self, index: usize) -> bool {
+        self.ahead.take_if(|ahead| ahead.index != index);
+        self.ahead.is_some() || self.restore().await
+    }
+
     /// Puts the runner back into its state after compiling, and tells whether that worked.
-    pub async fn restore(&self) -> bool {
+    async fn restore(&self) -> bool {
         self.can_restore && !self.runner.out_of_memory && self.runner.link.restore().await.is_ok()
     }
 
-    pub async fn run(&mut self, case: &Case, progress: &Progress, job_patterns: &Patterns) -> Result<CaseDraft, Halt> {
-        let mut graded = self.run_passes(case).await?;
+    /// Grades the next case of `progress`.
+    pub async fn run(&mut self, progress: &Progress, job_patterns: &Patterns) -> Result<CaseDraft, Halt> {
+        let (job, index) = (self.job, progress.cases_done());
+        let case = &job.cases[index];
+        let has_one_checked_pass = !job.checkers.is_empty() && job.interactor.is_none() && job.max_passes.is_none();
+        let mut graded =
+            if has_one_checked_pass { self.run_overlapped(index).await? } else { self.run_passes(case).await? };
         if let Some(stdin) = case.stdin.inline().filter(|_| self.job.interactor.is_none()) {
             judge::explain_input(&mut graded.step.judgement, stdin);
         }
@@ -73,6 +97,49 @@ impl CaseRunner<'_> {
             draft.extend_stdout(&printed);
         }
         Ok(draft)
+    }
+
+    /// Runs a case of one pass unless that has been done, and lets the next one run while this one is checked.
+    async fn run_overlapped(&mut self, index: usize) -> Result<CaseOutcome, Halt> {
+        let job = self.job;
+        let case = &job.cases[index];
+        let mut graded = match self.ahead.take() {
+            Some(ahead) => ahead.ran?,
+            None => {
+                let planned = self.plan(&job.step_of(case), case);
+                upload_and_run(job, &mut self.runner, &planned, case).await?
+            }
+        };
+        if graded.verdict() != Verdict::Ok {
+            return Ok(graded);
+        }
+        let needs_its_files = !case.collect.as_ref().unwrap_or(&job.collect).is_empty();
+        let may_overlap = self.can_restore && !needs_its_files && graded.step.judgement.wall_time < MAX_OVERLAPPED_TIME;
+        let next =
+            job.cases.get(index + 1).filter(|_| may_overlap).map(|next| (next, self.plan(&job.step_of(next), next)));
+
+        let (runner, checkers) = (&mut self.runner, self.checkers.as_mut().expect("the job has checkers"));
+        let mut run_next = pin!(maybe_done(async {
+            let (case, planned) = next.as_ref()?;
+            runner.link.restore().await.ok()?;
+            Some(Ahead { index: index + 1, ran: upload_and_run(job, runner, planned, case).await })
+        }));
+        let check = async {
+            checkers.prepare(case, &case.stdin, 1).await?;
+            checkers.check(case, &mut graded, 1).await
+        };
+        let keep_running = async {
+            run_next.as_mut().await;
+            std::future::pending().await
+        };
+        tokio::select! { biased; checked = check => checked?, never = keep_running => never };
+        // A rejection may skip the next case, which is therefore not waited for.
+        if let Some((_, planned)) = next.as_ref().filter(|_| graded.verdict() == Verdict::Ok) {
+            checkers.announce(&planned.step);
+            run_next.as_mut().await;
+        }
+        self.ahead = run_next.take_output().flatten();
+        Ok(graded)
     }
 
     /// Gives the last pass, with the highest usage of any.
@@ -116,21 +183,14 @@ impl CaseRunner<'_> {
             let graded = run_program(job, &mut self.runner, &planned, input).await?;
             return Ok((self.compare(case, graded).await?, None));
         };
-        let mut graded;
-        if job.interactor.is_some() {
-            checkers.prepare(case, input, pass).await?;
-            let next_input;
-            (graded, next_input) = checkers.interact(case, &mut self.runner, &planned, pass).await?;
-            if next_input.is_some() {
-                return Ok((graded, next_input));
-            }
-        } else {
-            // The checkers get their files while the program runs.
-            let (ran, prepared) =
-                tokio::join!(run_program(job, &mut self.runner, &planned, input), checkers.prepare(case, input, pass));
-            graded = ran?;
-            prepared?;
-        }
+        checkers.prepare(case, input, pass).await?;
+        let mut graded = match &job.interactor {
+            Some(_) => match checkers.interact(case, &mut self.runner, &planned, pass).await? {
+                (graded, None) => graded,
+                with_next_input => return Ok(with_next_input),
+            },
+            None => run_program(job, &mut self.runner, &planned, input).await?,
+        };
         let next_input = checkers.check(case, &mut graded, pass).await?;
         Ok((graded, next_input))
     }
@@ -265,7 +325,7 @@ impl CaseRunner<'_> {
 
     /// A failure to fetch a file costs the files, and not the verdict.
     async fn collect_files(&mut self, case: &Case, patterns: &Patterns, draft: &mut CaseDraft) -> Result<(), Halt> {
-        if self.runner.out_of_memory {
+        if self.runner.out_of_memory || patterns.is_empty() {
             return Ok(());
         }
         if let Err(error) = collect(&self.runner, patterns, self.max_entries, &case.name, draft).await {
@@ -275,6 +335,18 @@ impl CaseRunner<'_> {
             }
         }
         Ok(())
+    }
+}
+
+async fn upload_and_run(
+    job: &Job,
+    runner: &mut Runner<'_>,
+    planned: &Planned,
+    case: &Case,
+) -> Result<CaseOutcome, Halt> {
+    match runner.update(Vec::new(), lay_out(&case.files, &job.files)).await? {
+        Some(judgement) => Ok(judgement.into()),
+        None => run_program(job, runner, planned, &case.stdin).await,
     }
 }
 

@@ -73,7 +73,7 @@ impl Grader {
         let graded = async {
             let checkers = checkers.acquire(job, &claimed.environment.spec, context).await?;
             let max_entries = settings.limits.listing_entries.as_usize();
-            let mut cases = CaseRunner { job, runner, checkers, max_entries, can_restore: false };
+            let mut cases = CaseRunner { job, runner, checkers, max_entries, can_restore: false, ahead: None };
             let graded = grade_in(&mut cases, progress).await;
             // After a fault, the checkers' runner may be what is wrong.
             if let Some(checkers) = cases.checkers.filter(|_| !matches!(graded, Err(Halt::Fault(_)))) {
@@ -141,15 +141,14 @@ async fn grade_in(cases: &mut CaseRunner<'_>, progress: &mut Progress) -> Result
         cases.can_restore = needs_snapshot && cases.runner.link.snapshot().await.is_ok();
         loop {
             let span = info_span!("run.case", case = progress.cases_done() + 1, verdict = Empty);
-            let draft =
-                cases.run(&job.cases[progress.cases_done()], progress, &patterns).instrument(span.clone()).await?;
+            let draft = cases.run(progress, &patterns).instrument(span.clone()).await?;
             span.record("verdict", draft.case.verdict().as_str());
             progress.add_case(job, &scorer, draft);
             if progress.is_complete(job) {
                 break;
             } else if cases.runner.context.supervisor.should_yield() {
                 return Err(Stop::Yielded.into());
-            } else if !cases.restore().await {
+            } else if !cases.turn_to(progress.cases_done()).await {
                 return Err(Stop::RunnerSpent.into());
             }
         }

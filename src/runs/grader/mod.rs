@@ -10,7 +10,6 @@ mod collect;
 mod contract;
 mod data;
 mod grade;
-mod interaction;
 mod layout;
 mod lru;
 mod progress;

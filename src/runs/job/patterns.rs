@@ -44,6 +44,10 @@ impl Patterns {
         Ok(patterns)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.literal.is_empty() && self.globs.is_empty()
+    }
+
     pub fn is_match(&self, path: &str) -> bool {
         self.literal.contains(path) || self.globs.is_match(path)
     }

@@ -144,7 +144,10 @@ async fn compile(job: &Job, runner: &mut Runner<'_>) -> Result<Option<String>, H
 
 /// Reads the workspace as the compilers have left it.
 async fn fetch(link: &Link) -> Result<Build, FileError> {
-    let entries = match link.list_files("./", true, false, MAX_BUILD_FILES).await {
+    if link.require_dot_files().is_err() {
+        return Ok(Build::NotKept);
+    }
+    let entries = match link.list_all_files("./", true, false, MAX_BUILD_FILES).await {
         Err(FileError::TooManyEntries) => return Ok(Build::NotKept),
         entries => entries?,
     };

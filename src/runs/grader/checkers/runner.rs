@@ -6,13 +6,12 @@ use tracing::{Instrument, info_span};
 
 use super::build::{self, Identity, folder, role};
 use crate::{
-    link::{StepEnd, StepError, StepExit, StepOutput},
+    link::{Ended, Pair, Step, StepEnd, StepError, StepExit, StepOutput},
     model::run::Verdict,
     runs::{
         grader::{
             collect::read_start,
             contract::{Halt, Leased, Stop},
-            interaction::{Ended, Pair},
             layout::Placed,
             runner::Runner,
             steps::Planned,
@@ -60,6 +59,11 @@ impl<'a> CheckerRunner<'a> {
 
     pub(super) fn into_reusable(self) -> Option<(Identity, Box<dyn Leased>)> {
         (!self.is_broken && !self.runner.out_of_memory).then_some((self.identity, self.lease))
+    }
+
+    /// Tells the supervisor of a step in the learner's runner, while that is busy with it.
+    pub fn announce(&self, step: &Step) {
+        self.runner.announce(step);
     }
 
     /// Records the state that each case starts from.

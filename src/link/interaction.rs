@@ -18,7 +18,12 @@ use rustix::{
 use tokio::net::unix::pipe::Receiver;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::link::{Control, Link, RunningStep, Step, StepError, StepEvent, StepExit, StepInput, StepOutput};
+use super::{
+    execution::Control,
+    handle::Link,
+    step::{RunningStep, StepError, StepEvent, StepExit, StepOutput},
+    step_spec::{Step, StepInput},
+};
 
 /// How often the program is told how long the interactor has taken.
 const TICK: Duration = Duration::from_millis(20);
@@ -28,21 +33,21 @@ const PARTING_TIME: Duration = Duration::from_millis(100);
 const MAX_RELAY_TIME: Duration = Duration::from_secs(600);
 
 /// How one side ended.
-pub(super) struct Ended {
+pub struct Ended {
     /// `Killed` if it outlasted the other side for too long.
     pub exit: Result<StepExit, StepError>,
     pub output: StepOutput,
 }
 
 /// How both sides ended.
-pub(super) struct Interaction {
+pub struct Interaction {
     pub program: Ended,
     pub interactor: Ended,
     pub interactor_ended_first: bool,
 }
 
 /// Two steps that are to talk with each other.
-pub(super) struct Pair<'a> {
+pub struct Pair<'a> {
     pub program: Step,
     pub interactor: Step,
     links: [&'a Link; 2],
@@ -51,6 +56,7 @@ pub(super) struct Pair<'a> {
 }
 
 impl<'a> Pair<'a> {
+    /// Changes the steps' streams, and their limits so that neither pays for the time of the other.
     pub fn new(program_link: &'a Link, mut program: Step, interactor_link: &'a Link, mut interactor: Step) -> Self {
         let links = [program_link, interactor_link];
         let interactor_time = interactor.time_limit;
