@@ -36,6 +36,7 @@ pub fn shared() -> Shared {
         let started = block_on(async || {
             let server = patient_server()
                 .env("TIDEPOOL_POOL_DRAIN_QUIET_TIME", "1s")
+                .env("TIDEPOOL_PREVIEW_LISTEN", "127.0.0.1:0")
                 .env("SECRET_OF_THE_SERVER", "1")
                 .start()
                 .await;

@@ -7,6 +7,7 @@ mod citizen;
 mod cluster;
 mod environments;
 mod isolation;
+mod labs;
 mod late_delete;
 mod mounts;
 mod pods;

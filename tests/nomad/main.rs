@@ -8,6 +8,7 @@ mod cluster;
 mod entrypoints;
 mod faults;
 mod images;
+mod labs;
 mod late_delete;
 mod mounts;
 mod network;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     fixtures::{client, leased},
-    support::{End, Server, eventually, in_time},
+    support::{End, Server, Terminal, eventually, in_time},
 };
 
 #[tokio::test]
@@ -50,24 +50,27 @@ async fn an_address_that_is_taken_is_named_with_its_setting() {
 }
 
 #[tokio::test]
-async fn an_execution_that_outlasts_the_grace_is_told_so() {
+async fn an_execution_that_outlasts_the_grace_is_told_so_or_left_for_the_next_server() {
     let (mut server, runner) = leased(Server::with().env("TIDEPOOL_SHUTDOWN_GRACE", "1s")).await;
     let mut socket = runner.open(json!({"command": "echo up; sleep 999"})).await;
     socket.until("up").await;
-    let terminal = runner.terminal(json!({"command": "sleep 999"})).await;
+    let mut terminal = runner.terminal(json!({"command": "sleep 999"})).await;
     let mut events = server.events(None).await;
 
     server.signal(Signal::TERM);
-    let (outcome, transcript) = tokio::join!(socket.finish(), terminal.finish());
+    let (outcome, last) = tokio::join!(socket.finish(), terminal.frame());
     assert_eq!((outcome.end, outcome.close_code), (End::Error("Error executing the request".into()), Some(1000)));
-    assert_eq!(
-        (&transcript.exit["reason"], &transcript.exit["message"]),
-        (&json!("error"), &json!("the server is stopping"))
-    );
+    assert_eq!(last, None, "its connection drops, with no exit");
     events.find("the stop's event", |data| data["stoppedBy"] == "shutdown").await;
     while in_time("the events to end", events.next()).await.is_some() {}
     assert!(server.exited().await.success());
     assert!(!server.data_dir().join("url").exists());
+
+    let address = server.address();
+    server.start_again().await;
+    let mut terminal = Terminal::open(&terminal.resume_url().replace(&address, &server.address())).await;
+    terminal.input("\x03").await;
+    assert_eq!(terminal.finish().await.exit["signal"], "SIGINT");
 }
 
 #[tokio::test]
@@ -104,7 +107,8 @@ async fn a_stopping_server_serves_learners_and_resumes_sockets_until_a_second_si
     terminal.until("still here\r\nstill here").await;
 
     server.signal(Signal::INT);
-    assert_eq!(terminal.finish().await.exit["reason"], "error");
+    while terminal.advance().await {}
+    assert!(terminal.seen.exit.is_null(), "it is left for the next server");
     assert!(server.exited().await.success());
 }
 
