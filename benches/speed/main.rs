@@ -15,6 +15,7 @@ mod dialects;
 mod exam;
 mod executions;
 mod kubernetes;
+mod labs;
 mod measure;
 mod nomad;
 mod pool;
@@ -44,6 +45,9 @@ fn groups(backend: Backend) -> &'static [&'static str] {
             "idle",
             "crowd",
             "exam",
+            "resume",
+            "preview",
+            "workspace",
             "delete",
             "runs",
             "checker",
@@ -74,6 +78,9 @@ async fn run(backend: Backend, group: &str, scale: Scale, report: &mut Report) {
         (_, "idle") => density::idle(scale, report).await,
         (_, "crowd") => density::crowd(scale, report).await,
         (_, "exam") => exam::exam(scale, report).await,
+        (_, "resume") => labs::resume(scale, report).await,
+        (_, "preview") => labs::preview(scale, report).await,
+        (_, "workspace") => labs::workspace(scale, report).await,
         (_, "delete") => density::delete(scale, report).await,
         (_, "runs") => runs::runs(scale, report).await,
         (_, "checker") => checkers::checker(scale, report).await,

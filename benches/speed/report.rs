@@ -118,6 +118,11 @@ impl Report {
         self.row(&ours, Some(&baseline), added, "ms more", Target::AtMost(milliseconds));
     }
 
+    /// A time whose target is a time.
+    pub fn within(&mut self, ours: Figure, milliseconds: f64) {
+        self.row(&ours, None, ours.value * 1e3, "ms", Target::AtMost(milliseconds));
+    }
+
     pub fn megabytes(&mut self, what: String, kilobytes: f64, most: f64) {
         let figure = Figure::amount(what, kilobytes / 1024.0, "MB");
         self.row(&figure, None, figure.value, "MB", Target::AtMost(most));
