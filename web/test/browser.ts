@@ -6,13 +6,19 @@ import { type Browser, type BrowserContextOptions, chromium, type Page } from "p
 import type { TidepoolTerminal } from "../src/terminal/element";
 import { eventually, listen, PATIENCE_MS, ROOT, type Server, TOKEN } from "./server";
 
+const LOOPBACK = /^(blob:)?http:\/\/(127\.0\.0\.1|[\w-]+\.localhost):/;
+
 export function launch(): Promise<Browser> {
   const names = ["chromium", "chromium-browser", "google-chrome"];
   const candidates = (process.env.PATH ?? "").split(delimiter).flatMap((path) => names.map((name) => join(path, name)));
   const executablePath = process.env.CHROMIUM ?? candidates.find((path) => existsSync(path));
   assert(executablePath, "Chromium is missing: put chromium on PATH, or its path into CHROMIUM");
   // Every name but loopback fails at once, so that neither Chromium nor a page gets to another host.
-  const args = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+  const args = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost",
+  ];
   return chromium.launch({ executablePath, args, timeout: PATIENCE_MS });
 }
 
@@ -30,7 +36,7 @@ export async function newPage(browser: Browser, options?: BrowserContextOptions)
   page.on("pageerror", (error) => faults.push(String(error.stack)));
   page.on("dialog", (dialog) => dialog.dismiss().finally(() => faults.push(`a dialog: ${dialog.message()}`)));
   page.on("console", (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && faults.push(line.text()));
-  page.on("request", (request) => /^(blob:)?http:\/\/127\.0\.0\.1:/.test(request.url()) || faults.push(request.url()));
+  page.on("request", (request) => LOOPBACK.test(request.url()) || faults.push(request.url()));
   return { page, faults };
 }
 

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { mkdtemp, readFile, rm } from "node:fs/promises";
+import { mkdtemp, rm } from "node:fs/promises";
 import { type AddressInfo, createServer, type Server as Listener } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
@@ -32,6 +32,13 @@ export async function listen(listener: Listener): Promise<number> {
   return (listener.address() as AddressInfo).port;
 }
 
+async function freeAddresses(count: number): Promise<string[]> {
+  const probes = Array.from({ length: count }, () => createServer());
+  const ports = await Promise.all(probes.map(listen));
+  await Promise.all(probes.map((probe) => once(probe.close(), "close")));
+  return ports.map((port) => `127.0.0.1:${port}`);
+}
+
 export class Program {
   output = "";
   readonly #child: ChildProcess;
@@ -53,8 +60,8 @@ export class Program {
     return eventually(match, () => this.#child.exitCode !== null);
   }
 
-  async stop() {
-    this.#child.kill();
+  async stop(signal?: NodeJS.Signals) {
+    this.#child.kill(signal);
     await this.#closed;
   }
 }
@@ -67,29 +74,43 @@ export class Server {
   signInLink = "";
   #directory = "";
   #program?: Program;
+  #launch?: () => Promise<string>;
 
   /** With environment 0, from the image `host`. */
-  async start() {
+  async start(grace = "0s") {
     const binary = resolve(ROOT, process.env.TIDEPOOL_TEST_BINARY ?? "target/debug/tidepool");
     assert(existsSync(binary), `${binary} is missing: run cargo build, or set TIDEPOOL_TEST_BINARY`);
-    const probe = createServer();
-    const socketsAddress = `127.0.0.1:${await listen(probe)}`;
-    await once(probe.close(), "close");
-    this.socketsUrl = `http://${socketsAddress}`;
+    const [main, sockets, previews] = await freeAddresses(3);
+    this.socketsUrl = `http://${sockets}`;
     this.#directory = await mkdtemp(join(tmpdir(), "tidepool-web-"));
-    const args = ["serve", "--demo", "--listen", "127.0.0.1:0", "--data-dir", "data"];
+    const args = ["serve", "--demo", "--listen", `${main}`, "--data-dir", "data"];
     const { DBUS_SESSION_BUS_ADDRESS, XDG_RUNTIME_DIR } = process.env;
-    this.#program = new Program(binary, args, this.#directory, {
+    const variables = {
       TIDEPOOL_TOKEN: TOKEN,
-      TIDEPOOL_SOCKETS_LISTEN: socketsAddress,
-      TIDEPOOL_SHUTDOWN_GRACE: "0s",
+      TIDEPOOL_SOCKETS_LISTEN: `${sockets}`,
+      TIDEPOOL_PREVIEW_LISTEN: `${previews}`,
+      TIDEPOOL_SHUTDOWN_GRACE: grace,
       // An ordinary user's server asks systemd for a cgroup.
       ...(DBUS_SESSION_BUS_ADDRESS && { DBUS_SESSION_BUS_ADDRESS }),
       ...(XDG_RUNTIME_DIR && { XDG_RUNTIME_DIR }),
-    });
-    this.signInLink = await this.#program.printed(/http\S+#code=\S+|has no console/);
-    this.url = (await readFile(join(this.#directory, "data/url"), "utf8")).trim().replace(/\/$/, "");
+    };
+    this.#launch = () => {
+      this.#program = new Program(binary, args, this.#directory, variables);
+      return this.#program.printed(/http\S+#code=\S+|has no console/);
+    };
+    this.signInLink = await this.#launch();
+    this.url = `http://${main}`;
     assert.match(this.signInLink, /^http/, "the server has no console: BUILD_TIDEPOOL_CONSOLE=require cargo build");
+  }
+
+  /** Ends the server with `signal`, and starts another at the same addresses after `meanwhile`. */
+  async restart(signal: NodeJS.Signals, meanwhile: () => Promise<void>) {
+    await this.#program?.stop(signal);
+    try {
+      await meanwhile();
+    } finally {
+      await this.#launch?.();
+    }
   }
 
   // biome-ignore lint/suspicious/noExplicitAny: a test asserts what it finds

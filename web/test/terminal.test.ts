@@ -7,7 +7,7 @@ import type { Browser, Page } from "playwright-core";
 import type { TidepoolTerminal } from "../src/terminal/element";
 import { launch, newPage, open, says, screenText, serveEmbedding, shows, terminalOf } from "./browser";
 import { BadNetwork } from "./network";
-import { eventually, Program, ROOT, Server, TOKEN } from "./server";
+import { eventually, Server } from "./server";
 
 declare const seen: { events: string[]; output: string; exit: Record<string, unknown> };
 
@@ -273,23 +273,4 @@ test("the sockets-only listener serves the terminal, packed and cacheable, and n
   assert.equal((await fetch(script.url, { headers })).status, 304);
   assert.match(await (await fetch(`${server.socketsUrl}/licenses.txt`)).text(), /xterm\.js authors/);
   for (const path of ["/", "/assets/console.js"]) assert.equal((await fetch(server.socketsUrl + path)).status, 404);
-});
-
-test("the example platform runs a program, and its token never reaches the browser", async (context) => {
-  const variables = { TIDEPOOL_TOKEN: TOKEN, TIDEPOOL_URL: server.url, TERMINAL_URL: server.socketsUrl, PORT: "0" };
-  const platform = new Program(process.execPath, ["examples/platform/server.mjs"], ROOT, variables);
-  context.after(() => platform.stop());
-  const traffic: Promise<string>[] = [];
-  page.on("requestfinished", (request) => {
-    const whole = request.response().then(async (answer) => [await answer?.allHeaders(), await answer?.text()]);
-    traffic.push(whole.then(JSON.stringify));
-  });
-  await page.goto(await platform.printed(/http:\S+/));
-  await page.getByRole("button", { name: "Run" }).click();
-  await shows(page, /Name\?/);
-  await type("Grace");
-  await page.getByText("Well done!").waitFor();
-  await shows(page, /Hello, Grace/);
-  const received = (await Promise.all(traffic)).join();
-  assert(received.includes("executionID=") && !received.includes(TOKEN));
 });

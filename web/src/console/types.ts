@@ -56,6 +56,8 @@ export interface Runner {
   createdAt: string;
   lastActivityAt: string;
   runningExecutions: number;
+  workspace?: string | null;
+  metadata?: Record<string, unknown> | null;
 }
 
 export interface FileEntry {

@@ -28,6 +28,9 @@ declare global {
   interface HTMLElementEventMap extends Events {}
 }
 
+/** It first cancels an escape sequence that the gap may have cut. */
+const SKIPPED = "\x18\x1b[0m\r\n[some output is left out]\r\n";
+
 const encoder = new TextEncoder();
 
 function part(name: string, tag = "div"): HTMLElement {
@@ -131,9 +134,10 @@ export class TidepoolTerminal extends HTMLElement {
 
   stop() {
     if (!this.#session) return;
+    const message = this.#session.mode ? "Disconnected" : "Stopped";
     this.#session.stop();
     this.#screen?.hurry();
-    this.#end("stopped", "Stopped");
+    this.#end("stopped", message);
   }
 
   clear() {
@@ -156,6 +160,8 @@ export class TidepoolTerminal extends HTMLElement {
     const { terminal } = screen;
     terminal.options.screenReaderMode = this.hasAttribute("screen-reader");
     terminal.onData((keys) => {
+      // xterm.js answers a program's questions, such as where the cursor is. Old ones have had their answer.
+      if (this.#session?.isReplaying && keys.startsWith("\x1b")) return;
       if (keys === "\x03") screen.hurry();
       if (this.#editor) this.#editor.type(keys);
       else if (keys === "\x03" && this.#session?.inputIsStuck) this.#session.interrupt();
@@ -191,13 +197,16 @@ export class TidepoolTerminal extends HTMLElement {
     const isCurrent = () => this.#session === session;
     const session: Session = new Session(this.#url, {
       started: (resumed) => {
-        this.#show("running", "Running");
+        const watches = session.mode === "watch";
+        if (watches && !resumed) screen.accept(false);
+        this.#show("running", watches ? "Watching" : "Running");
         this.#emit(resumed ? "resume" : "start", null);
       },
       output: (stream, data, done) => {
         screen.write(stream, data, pipes || stream === "stderr", done);
         this.#emit("output", { stream, data });
       },
+      skipped: () => screen.echo(SKIPPED),
       dropped: () => {
         if (!isCurrent()) return;
         this.#show("reconnecting", "Connection lost. Reconnecting…");

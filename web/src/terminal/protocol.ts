@@ -16,8 +16,22 @@ export interface Exit {
   message?: string;
 }
 
+export type Mode = "watch" | "write";
+
+export interface Start {
+  resumeUrl: string;
+  stdinOffset: number;
+  /** In seconds. */
+  resumeTime?: number;
+  /** These three are for a viewer that attached. */
+  mode?: Mode;
+  offset?: number;
+  replayed?: number;
+}
+
 export type FromServer =
-  | { type: "start"; resumeUrl: string; stdinOffset: number }
+  | ({ type: "start" } & Start)
+  | { type: "skip"; offset: number }
   | { type: "ack"; stdinOffset: number }
   | ({ type: "exit" } & Exit);
 

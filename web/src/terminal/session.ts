@@ -1,8 +1,23 @@
 import { Outbox } from "./outbox";
-import { type Exit, type FromClient, type FromServer, STDERR, STDIN, type Stream, SUBPROTOCOL, via } from "./protocol";
+import {
+  type Exit,
+  type FromClient,
+  type FromServer,
+  type Mode,
+  STDERR,
+  STDIN,
+  type Start,
+  type Stream,
+  SUBPROTOCOL,
+  via,
+} from "./protocol";
 
-/** The server waits 30 s from when it notices a drop, which can be later than the page does. */
-const RESUME_MS = 60_000;
+/** For a server that does not say how long it keeps the program. */
+const RESUME_SECONDS = 30;
+/** The server counts from when it notices a drop, which can be later than the page does. */
+const NOTICE_MS = 30_000;
+/** For this long after a drop the tries stay close, so that a restarted server is found at once. */
+const EAGER_MS = 15_000;
 /** A browser cannot tell a refused ticket from a bad network, so the first connection gets a few tries. */
 const FIRST_TRIES = 4;
 /** Scripts cannot see pings. After this much silence the server is asked for a sign of life. */
@@ -18,6 +33,8 @@ export interface Listener {
   started(resumed: boolean): void;
   /** Call `done` once the bytes are shown: the program is slowed to that pace. */
   output(stream: Stream, bytes: Uint8Array, done: () => void): void;
+  /** A watcher lagged, and misses some output. */
+  skipped(): void;
   dropped(): void;
   exited(exit: Exit): void;
   failed(message: string): void;
@@ -34,6 +51,8 @@ export class Session {
   #abandoned: WebSocket[] = [];
   #live = false;
   #resumeUrl?: URL;
+  #resumeMs = 0;
+  #mode?: Mode;
   #tries = 0;
   #droppedAt = 0;
   #timer?: ReturnType<typeof setTimeout>;
@@ -42,6 +61,7 @@ export class Session {
   #received = 0;
   #shown = 0;
   #acknowledged = 0;
+  #replayEnd = 0;
   #size?: FromClient;
   #signals = new Set<string>();
   #eof: "no" | "due" | "sent" = "no";
@@ -57,9 +77,19 @@ export class Session {
   }
 
   send(bytes: Uint8Array) {
-    if (this.#eof !== "no") return;
+    if (this.#eof !== "no" || this.#mode === "watch") return;
     this.#input.push(bytes);
     this.#flush();
+  }
+
+  /** Set once it has started, if it attached to a program that was running. */
+  get mode(): Mode | undefined {
+    return this.#mode;
+  }
+
+  /** The screen is still taking output from before it attached. */
+  get isReplaying(): boolean {
+    return this.#shown < this.#replayEnd;
   }
 
   get inputIsStuck(): boolean {
@@ -87,7 +117,7 @@ export class Session {
     this.#flush();
   }
 
-  /** Kills the program, with a close frame. Without a connection, it first gets one. */
+  /** Sends a close frame, which kills a program that is not detached. Without a connection, it first gets one. */
   stop() {
     this.#stopping = true;
     if (this.#live || !this.#resumeUrl) this.#finish();
@@ -96,6 +126,7 @@ export class Session {
   #connect() {
     const url = new URL(this.#resumeUrl ?? this.#url);
     url.searchParams.set("stdinAcks", "true");
+    url.searchParams.set("resumes", "true");
     if (this.#resumeUrl) url.searchParams.set("offset", String(this.#received));
     const socket = new WebSocket(url, SUBPROTOCOL);
     socket.binaryType = "arraybuffer";
@@ -114,7 +145,9 @@ export class Session {
 
   #hear(message: FromServer) {
     if (message.type === "start") {
-      this.#start(message.resumeUrl, message.stdinOffset);
+      this.#start(message);
+    } else if (message.type === "skip") {
+      this.#skipTo(message.offset);
     } else if (message.type === "ack") {
       this.#input.acknowledge(message.stdinOffset);
       this.#flush();
@@ -125,10 +158,14 @@ export class Session {
     }
   }
 
-  #start(resumeUrl: string, stdinOffset: number) {
+  #start({ resumeUrl, stdinOffset, resumeTime = RESUME_SECONDS, mode, offset = this.#received, replayed = 0 }: Start) {
     if (this.#stopping) return this.#finish();
     const resumed = this.#resumeUrl !== undefined;
     this.#resumeUrl = via(this.#url, resumeUrl);
+    this.#resumeMs = resumeTime * 1000 + NOTICE_MS;
+    this.#mode = mode;
+    if (resumed) this.#skipTo(offset);
+    else [this.#received, this.#shown, this.#replayEnd] = [offset, offset, offset + replayed];
     this.#live = true;
     this.#tries = 0;
     this.#acknowledged = this.#received;
@@ -141,11 +178,18 @@ export class Session {
     this.#listener.started(resumed);
   }
 
+  #skipTo(offset: number) {
+    if (offset <= this.#received) return;
+    this.#received = offset;
+    this.#listener.skipped();
+  }
+
   #output(message: Uint8Array) {
     const bytes = message.subarray(1);
     this.#received += bytes.length;
+    const end = this.#received;
     this.#listener.output(message[0] === STDERR ? "stderr" : "stdout", bytes, () => {
-      this.#shown += bytes.length;
+      this.#shown = end;
       if (this.#shown - this.#acknowledged >= ACK_BYTES) this.#acknowledge();
     });
   }
@@ -193,13 +237,15 @@ export class Session {
     this.#abandon();
     if (wasLive) this.#droppedAt = performance.now();
     this.#tries++;
+    const lostFor = performance.now() - this.#droppedAt;
     if (!this.#resumeUrl && this.#tries >= FIRST_TRIES) {
       this.#fail("Cannot connect. The link is used or expired, or the server is out of reach.");
-    } else if (this.#resumeUrl && performance.now() - this.#droppedAt > RESUME_MS) {
-      this.#fail("The connection was lost for too long, and the program has been stopped.");
+    } else if (this.#resumeUrl && lostFor > this.#resumeMs) {
+      this.#fail("The connection was lost for too long.");
     } else {
       // With jitter, since a whole lecture hall loses its Wi-Fi at once.
-      this.#after(Math.min(100 * 2 ** this.#tries, 3000) * (0.5 + Math.random() / 2), () => this.#connect());
+      const longest = this.#resumeUrl && lostFor < EAGER_MS ? 800 : 3000;
+      this.#after(Math.min(100 * 2 ** this.#tries, longest) * (0.5 + Math.random() / 2), () => this.#connect());
       if (wasLive) this.#listener.dropped();
     }
   }

@@ -45,10 +45,6 @@ async function loadOffer() {
   return { environments, languages };
 }
 
-function base64(text: string): string {
-  return btoa(Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join(""));
-}
-
 /** `text` is only what it starts with. */
 function Editor(setup: Setup) {
   const host = useRef<HTMLDivElement>(null);
@@ -123,9 +119,9 @@ function Workbench({ environments, languages, wanted }: WorkbenchProps) {
       terminal.stop();
       await withRunner(async (id) => {
         await request("PATCH", `runners/${id}/files`, {
-          copy: [{ path: program.file, content: base64(program.text) }],
+          copy: [{ path: program.file, text: program.text }],
         });
-        await terminal.start(`runners/${id}/execute`, { command, environment: choice.variables });
+        await terminal.start(`runners/${id}/execute`, { command, environment: choice.variables, mergeOutput: true });
       });
     });
   const submit = (event: Event) => {

@@ -101,6 +101,8 @@ export function RunnerPage({ id }: { id: string }) {
                     <a href={`#/environments/${runner.executionEnvironmentId}`}>id {runner.executionEnvironmentId}</a>,
                   ],
                   ["Owner", runner.owner],
+                  ["Workspace", runner.workspace],
+                  ["Metadata", runner.metadata && JSON.stringify(runner.metadata)],
                   ["Node", runner.node],
                   ["Created", <Ago time={runner.createdAt} />],
                   ["Last activity", <Ago time={runner.lastActivityAt} />],

@@ -45,7 +45,8 @@ export function Controls({ runner, action }: { runner: Runner; action: Action })
 }
 
 function matches(runner: Runner, environment: string, state: string, search: string): boolean {
-  const words = [runner.id, runner.node, runner.owner].join(" ").toLowerCase();
+  const { id, node, owner, workspace, metadata } = runner;
+  const words = [id, node, owner, workspace, ...Object.values(metadata ?? {})].join(" ").toLowerCase();
   return (
     ["", String(runner.executionEnvironmentId)].includes(environment) &&
     ["", runner.state, runner.idleBehavior].includes(state) &&
@@ -71,7 +72,7 @@ export function Runners(initial: { environment: string }) {
       <input
         type="search"
         aria-label="Search"
-        placeholder="Id, node or owner"
+        placeholder="Id, node, owner or metadata"
         onInput={({ currentTarget }) => setSearch(currentTarget.value)}
       />
       <select
