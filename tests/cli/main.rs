@@ -4,8 +4,9 @@
 mod support;
 
 mod apply;
+mod labs;
 
-use std::{fs, process::Stdio};
+use std::{fs, os::fd::OwnedFd, process::Stdio};
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -59,6 +60,23 @@ async fn tidepool(server: &Server, arguments: &[&str]) -> Ran {
 
 fn signal(child: &Child, signal: Signal) {
     rustix::process::kill_process(rustix::process::Pid::from_raw(child.id().unwrap() as i32).unwrap(), signal).unwrap();
+}
+
+/// A pty's master, and its terminal.
+fn open_terminal() -> (OwnedFd, OwnedFd) {
+    let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
+    let master = pty::openpt(flags).unwrap();
+    pty::unlockpt(&master).unwrap();
+    let terminal = pty::ioctl_tiocgptpeer(&master, flags).unwrap();
+    (master, terminal)
+}
+
+/// All that was written to a terminal that is now closed.
+async fn screen_of(master: OwnedFd) -> String {
+    let mut screen = Vec::new();
+    // A terminal's end reads as an error.
+    _ = tokio::fs::File::from(fs::File::from(master)).read_to_end(&mut screen).await;
+    String::from_utf8_lossy(&screen).into_owned()
 }
 
 async fn demo() -> Server {
@@ -145,11 +163,7 @@ async fn run_hears_signals_while_it_resumes() {
 #[tokio::test]
 async fn shell_is_a_terminal_of_the_users_size_and_restores_it() {
     let server = demo().await;
-    let master = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC).unwrap();
-    pty::unlockpt(&master).unwrap();
-    let terminal =
-        pty::ioctl_tiocgptpeer(&master, pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC)
-            .unwrap();
+    let (master, terminal) = open_terminal();
     rustix::termios::tcsetwinsize(
         &master,
         rustix::termios::Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 },
@@ -162,10 +176,8 @@ async fn shell_is_a_terminal_of_the_users_size_and_restores_it() {
     assert_eq!(in_time("the shell ends", child.wait()).await.unwrap().code(), Some(5));
     assert_eq!(rustix::termios::tcgetattr(&terminal).unwrap().local_modes, before);
     drop(terminal);
-    let mut screen = Vec::new();
-    // A terminal's end reads as an error.
-    _ = tokio::fs::File::from(fs::File::from(master)).read_to_end(&mut screen).await;
-    assert!(String::from_utf8_lossy(&screen).contains("31 97"), "{}", String::from_utf8_lossy(&screen));
+    let screen = screen_of(master).await;
+    assert!(screen.contains("31 97"), "{screen}");
 }
 
 #[tokio::test]

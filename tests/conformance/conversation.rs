@@ -161,7 +161,6 @@ impl Conversation {
     }
 
     /// Talks before, during and after `fault`.
-    #[allow(dead_code, reason = "the soak causes its faults elsewhere")]
     pub async fn through(&mut self, fault: impl Future<Output = ()>) {
         self.talk().await;
         let is_over = Cell::new(false);

@@ -19,7 +19,7 @@ use crate::{
     runner::{Jail, on_pipes, on_terminal, soon},
 };
 
-fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())].clone()
 }
 
@@ -259,7 +259,7 @@ async fn whatever_an_agent_sends_every_request_ends() {
     }
 }
 
-async fn real_agent() -> (Jail, Peer, tokio::net::UnixStream) {
+pub async fn real_agent() -> (Jail, Peer, tokio::net::UnixStream) {
     let (jail, [stdio, stderr]) = Jail::start(&bootstrap::command(), || Ok(()));
     let mut agent = Peer::new(bootstrap::start_agent(stdio).await.unwrap());
     agent.send(&hello(wire::VERSION)).await;

@@ -7,6 +7,7 @@ mod frames;
 mod graded;
 mod interaction;
 mod jail;
+mod lab_frames;
 mod lying_agent;
 mod peer;
 mod runner;

@@ -66,6 +66,15 @@ fn routes() -> Vec<(&'static str, Who, u16, Value)> {
         ("GET /api/v1/runners/{id}/files", Owner(410), 200, none()),
         ("GET /api/v1/runners/{id}/files/raw?path=a", Owner(410), 200, none()),
         ("POST /api/v1/runners/{id}/execute", Owner(410), 200, json!({"command": "true"})),
+        ("GET /api/v1/runners/{id}/files/archive", Owner(410), 200, none()),
+        ("PUT /api/v1/runners/{id}/files/archive", Owner(410), 400, json!("no tar")),
+        ("POST /api/v1/runners/{id}/previews", Owner(410), 200, json!({"port": 80})),
+        ("GET /api/v1/runners/{id}/executions", Owner(410), 200, none()),
+        ("POST /api/v1/runners/{id}/executions/{executionId}/attach", Owner(410), 404, json!({"mode": "watch"})),
+        ("GET /api/v1/workspaces", AnyToken, 200, none()),
+        ("GET /api/v1/workspaces/{name}", Owner(404), 200, none()),
+        ("GET /api/v1/workspaces/{name}/archive", Owner(404), 200, none()),
+        ("DELETE /api/v1/workspaces/{name}", Owner(404), 204, none()),
         ("DELETE /api/v1/runners/{id}/executions/{executionId}", Owner(410), 204, none()),
         ("DELETE /api/v1/runners/{id}", Owner(410), 204, none()),
         ("GET /api/v1/languages", AnyToken, 200, none()),
@@ -108,11 +117,12 @@ async fn every_route_admits_only_those_whom_it_should_and_answers_as_documented(
     let listed = routes().into_iter().map(|(route, ..)| route.split('?').next().unwrap().to_owned());
     assert_eq!(listed.collect::<BTreeSet<_>>(), documented(), "each route must say here who may use it");
 
-    let server = Server::start().await;
+    let server = Server::with().env("TIDEPOOL_PREVIEW_LISTEN", "127.0.0.1:0").start().await;
     server.put_environment(0, json!({})).await;
     let (owner, other) =
         (client(&server, json!({"name": "owner"})).await, client(&server, json!({"name": "other"})).await);
     let (nobody, forger) = (server.with_token(None), server.with_token(Some("tp_0")));
+    owner.claim_with(json!({"executionEnvironmentId": 0, "workspace": "new"})).await.delete().await.expect(204);
     let runner = owner.claim(0).await;
     let execution = runner.execute(json!({"command": "true"})).await.execution_id;
     let run = owner.post("/runs?wait=true", json!({"executionEnvironmentId": 0, "command": "true"})).await.expect(200);

@@ -38,7 +38,7 @@ pub async fn learn(world: &World, mut random: Rng, hostile: bool) {
     }
 }
 
-async fn ask(request: RequestBuilder, status: u16) -> Result<Reply> {
+pub async fn ask(request: RequestBuilder, status: u16) -> Result<Reply> {
     let reply = Reply::try_of(request).await?;
     ensure!(reply.status == status, "{} {}", reply.status, reply.text());
     Ok(reply)

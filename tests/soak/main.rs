@@ -6,7 +6,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[allow(dead_code, reason = "the soak causes its faults elsewhere")]
+#[path = "../conformance/conversation.rs"]
+mod conversation;
 mod faults;
+mod labs;
 mod learners;
 mod neighbours;
 mod operators;
@@ -70,11 +74,12 @@ async fn nothing_is_lost_doubled_or_left_behind() {
     let world = World::new(server.fresh(), Duration::from_secs(seconds));
     let count = if Backend::current() == Backend::Local { 6 } else { 4 };
     let learners = join_all((0..count).map(|n| learners::learn(&world, random.fork(), n % 2 == 1)).collect::<Vec<_>>());
-    let (_, results, (), (), ()) = tokio::join!(
+    let (_, results, (), (), (), ()) = tokio::join!(
         learners,
         operators::grade(&world, random.fork()),
         operators::update(&world, random.fork()),
         neighbours.misbehave(&world),
+        labs::attend(&world),
         faults::cause(&world, &mut server, random.fork()),
     );
 
@@ -99,7 +104,7 @@ async fn nothing_is_lost_doubled_or_left_behind() {
     .await;
     println!("{tally:#?}\nheap: {heap} to {heap_now} kB; descriptors: {descriptors} to {}", server.descriptors());
     let faults = ["server kills", "sandbox kills", "lost stores", "refusals at a cap", "refusals of a full queue"];
-    for needed in ["checked outputs", "graded runs", "updates", "trimmed runs"].into_iter().chain(faults) {
+    for needed in ["checked outputs", "kept workspaces", "graded runs", "updates", "trimmed runs"].into_iter().chain(faults) {
         assert!(tally.contains_key(needed), "the soak had no {needed}");
     }
 

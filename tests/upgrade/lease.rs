@@ -12,11 +12,12 @@ use std::{
 };
 
 use serde::Serialize;
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
     fixture::{COMMIT, Upgraded, fact},
-    support::{End, eventually},
+    support::{End, Reply, eventually},
 };
 
 const MEMORY_LIMIT: u64 = 256 << 20;
@@ -203,6 +204,23 @@ async fn a_lease_on_the_released_agent_keeps_all_that_it_could_do() {
     piped.input(b"\0\xff\n").await;
     piped.control(json!({"type": "eof"})).await;
     assert_eq!(piped.finish().await.stdout, b"3\n");
+
+    // What came later is refused with its cause, and the lease goes on.
+    let execute = |option: &str| runner.request(Method::POST, "/execute").json(&json!({"command": "true", option: true}));
+    let newer = [
+        execute("detach"),
+        execute("mergeOutput"),
+        runner.request(Method::GET, "/executions"),
+        runner.request(Method::GET, "/files?hidden=true"),
+        runner.request(Method::GET, "/files/archive"),
+        runner.request(Method::PUT, "/files/archive"),
+    ];
+    for request in newer {
+        Reply::of(request).await.expect_error(409, "version 1");
+    }
+    runner.patch(json!({"owner": "user", "copy": [{"path": "mine", "text": "a"}]})).await.expect(204);
+    let waited = runner.request(Method::POST, "/execute?wait=true").json(&json!({"command": "cat >>mine; cat mine", "stdin": "b"}));
+    assert_eq!(Reply::of(waited).await.expect(200)["stdout"], "ab");
 
     // This build rewrites the record, and the next one reads it.
     as_admin.set_idle_behavior("drain").await;

@@ -33,7 +33,8 @@ async function visit(context: { after(work: () => unknown): void }, environment 
 
 const press = (page: Page, name: string) => page.getByRole("button", { name }).click();
 const editorOf = (page: Page) => page.getByLabel("Your program");
-const leases = async () => (await server.call("GET", "runners?state=leased")).runners;
+const leases = async () =>
+  (await server.call("GET", "runners")).runners.filter(({ state }: { state: string }) => state === "leased");
 
 async function type(page: Page, line: string) {
   await terminalOf(page).click();

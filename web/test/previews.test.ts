@@ -26,7 +26,8 @@ async function serve(command: string, files: Record<string, string> = {}): Promi
   const runner = `runners/${await server.claim(1)}`;
   const copy = Object.entries(files).map(([path, text]) => ({ path, text }));
   await server.call("PATCH", `${runner}/files`, { owner: "user", copy });
-  const ended = (end: { stdout?: string }) => end.stdout && process.env.TIDEPOOL_TEST_OUTPUT && console.log(end.stdout);
+  // If it ends by itself, its output says why.
+  const ended = ({ reason, stdout }: Record<string, string>) => reason === "exited" && console.log(stdout);
   server.call("POST", `${runner}/execute?wait=true`, { command, mergeOutput: true }).then(ended, () => {});
   return (await server.call("POST", `${runner}/previews`, { port: 8000 })).url;
 }
