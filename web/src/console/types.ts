@@ -114,6 +114,7 @@ export interface Step {
 }
 
 export interface Run extends RunSummary {
+  trimmed?: boolean;
   compile?: Step | null;
   cases?: (Step & { name: string })[];
   files?: { case: string; path: string; size: number; content: string; truncated?: boolean }[];
@@ -142,6 +143,8 @@ export type QueueCounts = Record<"ready" | "running" | "blocked" | "delayed" | "
 
 export interface Queue extends QueueCounts {
   enabled: boolean;
+  /** Why runs cannot be kept just now. */
+  stalled?: string;
   environments: Record<string, QueueCounts & { reason?: string }>;
 }
 

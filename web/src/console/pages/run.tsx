@@ -71,6 +71,7 @@ function Result({ run }: { run: Run }) {
   const feed = (index: number) => (submitted.data?.cases?.length ? submitted.data.cases[index] : submitted.data);
   return (
     <>
+      {run.trimmed && <Notice tone="warn">Its outputs were dropped to make room.</Notice>}
       {run.error && <Notice tone={run.status === "failed" ? "bad" : "warn"}>{run.error}</Notice>}
       <Facts
         facts={[

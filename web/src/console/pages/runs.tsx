@@ -24,6 +24,7 @@ function QueueView({ queue }: { queue: Queue }) {
   const busy = Object.entries(queue.environments).filter(([, counts]) => COUNTS.some(([name]) => counts[name] > 0));
   return (
     <>
+      {queue.stalled && <Notice tone="bad">The queue is stalled: {queue.stalled}</Notice>}
       {!queue.enabled && <Notice tone="warn">The queue is paused. Runs are accepted, and none starts.</Notice>}
       <div class="tiles">
         {COUNTS.map(([name, label, note]) => (
@@ -142,6 +143,12 @@ function List() {
   );
 }
 
+async function retryFailed() {
+  type Answer = { refused: number; refusals: { message: string }[] };
+  const { refused, refusals }: Answer = await (await request("POST", "queue/retry")).json();
+  if (refused > 0) throw new Error(`${count(refused, "run")} could not be retried: ${refusals[0]?.message}`);
+}
+
 export function Runs() {
   const loaded = useLoad("queue", () => get<Queue>("queue"), ["run"]);
   const action = useAction(loaded.reload);
@@ -157,6 +164,11 @@ export function Runs() {
             consequence="Runs that have started go on. Cancelled ones can be retried one by one."
             action={() => request("DELETE", "queue").then(loaded.reload)}
           />
+        )}
+        {queue && queue.failed > 0 && (
+          <button type="button" onClick={() => action.run(retryFailed)}>
+            Requeue all failed
+          </button>
         )}
         {queue && (
           <button type="button" onClick={() => action.run(() => request("PUT", "queue", { enabled: !queue.enabled }))}>
