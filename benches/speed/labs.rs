@@ -79,7 +79,11 @@ impl Route {
             let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).expect("the port is open");
             stream.write_all(request.as_bytes()).unwrap();
             while let count @ 1.. = stream.read(&mut buffer).unwrap() {
-                assert!(received > 0 || buffer[8..].starts_with(b" 200"), "{}", String::from_utf8_lossy(&buffer[..count]));
+                assert!(
+                    received > 0 || buffer[8..].starts_with(b" 200"),
+                    "{}",
+                    String::from_utf8_lossy(&buffer[..count])
+                );
                 received += count;
             }
             assert!(received > size, "the answer was cut short");
@@ -103,7 +107,8 @@ pub async fn preview(scale: Scale, report: &mut Report) {
     let url: Url = answer["url"].as_str().unwrap().parse().unwrap();
     let preview = Route { network: None, host: url.authority().into(), port: url.port().unwrap() };
     let processes = server.sandbox_processes().into_values().next().expect("one sandbox");
-    let is_python = |pid: &&u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with("python"));
+    let is_python =
+        |pid: &&u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with("python"));
     let network = File::open(format!("/proc/{}/ns/net", processes.iter().find(is_python).unwrap())).unwrap();
     let direct = Route { network: Some(network), host: preview.host.clone(), port: 8000 };
     let both = async |rounds, path, size| {

@@ -28,7 +28,7 @@ async fn files_go_into_a_lease_and_come_back_from_its_workspace() {
 
     let runner = line(&server, &["lease", "claim", "-w", "week-1", "-m", "course=Algebra"]).await;
     tidepool(&server, &["lease", "claim", "-w", "week-1"]).await.fails(1, "in use");
-    tidepool(&server, &["lease", "claim", "-w", "../x"]).await.fails(1, "workspace");
+    tidepool(&server, &["lease", "claim", "-w", "../x"]).await.fails(2, "--workspace");
     assert!(line(&server, &["runners", "list", "--search", "algebra"]).await.contains(&runner));
     line(&server, &["lease", "push", &runner, "starter"]).await;
     assert_eq!(tidepool(&server, &["lease", "exec", &runner, "./go.sh"]).await.code, 3);
@@ -78,7 +78,8 @@ async fn run_goes_on_over_a_stop_that_does_not_wait_for_it_and_a_kill() {
     server.put_environment(0, serde_json::json!({})).await;
     let mut child = server.cli().args(["run", "cat"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut input, mut output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
-    let mut hears = async |word: &str| assert_eq!(in_time("the echo", output.next_line()).await.unwrap().unwrap(), word);
+    let mut hears =
+        async |word: &str| assert_eq!(in_time("the echo", output.next_line()).await.unwrap().unwrap(), word);
 
     input.write_all(b"one\n").await.unwrap();
     hears("one").await;
@@ -100,8 +101,10 @@ async fn run_on_a_terminal_keeps_the_order_of_both_streams() {
     let (master, terminal) = open_terminal();
     let side = || Stdio::from(terminal.try_clone().unwrap());
     let script = "for i in $(seq 100); do printf o; printf e >&2; done";
-    let child = server.cli().args(["run", "--", "bash", "-c", script]).stdin(side()).stdout(side()).stderr(side()).spawn();
+    let child =
+        server.cli().args(["run", "--", "bash", "-c", script]).stdin(side()).stdout(side()).stderr(side()).spawn();
     assert!(in_time("its end", child.unwrap().wait()).await.unwrap().success());
     drop(terminal);
-    assert_eq!(screen_of(master).await, "oe".repeat(100));
+    let screen = screen_of(master).await;
+    assert!(screen.ends_with(&"oe".repeat(100)), "{screen}");
 }

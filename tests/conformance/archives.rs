@@ -36,7 +36,8 @@ fn tar_of(entries: &[(&str, EntryType, &[u8])]) -> Vec<u8> {
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_entry_type(*kind);
         header.set_mode(0o644);
-        let content = if kind.is_file() { bytes } else { header.set_link_name_literal(bytes).map(|()| &[][..]).unwrap() };
+        let content =
+            if kind.is_file() { bytes } else { header.set_link_name_literal(bytes).map(|()| &[][..]).unwrap() };
         header.set_size(content.len() as u64);
         header.set_cksum();
         tar.append(&header, content).unwrap();
@@ -84,7 +85,10 @@ async fn an_upload_is_roots_unless_it_says_otherwise_and_may_be_compressed() {
 #[tokio::test]
 async fn a_download_has_only_what_its_reader_may_read() {
     let runner = runner().await;
-    runner.patch(json!({"copy": [{"path": "open", "text": "a"}, {"path": "solution", "text": "b", "mode": "0"}]})).await.expect(204);
+    runner
+        .patch(json!({"copy": [{"path": "open", "text": "a"}, {"path": "solution", "text": "b", "mode": "0"}]}))
+        .await
+        .expect(204);
     assert_eq!(names_in(&get(&runner, &[]).await.body), ["open"]);
     assert_eq!(names_in(&get(&runner, &[("privilegedExecution", "true")]).await.body), ["open", "solution"]);
     get(&runner, &[("path", "missing")]).await.expect_error(424, "No such file");
@@ -101,7 +105,11 @@ async fn an_archive_that_leaves_its_folder_is_refused_by_name() {
         (vec![file("a/../../outside/file")], 400, "a/../../outside/file: it leaves"),
         (vec![file("/workspace/outside/file")], 400, "/workspace/outside/file: it leaves"),
         (vec![("hard", EntryType::Link, b"../outside/file")], 400, "hard: it is a hard link that leaves"),
-        (vec![("link", EntryType::Symlink, b"../outside"), file("link/file")], 409, "link/file: Its path leads through a link"),
+        (
+            vec![("link", EntryType::Symlink, b"../outside"), file("link/file")],
+            409,
+            "link/file: Its path leads through a link",
+        ),
         (vec![("hard", EntryType::Link, b"link/file")], 409, "hard: Its path leads through a link"),
         (vec![("device", EntryType::Char, b"")], 400, "device: only files, directories and links"),
     ] {
@@ -129,6 +137,8 @@ async fn an_archive_that_passes_the_disk_limit_is_refused_by_name() {
     let environment = own_environment(json!({"diskLimit": 16})).await;
     let runner = environment.claim().await;
     let tar = tar_of(&[("small", EntryType::Regular, b"a"), ("huge", EntryType::Regular, &vec![0; 17 << 20])]);
-    put(&runner, &[], tar).await.expect_error(413, "huge: with it the archive has more bytes than the runner's disk limit");
+    put(&runner, &[], tar)
+        .await
+        .expect_error(413, "huge: with it the archive has more bytes than the runner's disk limit");
     assert!(!runner.sh("ls -A").await.contains("huge"));
 }

@@ -65,7 +65,8 @@ impl Conversation {
     }
 
     async fn connect(&mut self) -> Result<(), Error> {
-        let url = format!("ws://{}{}&offset={}&stdinAcks=true&resumes=true", self.api.address(), self.path, self.received);
+        let url =
+            format!("ws://{}{}&offset={}&stdinAcks=true&resumes=true", self.api.address(), self.path, self.received);
         let mut socket = connect(&url, Some("tidepool.v1")).await?;
         let Message::Text(start) = in_time("the start", socket.next()).await.ok_or(Error::ConnectionClosed)?? else {
             return Err(Error::ConnectionClosed);
@@ -124,7 +125,8 @@ impl Conversation {
         }
         match in_time("a message on the socket", socket.next()).await {
             Some(Ok(Message::Binary(bytes))) => {
-                let is_right = bytes[0] == 1 && (self.received..).zip(&bytes[1..]).all(|(at, byte)| *byte == byte_at(at));
+                let is_right =
+                    bytes[0] == 1 && (self.received..).zip(&bytes[1..]).all(|(at, byte)| *byte == byte_at(at));
                 assert!(is_right, "wrong output after {} bytes, on connection {}", self.received, self.connections);
                 self.received += bytes.len() as u64 - 1;
                 _ = socket.send(Message::text(json!({"type": "ack", "offset": self.received}).to_string())).await;

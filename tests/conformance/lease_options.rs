@@ -45,7 +45,12 @@ async fn a_listing_has_dot_files_only_if_asked() {
     runner.sh("mkdir .git; touch .env .git/HEAD main.c").await;
     let names = async |query| {
         let listing = runner.list(query).await.expect(200);
-        listing["files"].as_array().unwrap().iter().map(|file| file["name"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+        listing["files"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|file| file["name"].as_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
     };
     assert_eq!(names(&[]).await, ["./main.c"]);
     assert_eq!(names(&[("hidden", "true")]).await, ["./.env", "./.git", "./main.c", "./.git/HEAD"]);
@@ -55,7 +60,8 @@ async fn a_listing_has_dot_files_only_if_asked() {
 async fn merged_output_keeps_the_order_in_which_it_was_written() {
     let runner = runner().await;
     let command = "for i in $(seq 300); do echo out $i; echo err $i >&2; done; kill -SEGV $$";
-    let expected: String = (1..=300).map(|i| format!("out {i}\nerr {i}\n")).collect::<String>() + "Segmentation fault\n";
+    let expected: String =
+        (1..=300).map(|i| format!("out {i}\nerr {i}\n")).collect::<String>() + "Segmentation fault\n";
     for tty in [true, false] {
         let seen = runner.terminal(json!({"command": command, "mergeOutput": true, "tty": tty})).await.finish().await;
         assert_eq!((seen.text(), &*seen.stderr), (expected.clone(), &b""[..]));
@@ -66,7 +72,9 @@ async fn merged_output_keeps_the_order_in_which_it_was_written() {
 #[tokio::test]
 async fn a_command_can_be_waited_for_without_a_socket() {
     let runner = runner().await;
-    let done = wait(&runner, json!({"command": r"tr a-z A-Z; printf '\xff' >&2; exit 3", "stdin": "a\r\nb"})).await.expect(200);
+    let done = wait(&runner, json!({"command": r"tr a-z A-Z; printf '\xff' >&2; exit 3", "stdin": "a\r\nb"}))
+        .await
+        .expect(200);
     let fields = ["stdout", "stderr", "reason", "exitCode", "truncated"].map(|field| done[field].clone());
     assert_eq!(json!(fields), json!(["A\r\nB", "\u{fffd}", "exited", 3, false]));
     assert!(done["wallTimeMs"].is_u64() && done["memoryKb"].is_u64(), "{done}");
@@ -74,8 +82,14 @@ async fn a_command_can_be_waited_for_without_a_socket() {
     let long = "0123456789".repeat(90_000);
     assert!(wait(&runner, json!({"command": "cat", "stdin": long})).await.expect(200)["stdout"] == long);
     let cut = wait(&runner, json!({"command": "head -c 3M /dev/zero | tr '\\0' a; echo end >&2"})).await.expect(200);
-    assert_eq!((cut["stdout"].as_str().unwrap().len(), &cut["stderr"], &cut["truncated"]), (1 << 20, &json!("end\n"), &json!(true)));
-    assert_eq!(wait(&runner, json!({"command": "sleep 99", "timeLimit": 0.2})).await.expect(200)["reason"], "time_limit");
+    assert_eq!(
+        (cut["stdout"].as_str().unwrap().len(), &cut["stderr"], &cut["truncated"]),
+        (1 << 20, &json!("end\n"), &json!(true))
+    );
+    assert_eq!(
+        wait(&runner, json!({"command": "sleep 99", "timeLimit": 0.2})).await.expect(200)["reason"],
+        "time_limit"
+    );
 
     wait(&runner, json!({"command": "true", "detach": true})).await.expect_error(400, "detach");
     runner.try_execute(json!({"command": "cat", "stdin": "a"})).await.expect_error(400, "stdin: needs ?wait=true");

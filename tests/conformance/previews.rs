@@ -56,7 +56,9 @@ impl Browser {
 /// The program runs until the terminal is closed.
 async fn serve(runner: &Runner, address: &str, port: u16) -> Terminal {
     runner.upload("web_server.py", include_str!("web_server.py")).await;
-    let mut terminal = runner.terminal(json!({"command": format!("python3 web_server.py {address} {port}"), "mergeOutput": true})).await;
+    let mut terminal = runner
+        .terminal(json!({"command": format!("python3 web_server.py {address} {port}"), "mergeOutput": true}))
+        .await;
     terminal.until("up\r\n").await;
     terminal
 }
@@ -66,8 +68,15 @@ async fn a_preview_carries_http_and_websockets_unchanged() {
     let runner = runner().await;
     let browser = Browser::at(&runner, 5001).await;
     let waiting = browser.get("/").await;
-    assert!(waiting.status == 502 && waiting.text().contains("Nothing is listening on port 5001 yet"), "{}", waiting.text());
-    assert_eq!((waiting.header("content-type"), waiting.header("refresh")), ("text/html; charset=utf-8".into(), "2".into()));
+    assert!(
+        waiting.status == 502 && waiting.text().contains("Nothing is listening on port 5001 yet"),
+        "{}",
+        waiting.text()
+    );
+    assert_eq!(
+        (waiting.header("content-type"), waiting.header("refresh")),
+        ("text/html; charset=utf-8".into(), "2".into())
+    );
     let program = serve(&runner, "127.0.0.1", 5001).await;
 
     // The API's own paths and headers are the learner's here.
@@ -76,7 +85,8 @@ async fn a_preview_carries_http_and_websockets_unchanged() {
     let reply = Reply::of(request.header("connection", "x-hop").header("x-hop", "1")).await;
     let seen = reply.expect(200);
     assert_eq!([&seen["method"], &seen["path"]], ["DELETE", path]);
-    let headers = ["host", "cookie", "authorization", "x-forwarded-proto", "x-hop"].map(|name| seen["headers"][name].clone());
+    let headers =
+        ["host", "cookie", "authorization", "x-forwarded-proto", "x-hop"].map(|name| seen["headers"][name].clone());
     assert_eq!(json!(headers), json!([browser.host(), "a=1", "Basic eDp5", "http", null]));
     assert_eq!(reply.header("referrer-policy"), "same-origin");
 
@@ -91,7 +101,10 @@ async fn a_preview_carries_http_and_websockets_unchanged() {
     let mut endless = browser.request(Method::GET, "/stream").send().await.unwrap();
     assert_eq!(in_time("the first part", endless.chunk()).await.unwrap().unwrap(), "first");
     assert!(browser.get("/nonsense").await.text().contains("did not answer in HTTP"));
-    eventually("a connection is used again", async || browser.get("/").await.json()["peer"] == browser.get("/").await.json()["peer"]).await;
+    eventually("a connection is used again", async || {
+        browser.get("/").await.json()["peer"] == browser.get("/").await.json()["peer"]
+    })
+    .await;
 
     let mut socket = browser.socket().await;
     for message in [Message::text("é"), Message::binary(noise(300_000))] {
@@ -110,7 +123,10 @@ async fn a_program_cannot_set_or_clear_its_neighbours_cookies() {
     let mut cookies: Vec<_> = reply.headers.get_all("set-cookie").iter().collect();
     cookies.sort();
     assert_eq!(cookies, ["a=1; Path=/", "b=2"]);
-    assert_eq!((reply.status, reply.header("location"), reply.header("clear-site-data")), (302, "/next".into(), "".into()));
+    assert_eq!(
+        (reply.status, reply.header("location"), reply.header("clear-site-data")),
+        (302, "/next".into(), "".into())
+    );
     program.close().await;
 }
 
@@ -130,8 +146,14 @@ async fn a_preview_reaches_its_own_runners_port_and_nothing_else_and_dies_with_t
 
     let host = browser.host();
     let spliced = format!("{}{}", &host[..40], &others[1].host()[40..]);
-    for forged in [spliced, host[1..].into(), format!("www.{host}"), host.replace("localhost", "example"), "localhost".into()] {
-        assert_eq!(Reply::of(browser.request_to(&forged, Method::GET, "/api/v1/version")).await.status, 404, "{forged}");
+    for forged in
+        [spliced, host[1..].into(), format!("www.{host}"), host.replace("localhost", "example"), "localhost".into()]
+    {
+        assert_eq!(
+            Reply::of(browser.request_to(&forged, Method::GET, "/api/v1/version")).await.status,
+            404,
+            "{forged}"
+        );
     }
     assert_eq!(Reply::of(browser.request_to(&host.to_uppercase(), Method::GET, "/")).await.status, 200);
     for port in [json!(0), json!(65536), json!(-1), json!("80"), json!(null)] {
@@ -150,7 +172,9 @@ async fn a_preview_reaches_its_own_runners_port_and_nothing_else_and_dies_with_t
 async fn preview_requests_keep_a_lease_only_if_asked() {
     let shared = shared();
     let lab = async |activity: &str| {
-        let runner = shared.claim_with(json!({"executionEnvironmentId": COMMON, "inactivityTimeout": 8, "activity": activity})).await;
+        let runner = shared
+            .claim_with(json!({"executionEnvironmentId": COMMON, "inactivityTimeout": 8, "activity": activity}))
+            .await;
         (serve(&runner, "127.0.0.1", 5005).await, Browser::at(&runner, 5005).await, runner)
     };
     let ((_one, kept, runner), (_other, ended, _)) = tokio::join!(lab("input"), lab("requests"));

@@ -11,11 +11,13 @@ use crate::{
 };
 
 async fn try_attach(runner: &Runner, execution: &str, mode: &str) -> Reply {
-    Reply::of(runner.request(Method::POST, &format!("/executions/{execution}/attach")).json(&json!({"mode": mode}))).await
+    Reply::of(runner.request(Method::POST, &format!("/executions/{execution}/attach")).json(&json!({"mode": mode})))
+        .await
 }
 
 async fn attach(runner: &Runner, ticket: &Ticket, mode: &str) -> Terminal {
-    Terminal::open(try_attach(runner, &ticket.execution_id, mode).await.expect(200)["websocketUrl"].as_str().unwrap()).await
+    Terminal::open(try_attach(runner, &ticket.execution_id, mode).await.expect(200)["websocketUrl"].as_str().unwrap())
+        .await
 }
 
 async fn executions(runner: &Runner) -> Vec<Value> {
@@ -37,7 +39,10 @@ async fn a_reloaded_page_finds_its_program_and_its_screen() {
     assert_eq!((&listed["executionId"], &listed["command"]), (&json!(ticket.execution_id), &json!(command)));
     listed["startedAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     let mut second = attach(&runner, &ticket, "write").await;
-    assert_eq!([&second.start["mode"], &second.start["offset"], &second.start["replayed"]], [&json!("write"), &json!(0), &json!(14)]);
+    assert_eq!(
+        [&second.start["mode"], &second.start["offset"], &second.start["replayed"]],
+        [&json!("write"), &json!(0), &json!(14)]
+    );
     second.until("got one\r\n").await;
     let mut second = second.resume().await;
     second.input("two\n").await;
@@ -45,14 +50,19 @@ async fn a_reloaded_page_finds_its_program_and_its_screen() {
     assert_eq!((seen.text(), &seen.exit["exitCode"]), ("one\ngot one\ntwo\ngot two\n".into(), &json!(4)));
 
     assert_eq!(executions(&runner).await, [] as [Value; 0]);
-    assert_eq!(attach(&runner, &ticket, "watch").await.finish().await.text(), seen.text(), "its end is kept for a while");
+    assert_eq!(
+        attach(&runner, &ticket, "watch").await.finish().await.text(),
+        seen.text(),
+        "its end is kept for a while"
+    );
 }
 
 #[tokio::test]
 async fn a_detached_program_never_waits_and_its_last_256_kib_are_replayed() {
     let runner = runner().await;
     let mut events = runner.api.events(None).await;
-    let ticket = runner.execute(json!({"command": "read; seq 900000; touch done; read", "detach": true, "tty": false})).await;
+    let ticket =
+        runner.execute(json!({"command": "read; seq 900000; touch done; read", "detach": true, "tty": false})).await;
     let mut first = Terminal::open(&ticket.url).await;
     first.input("\n").await;
     first.close().await;
@@ -139,7 +149,9 @@ async fn a_watcher_that_takes_nothing_does_not_slow_the_learner_and_is_told_what
                 watcher.acknowledge(offset as u64).await;
             }
             Message::Text(text) => match serde_json::from_str::<Value>(&text).unwrap() {
-                skip if skip["type"] == "skip" => (offset, skips) = (skip["offset"].as_u64().unwrap() as usize, skips + 1),
+                skip if skip["type"] == "skip" => {
+                    (offset, skips) = (skip["offset"].as_u64().unwrap() as usize, skips + 1)
+                }
                 exit => break assert_eq!(exit["exitCode"], 0),
             },
             _ => {}
@@ -157,8 +169,12 @@ async fn a_detached_program_ends_with_its_time_limit_a_stop_or_its_lease_even_in
         crate::support::Socket::open(&ticket.url).await.close().await;
         ticket
     };
-    let (timed, stopped, last) = (detach("sleep 915", 1).await, detach("sleep 916", 0).await, detach("sleep 917", 0).await);
-    assert_eq!(events.find("its end", |event| event["executionId"] == timed.execution_id).await.data["reason"], "time_limit");
+    let (timed, stopped, last) =
+        (detach("sleep 915", 1).await, detach("sleep 916", 0).await, detach("sleep 917", 0).await);
+    assert_eq!(
+        events.find("its end", |event| event["executionId"] == timed.execution_id).await.data["reason"],
+        "time_limit"
+    );
     Reply::of(runner.request(Method::DELETE, &format!("/executions/{}", stopped.execution_id))).await.expect(204);
     until_ended(&runner, "sleep 916").await;
     assert!(is_running(&runner, "sleep 917").await);

@@ -38,7 +38,10 @@ async fn a_workspace_comes_back_whole_in_any_environment() {
 #[tokio::test]
 async fn a_name_in_use_gets_409_and_a_claim_during_a_release_gets_the_newest_copy() {
     let shared = shared();
-    let (one, two) = tokio::join!(shared.post("/runners", claim_of(COMMON, "race")), shared.post("/runners", claim_of(COMMON, "race")));
+    let (one, two) = tokio::join!(
+        shared.post("/runners", claim_of(COMMON, "race")),
+        shared.post("/runners", claim_of(COMMON, "race"))
+    );
     let (won, lost) = if one.status == 200 { (one, two) } else { (two, one) };
     let id = won.expect(200)["runnerId"].take();
     assert_eq!(lost.expect_error(409, "is in use")["runnerId"], id);
@@ -66,11 +69,16 @@ async fn a_workspace_is_saved_however_its_lease_ends() {
     let own = own_environment(json!({})).await;
     let (api, path) = (&own.api, "/workspaces/ends");
     let saved = async |file: &str| {
-        eventually("the lease's last save has ended", async || api.get(path).await.expect(200)["runnerId"].is_null()).await;
-        assert!(names_in(&api.get(&format!("{path}/archive")).await.body).contains(&file.into()), "{file} was not saved");
+        eventually("the lease's last save has ended", async || api.get(path).await.expect(200)["runnerId"].is_null())
+            .await;
+        assert!(
+            names_in(&api.get(&format!("{path}/archive")).await.body).contains(&file.into()),
+            "{file} was not saved"
+        );
     };
 
-    let runner = api.claim_with(json!({"executionEnvironmentId": own.id, "workspace": "ends", "inactivityTimeout": 3})).await;
+    let runner =
+        api.claim_with(json!({"executionEnvironmentId": own.id, "workspace": "ends", "inactivityTimeout": 3})).await;
     runner.upload("inactive", "").await;
     saved("inactive").await;
 
@@ -104,7 +112,10 @@ async fn a_lost_runner_costs_only_what_came_after_the_last_interval_also_after_a
     let runner = claim(&server, 0, "essay").await;
     let kept = async |server: &Server, file: &str| {
         runner.upload(file, "").await;
-        eventually("it is saved", async || names_in(&server.get("/workspaces/essay/archive").await.body).contains(&file.into())).await;
+        eventually("it is saved", async || {
+            names_in(&server.get("/workspaces/essay/archive").await.body).contains(&file.into())
+        })
+        .await;
     };
     kept(&server, "before").await;
     server.restart().await;

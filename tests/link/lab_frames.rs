@@ -102,7 +102,8 @@ async fn in_any_order_the_agent_finishes_each_channel_once() {
     for seed in 0..200 {
         let (random, execution) = (&mut Rng::with_seed(seed), u128::from(seed));
         let command = Command { line: pick(random, &["cat", "yes", "echo hi", "\0"]).into(), ..Command::default() };
-        let start = Request::Start(command, Keep { detach: random.bool(), resumable: random.bool(), ..keep(execution) });
+        let start =
+            Request::Start(command, Keep { detach: random.bool(), resumable: random.bool(), ..keep(execution) });
         let requests = [start].into_iter().chain((0..4).map(|_| request(random, execution)));
         let requests: Vec<_> = (seed as u32 * 5 + 1..).zip(requests).collect();
         for opened in 1..=requests.len() {

@@ -36,7 +36,8 @@ async fn a_program_goes_on_through_restarts_of_nomads_client_its_server_and_ours
 #[tokio::test]
 async fn a_runner_on_its_nodes_network_gets_no_preview() {
     let _turn = shared().await;
-    let options = Server::with().env("TIDEPOOL_PREVIEW_LISTEN", "127.0.0.1:0").env("TIDEPOOL_NOMAD_NETWORK_MODE", "host");
+    let options =
+        Server::with().env("TIDEPOOL_PREVIEW_LISTEN", "127.0.0.1:0").env("TIDEPOOL_NOMAD_NETWORK_MODE", "host");
     let server = options.start().await;
     for (environment, network, status) in [(1, true, 409), (2, false, 200)] {
         server.put_environment(environment, json!({"networkAccess": network})).await;

@@ -17,7 +17,8 @@ use crate::{
 /// An agent serves its newest link, so opening one ends the server's.
 async fn break_link(server: &Server, runner: &Runner) {
     let socket = server.data_dir().join(format!("local/runners/{}.sock", runner.id));
-    let link = Link::open(tokio::net::UnixStream::connect(socket).await.unwrap(), LinkOptions::default()).await.unwrap();
+    let link =
+        Link::open(tokio::net::UnixStream::connect(socket).await.unwrap(), LinkOptions::default()).await.unwrap();
     link.closed().await;
 }
 
@@ -93,7 +94,8 @@ async fn a_previews_url_follows_the_settings_and_needs_the_listener() {
     let preview = async || Reply::of(runner.request(Method::POST, "/previews").json(&json!({"port": 80}))).await;
     preview().await.expect_error(409, "TIDEPOOL_PREVIEW_LISTEN");
 
-    let behind_a_proxy = Server::with().env("TIDEPOOL_PREVIEW_LISTEN", "127.0.0.1:0").env("TIDEPOOL_PREVIEW_HTTPS", "true");
+    let behind_a_proxy =
+        Server::with().env("TIDEPOOL_PREVIEW_LISTEN", "127.0.0.1:0").env("TIDEPOOL_PREVIEW_HTTPS", "true");
     server.options = behind_a_proxy.env("TIDEPOOL_PREVIEW_DOMAIN", "*.Labs.Example");
     server.restart().await;
     let url = preview().await.expect(200)["url"].as_str().unwrap().to_owned();

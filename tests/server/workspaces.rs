@@ -50,7 +50,11 @@ async fn a_workspace_belongs_to_its_token() {
 
     for other in [&two, &server] {
         assert_eq!(other.get("/workspaces").await.expect(200)["workspaces"], json!([]));
-        for reply in [other.get("/workspaces/b").await, other.get("/workspaces/b/archive").await, other.delete("/workspaces/b").await] {
+        for reply in [
+            other.get("/workspaces/b").await,
+            other.get("/workspaces/b/archive").await,
+            other.delete("/workspaces/b").await,
+        ] {
             reply.expect_error(404, "no such workspace");
         }
     }
@@ -65,7 +69,8 @@ async fn a_workspace_belongs_to_its_token() {
 
 #[tokio::test]
 async fn a_save_past_a_quota_keeps_the_former_copy_and_says_so() {
-    let limits = Server::with().env("TIDEPOOL_WORKSPACES_SIZE", "1MiB").env("TIDEPOOL_WORKSPACES_TOKEN_SIZE", "1500KiB");
+    let limits =
+        Server::with().env("TIDEPOOL_WORKSPACES_SIZE", "1MiB").env("TIDEPOOL_WORKSPACES_TOKEN_SIZE", "1500KiB");
     let server = started(limits.env("TIDEPOOL_WORKSPACES_TOKEN_COUNT", "2")).await;
     let mut events = server.events(None).await;
     let first = work(&server, "a", "head -c 900K /dev/zero >fits").await;
@@ -74,21 +79,35 @@ async fn a_save_past_a_quota_keeps_the_former_copy_and_says_so() {
     // A sparse file is refused by its size, unread.
     let failed = work(&server, "a", "rm fits; truncate -s 100G sparse").await;
     let cause = "sparse: with it the workspace has more bytes than the limit of 1048576 (TIDEPOOL_WORKSPACES_SIZE)";
-    assert_eq!([&failed["saveError"], &failed["savedAt"], &failed["size"]], [&json!(cause), &first["savedAt"], &first["size"]]);
+    assert_eq!(
+        [&failed["saveError"], &failed["savedAt"], &failed["size"]],
+        [&json!(cause), &first["savedAt"], &first["size"]]
+    );
     assert_eq!(events.find("the failure", |event| event["change"] == "failed").await.data["cause"], cause);
-    assert!(server.metrics().await.lines().any(|line| line.contains("workspace_saves") && line.contains("failed") && line.ends_with(" 1")));
+    assert!(
+        server
+            .metrics()
+            .await
+            .lines()
+            .any(|line| line.contains("workspace_saves") && line.contains("failed") && line.ends_with(" 1"))
+    );
     assert!(!server.log().contains("sparse"), "the log names a learner's file");
     assert!(work(&server, "a", "test -e fits -a ! -e sparse").await["saveError"].is_null());
 
     let over = work(&server, "b", "head -c 900K /dev/urandom >more").await;
-    assert!(over["saveError"].as_str().unwrap().contains("TIDEPOOL_WORKSPACES_TOKEN_SIZE") && over["size"] == 0, "{over}");
+    assert!(
+        over["saveError"].as_str().unwrap().contains("TIDEPOOL_WORKSPACES_TOKEN_SIZE") && over["size"] == 0,
+        "{over}"
+    );
     server.post("/runners", claim_of("c")).await.expect_error(403, "TIDEPOOL_WORKSPACES_TOKEN_COUNT");
     eventually("only the kept copy is stored", async || stored_blobs(&server) == 1).await;
 }
 
 #[tokio::test]
 async fn a_periodic_save_tells_of_its_failure_in_time_and_stores_nothing_unchanged() {
-    let server = started(Server::with().env("TIDEPOOL_WORKSPACES_SIZE", "1MiB").env("TIDEPOOL_WORKSPACES_SAVE_INTERVAL", "1s")).await;
+    let server =
+        started(Server::with().env("TIDEPOOL_WORKSPACES_SIZE", "1MiB").env("TIDEPOOL_WORKSPACES_SAVE_INTERVAL", "1s"))
+            .await;
     let mut events = server.events(None).await;
     let runner = claim(&server, "a").await;
     runner.sh("echo essay >essay; head -c 2M /dev/zero >big").await;
@@ -140,7 +159,9 @@ async fn a_workspace_that_does_not_fit_is_refused_and_stays_whole() {
     header.set_mode(0o644);
     tar.append_data(&mut header, "filler", &vec![1; 2 << 20][..]).unwrap();
     let upload = runner.request(reqwest::Method::PUT, "/files/archive").body(tar.into_inner().unwrap());
-    crate::support::Reply::of(upload).await.expect_error(413, "filler: No space left on device: it passes the runner's disk limit");
+    crate::support::Reply::of(upload)
+        .await
+        .expect_error(413, "filler: No space left on device: it passes the runner's disk limit");
     assert_eq!(runner.sh("ls -A; wc -c <filler").await, "filler\n3145728\n");
 }
 

@@ -104,7 +104,9 @@ async fn nothing_is_lost_doubled_or_left_behind() {
     .await;
     println!("{tally:#?}\nheap: {heap} to {heap_now} kB; descriptors: {descriptors} to {}", server.descriptors());
     let faults = ["server kills", "sandbox kills", "lost stores", "refusals at a cap", "refusals of a full queue"];
-    for needed in ["checked outputs", "kept workspaces", "graded runs", "updates", "trimmed runs"].into_iter().chain(faults) {
+    for needed in
+        ["checked outputs", "kept workspaces", "graded runs", "updates", "trimmed runs"].into_iter().chain(faults)
+    {
         assert!(tally.contains_key(needed), "the soak had no {needed}");
     }
 

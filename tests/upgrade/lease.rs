@@ -11,8 +11,8 @@ use std::{
     time::Duration,
 };
 
-use serde::Serialize;
 use reqwest::Method;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
@@ -206,7 +206,8 @@ async fn a_lease_on_the_released_agent_keeps_all_that_it_could_do() {
     assert_eq!(piped.finish().await.stdout, b"3\n");
 
     // What came later is refused with its cause, and the lease goes on.
-    let execute = |option: &str| runner.request(Method::POST, "/execute").json(&json!({"command": "true", option: true}));
+    let execute =
+        |option: &str| runner.request(Method::POST, "/execute").json(&json!({"command": "true", option: true}));
     let newer = [
         execute("detach"),
         execute("mergeOutput"),
@@ -219,7 +220,9 @@ async fn a_lease_on_the_released_agent_keeps_all_that_it_could_do() {
         Reply::of(request).await.expect_error(409, "version 1");
     }
     runner.patch(json!({"owner": "user", "copy": [{"path": "mine", "text": "a"}]})).await.expect(204);
-    let waited = runner.request(Method::POST, "/execute?wait=true").json(&json!({"command": "cat >>mine; cat mine", "stdin": "b"}));
+    let waited = runner
+        .request(Method::POST, "/execute?wait=true")
+        .json(&json!({"command": "cat >>mine; cat mine", "stdin": "b"}));
     assert_eq!(Reply::of(waited).await.expect(200)["stdout"], "ab");
 
     // This build rewrites the record, and the next one reads it.
