@@ -40,6 +40,8 @@ mod executions;
 #[doc(hidden)]
 pub mod image;
 #[cfg(feature = "server")]
+mod keyed_locks;
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod languages;
 #[cfg(feature = "server")]
@@ -56,6 +58,8 @@ mod problems;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod runs;
+#[cfg(feature = "server")]
+mod shell;
 #[cfg(feature = "server")]
 mod spool;
 #[cfg(feature = "server")]

@@ -18,8 +18,8 @@ use crate::{
 
 const PROGRAM: &str = "print(sum(n * n for n in range(100_000)))\n";
 const ANSWER: &str = "333328333350000\n";
-/// Each learner presses Run once in this time, on average.
-const THINK_TIME: Duration = Duration::from_secs(20);
+/// The average time between two honest Runs, whatever the size of the class: 500 learners press Run every 20 s.
+const RUN_INTERVAL: Duration = Duration::from_millis(40);
 /// The time limit of a Run. Those who misbehave press Run again as soon as it is over.
 const TIME_LIMIT: u64 = 10;
 /// Each phase is sampled for this long.
@@ -45,6 +45,7 @@ async fn press_run(runner: &Runner) -> Duration {
 /// Lets the learners press Run at random times for `length`. A slow Run delays no other learner's.
 async fn sample(learners: &[Runner], length: Duration, seed: u64) -> Vec<Duration> {
     let (started, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
+    let think_time = RUN_INTERVAL * learners.len() as u32;
     let samples = RefCell::new(Vec::new());
     let learner = async |runner, first: Duration| {
         let mut at = first;
@@ -52,10 +53,10 @@ async fn sample(learners: &[Runner], length: Duration, seed: u64) -> Vec<Duratio
             sleep_until((started + at).into()).await;
             let took = press_run(runner).await;
             samples.borrow_mut().push(took);
-            at += THINK_TIME;
+            at += think_time;
         }
     };
-    join_all(learners.iter().map(|runner| learner(runner, THINK_TIME.mul_f64(random.f64())))).await;
+    join_all(learners.iter().map(|runner| learner(runner, think_time.mul_f64(random.f64())))).await;
     samples.into_inner()
 }
 
@@ -76,13 +77,16 @@ async fn misbehave(runners: &[Runner], over: &CancellationToken) {
 }
 
 pub async fn exam(scale: Scale, report: &mut Report) {
-    let count = scale.of(500).max(20);
+    for count in [500, 2000] {
+        exam_of(scale.of(count).max(20), report).await;
+    }
+}
+
+async fn exam_of(count: usize, report: &mut Report) {
     let server = server_with(json!({})).await;
     let learners: Vec<_> = stream::iter(0..count).map(|_| server.claim(0)).buffered(4).collect().await;
     let (hostile, honest) = learners.split_at(count / 20);
-    for runner in honest {
-        press_run(runner).await;
-    }
+    stream::iter(honest).for_each_concurrent(2, async |runner| _ = press_run(runner).await).await;
 
     let (mut calm, mut troubled) = (Samples::default(), Samples::default());
     for round in 0..2 {

@@ -121,7 +121,7 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<ExitCode> {
         }
         Command::Exec { runner, detach, time_limit, privileged, command } => {
             let execution =
-                Execution { line: run::shell_line(&command), time_limit, privileged, merges_on_terminal: true };
+                Execution { line: crate::shell::quote_all(&command), time_limit, privileged, merges_on_terminal: true };
             let request = route(&client, Method::POST, &runner, "/execute");
             if !detach {
                 return run::exit_code(&execution.join(request).await?);

@@ -17,7 +17,10 @@ use super::{
     environments, output,
     session::{self, Role},
 };
-use crate::model::{EnvironmentId, RunnerId, WorkspaceName};
+use crate::{
+    model::{EnvironmentId, RunnerId, WorkspaceName},
+    shell,
+};
 
 /// The exit code after a time limit, as with `timeout`.
 const TIMED_OUT: u8 = 124;
@@ -66,7 +69,7 @@ pub struct Shell {
 }
 
 pub async fn run(Run { lease, time_limit, command }: Run) -> anyhow::Result<ExitCode> {
-    run_in_runner(&Client::connect()?, lease, None, &shell_line(&command), time_limit).await
+    run_in_runner(&Client::connect()?, lease, None, &shell::quote_all(&command), time_limit).await
 }
 
 pub async fn shell(Shell { lease, runner }: Shell) -> anyhow::Result<ExitCode> {
@@ -102,16 +105,6 @@ impl Execution {
 
 pub fn has_terminal() -> bool {
     std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
-}
-
-/// The line with which a shell runs exactly these words.
-pub fn shell_line(words: &[String]) -> String {
-    words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
-}
-
-/// Quotes one word for a shell. It splits a CR LF, which the server would otherwise turn into an LF.
-fn quoted(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''").replace("\r\n", "\r''\n"))
 }
 
 /// Returns the server's only environment, or else environment 0.

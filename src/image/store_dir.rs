@@ -4,22 +4,21 @@
 //! remembers what each registry name last meant. Pulls share the file `lock`; collecting holds it alone.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     fs::{self, DirBuilder, File, TryLockError},
     io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    sync::{Arc, Weak},
     time::SystemTime,
 };
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
 use super::{ImageError, Ownership, Result, digest::Digest, manifest::Runtime};
 use crate::{
     config::{ImageSettings, write_atomically},
+    keyed_locks::KeyedLocks,
     model::stored,
 };
 
@@ -58,7 +57,7 @@ pub struct StoreDir {
     pub sources: PathBuf,
     pub settings: ImageSettings,
     pub ownership: Ownership,
-    in_progress: Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>,
+    in_progress: KeyedLocks<PathBuf>,
 }
 
 impl StoreDir {
@@ -81,7 +80,7 @@ impl StoreDir {
             make(&data.join("images"))?;
         }
         let sources = settings.directory.clone().unwrap_or_else(|| data.join("images"));
-        Ok(Self { path, sources, settings: settings.clone(), ownership, in_progress: Mutex::default() })
+        Ok(Self { path, sources, settings: settings.clone(), ownership, in_progress: KeyedLocks::default() })
     }
 
     pub fn layer_path(&self, diff_id: &Digest) -> PathBuf {
@@ -117,14 +116,7 @@ impl StoreDir {
 
     /// Waits until no other pull of this process is making `path`.
     pub async fn lock_path(&self, path: &Path) -> OwnedMutexGuard<()> {
-        let lock = {
-            let mut locks = self.in_progress.lock();
-            locks.retain(|_, lock| lock.strong_count() > 0);
-            let lock = locks.get(path).and_then(Weak::upgrade).unwrap_or_default();
-            locks.insert(path.into(), Arc::downgrade(&lock));
-            lock
-        };
-        lock.lock_owned().await
+        self.in_progress.lock(path.into()).await
     }
 
     /// Calls `fill` to make a directory, which appears at `path` whole or not at all, even after a power cut.

@@ -39,10 +39,10 @@ pub(super) fn quote_path(path: &str) -> String {
     if is_plain { quote(path) } else { quote(&format!("./{path}")) }
 }
 
-/// A text as one word of the shell.
+/// A text as one word of the shell, quoted only if it must be.
 pub fn quote(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "._/-".contains(letter)) {
         return word.into();
     }
-    format!("'{}'", word.replace('\'', r"'\''"))
+    crate::shell::quote(word)
 }

@@ -16,7 +16,8 @@ pub fn capacity(spec: &EnvironmentSpec, backend: &dyn Backend, settings: &Settin
 
 pub(super) fn of_environment(spec: &EnvironmentSpec, backend: &dyn Backend, rules: &Rules) -> Capacity {
     let sockets = format!("the {} connections of a listener (TIDEPOOL_LIMITS_CONNECTIONS)", rules.connections.max);
-    let bounds = backend.capacity(spec).into_iter().chain([Capacity::new(rules.connections.max, sockets)]);
+    let own = spec.max_runners.map(|max| Capacity::new(max.into(), "its maxRunners".into()));
+    let bounds = own.into_iter().chain(backend.capacity(spec)).chain([Capacity::new(rules.connections.max, sockets)]);
     bounds.fold(rules.max_runners.clone(), Capacity::lower)
 }
 

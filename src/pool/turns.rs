@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, Semaphore, SemaphorePermit};
 
 use super::machine::Machine;
-use crate::model::EnvironmentId;
+use crate::{keyed_locks::KeyedLocks, model::EnvironmentId};
 
 /// Admits one change at a time for each environment, and a few in all.
 pub struct Turns {
-    each: Mutex<HashMap<EnvironmentId, Weak<tokio::sync::Mutex<()>>>>,
+    each: KeyedLocks<EnvironmentId>,
     all: Semaphore,
     /// Environments that are being created, for as long as their `Reservation` lives.
     coming: Mutex<HashMap<EnvironmentId, Weak<()>>>,
@@ -30,7 +30,7 @@ pub type Reservation = Arc<()>;
 
 impl Turns {
     pub fn new(at_once: usize) -> Self {
-        Self { each: Mutex::default(), all: Semaphore::new(at_once), coming: Mutex::default() }
+        Self { each: KeyedLocks::default(), all: Semaphore::new(at_once), coming: Mutex::default() }
     }
 
     /// Reserves room for a new environment, unless there are `limit` already.
@@ -44,14 +44,7 @@ impl Turns {
 
     /// Waits for the turn to change the environment `id`.
     pub async fn take(&self, id: EnvironmentId) -> Turn<'_> {
-        let lock = {
-            let mut each = self.each.lock();
-            each.retain(|_, lock| lock.strong_count() > 0);
-            let lock = each.get(&id).and_then(Weak::upgrade).unwrap_or_default();
-            each.insert(id, Arc::downgrade(&lock));
-            lock
-        };
-        let environment = lock.lock_owned().await;
+        let environment = self.each.lock(id).await;
         Turn { _environment: environment, _permit: self.all.acquire().await.expect("the semaphore is never closed") }
     }
 }

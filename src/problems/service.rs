@@ -1,7 +1,7 @@
 //! The index of problems, and the changes to it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     sync::{Arc, Weak},
 };
 
@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     config::{DataDir, Settings},
+    keyed_locks::KeyedLocks,
     languages::Catalogue,
     model::{InvalidField, blob::BlobId, problem::MAX_SHARED_WITH},
     runs::{job::Data, stored},
@@ -46,7 +47,7 @@ pub(super) struct Service {
     records: OnceCell<Mutex<Records>>,
     /// Held while the index is changed.
     changing: Arc<tokio::sync::Mutex<()>>,
-    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    turns: KeyedLocks<String>,
     pub imports: Arc<Semaphore>,
     /// Notified when a blob may have become needless.
     pub changed: Notify,
@@ -84,7 +85,7 @@ impl Problems {
             index: ProblemIndex::open(data).context("cannot make the directory of problems")?,
             records: OnceCell::new(),
             changing: Arc::default(),
-            turns: Mutex::default(),
+            turns: KeyedLocks::default(),
             imports: Arc::new(Semaphore::new(IMPORTS_AT_ONCE)),
             changed: Notify::new(),
         })))
@@ -129,14 +130,7 @@ impl Problems {
 
     /// Waits until no other holder of `key` is at work.
     pub async fn turn(&self, key: String) -> OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = self.0.turns.lock();
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(key, Arc::downgrade(&turn));
-            turn
-        };
-        turn.lock_owned().await
+        self.0.turns.lock(key).await
     }
 
     /// Fails unless `requester` may create or replace the problem `id`. Only an admin replaces a damaged one.

@@ -1,15 +1,9 @@
 //! What claims, saves and upkeep have in common: the stores, and each workspace's turn.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{pin::pin, time::Duration};
 
 use jiff::Timestamp;
 use opentelemetry::{KeyValue, metrics::Counter};
-use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
     sync::{Notify, OnceCell, OwnedMutexGuard, Semaphore},
@@ -20,6 +14,7 @@ use super::error::WorkspaceError;
 use crate::{
     config::{DataDir, WorkspaceSettings},
     events::{Audience, Events},
+    keyed_locks::KeyedLocks,
     pool::{LeaseState, Pool},
     store::{
         blobs::{Blobs, Namespace},
@@ -45,7 +40,7 @@ pub struct Shared {
     pub has_garbage: Notify,
     data: DataDir,
     index: OnceCell<WorkspaceIndex>,
-    turns: Mutex<HashMap<WorkspaceKey, Weak<tokio::sync::Mutex<()>>>>,
+    turns: KeyedLocks<WorkspaceKey>,
     /// Some workspace has lost its holder.
     freed: Notify,
     events: Events,
@@ -68,7 +63,7 @@ impl Shared {
             has_garbage: Notify::new(),
             data: data.clone(),
             index: OnceCell::new(),
-            turns: Mutex::default(),
+            turns: KeyedLocks::default(),
             freed: Notify::new(),
             events,
             saves,
@@ -86,14 +81,7 @@ impl Shared {
     }
 
     pub async fn turn(&self, key: &WorkspaceKey) -> Turn {
-        let lock = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, lock| lock.strong_count() > 0);
-            let lock = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(key.clone(), Arc::downgrade(&lock));
-            lock
-        };
-        lock.lock_owned().await
+        self.turns.lock(key.clone()).await
     }
 
     /// Takes the turn of a workspace that no lease has, and returns its entry if there is one. It waits for the last

@@ -249,6 +249,10 @@ impl Fleet {
         if record.used && !record.is_final() {
             let purpose = record.lease.as_ref().map_or(Purpose::Interactive, |lease| lease.purpose);
             self.scheduler.add(&self.host.cgroups, &runner.id, runner.cpu_limit, runner.facts.pid, purpose);
+            // It may have been destroyed since its record was read.
+            if runner.ending.get().is_some() {
+                self.scheduler.remove(&self.host.cgroups, &runner.id);
+            }
         }
     }
 

@@ -22,6 +22,8 @@ use crate::model::{Megahertz, Purpose, RunnerId};
 pub const INTERVAL: Duration = Duration::from_millis(100);
 /// The threads that a round looks at to find more busy runners. The next round goes on from there.
 const SEARCHED_THREADS: usize = 200;
+/// A watched runner costs a round this many threads on average. One that takes more is looked at less often.
+const WATCHED_THREADS: usize = 16;
 /// An agent that has waited this long for a core gets its runner's whole weight until it has run.
 const MAX_AGENT_WAIT: Duration = Duration::from_secs(1);
 /// A weight is written again once it is off by this part.
@@ -67,6 +69,8 @@ struct Watched {
     busy_thread: Option<i32>,
     /// The agent's count of context switches, and since when it has waited at that count.
     agent_waits: Option<(u64, Instant)>,
+    /// The rounds for which the last finding still stands.
+    rounds_to_skip: usize,
 }
 
 impl Scheduler {
@@ -105,7 +109,11 @@ impl Scheduler {
         let now = Instant::now();
         let elapsed = now - std::mem::replace(&mut rounds.last, now);
         for (id, watched) in &mut rounds.watched {
-            watched.look(cgroups, id, elapsed);
+            match watched.rounds_to_skip.checked_sub(1) {
+                Some(left) => watched.rounds_to_skip = left,
+                None => watched.look(cgroups, id),
+            }
+            watched.contender.debt = watched.contender.debt.after(elapsed, watched.contender.busy);
         }
         // Weights matter only while threads wait for a core. This thread is one of those counted.
         let unseen = if runnable_threads() > self.cores { self.search(cgroups, &mut rounds) } else { 0.0 };
@@ -159,7 +167,13 @@ impl Scheduler {
             if let Some(thread) = find_busy(&threads) {
                 found += member.weight;
                 let contender = Contender { cpu: member.cpu, debt: Debt::default(), busy: true };
-                let watched = Watched { contender, agent: member.agent, busy_thread: Some(thread), agent_waits: None };
+                let watched = Watched {
+                    contender,
+                    agent: member.agent,
+                    busy_thread: Some(thread),
+                    agent_waits: None,
+                    rounds_to_skip: 0,
+                };
                 rounds.watched.insert(id.clone(), watched);
             }
             rounds.searched_up_to = Some(id);
@@ -179,8 +193,8 @@ impl Member {
 }
 
 impl Watched {
-    /// Checks whether the runner is busy, and counts `elapsed` as its work or its rest.
-    fn look(&mut self, cgroups: &Cgroups, id: &RunnerId, elapsed: Duration) {
+    /// Checks whether the runner is busy.
+    fn look(&mut self, cgroups: &Cgroups, id: &RunnerId) {
         let agent = status(self.agent).filter(|status| is_runnable(status));
         self.agent_waits = agent.as_deref().map(switches).map(|count| match self.agent_waits {
             Some((before, since)) if before == count => (count, since),
@@ -188,10 +202,13 @@ impl Watched {
         });
         if agent.is_none() {
             let still_busy = self.busy_thread.filter(|thread| status(*thread).is_some_and(|text| is_runnable(&text)));
-            self.busy_thread = still_busy.or_else(|| find_busy(&cgroups.threads(id)));
+            self.busy_thread = still_busy.or_else(|| {
+                let threads = cgroups.threads(id);
+                self.rounds_to_skip = threads.len() / WATCHED_THREADS;
+                find_busy(&threads)
+            });
         }
         self.contender.busy = agent.is_some() || self.busy_thread.is_some();
-        self.contender.debt = self.contender.debt.after(elapsed, self.contender.busy);
     }
 }
 

@@ -5,15 +5,10 @@
 //! no call. It cannot trust a private CA, sends the token through proxies and redirects, hides the
 //! `X-Nomad-Index` header, and has no regions, exec, locks, plans or validation.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use nomad_client_rs::job::CreateJobResponse;
-use parking_lot::Mutex;
 use reqwest::{
     Method, RequestBuilder, Response, StatusCode,
     header::{HeaderMap, HeaderValue},
@@ -29,7 +24,7 @@ use super::{
     error::{ApiError, Reason},
     tls::{ExpectedName, Tls},
 };
-use crate::config::NomadSettings;
+use crate::{config::NomadSettings, keyed_locks::KeyedLocks};
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Nomad allows 100 connections from one address, and a standby or the command line may share ours.
@@ -54,7 +49,7 @@ pub struct Client {
     headers: HeaderMap,
     calls: Arc<Semaphore>,
     /// A lock for each job that has a `JobWriter`.
-    job_locks: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    job_locks: KeyedLocks<String>,
 }
 
 impl Client {
@@ -81,7 +76,7 @@ impl Client {
             region: settings.region.clone(),
             headers,
             calls: Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS)),
-            job_locks: Mutex::default(),
+            job_locks: KeyedLocks::default(),
         })
     }
 
@@ -172,17 +167,8 @@ impl Client {
 
     /// Waits until this server has no other write to the job under way.
     pub async fn writer(self: &Arc<Self>, id: &str) -> Result<JobWriter, ApiError> {
-        let lock = self.job_lock(id);
-        let guard = with_timeout(REQUEST_TIMEOUT, async { Ok(lock.lock_owned().await) }).await?;
+        let guard = with_timeout(REQUEST_TIMEOUT, async { Ok(self.job_locks.lock(id.into()).await) }).await?;
         Ok(JobWriter { client: Arc::clone(self), id: id.into(), guard: Arc::new(guard) })
-    }
-
-    fn job_lock(&self, id: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut locks = self.job_locks.lock();
-        locks.retain(|_, lock| lock.strong_count() > 0);
-        let lock = locks.get(id).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(id.into(), Arc::downgrade(&lock));
-        lock
     }
 }
 

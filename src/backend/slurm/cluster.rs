@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     BackendError, Result, job,
-    login::{Login, quote, quote_all, with_timeout},
+    login::{Login, with_timeout},
     queue::{self, Row},
     sbatch::{check_options, refusal},
     shell::Shell,
@@ -25,6 +25,7 @@ use crate::{
         Bind,
         allocation::{FACTS, READY},
     },
+    shell::{quote, quote_all},
 };
 
 /// The cluster, as the account on its login node sees it.

@@ -10,7 +10,7 @@ use super::{
     shell::{SessionSlot, Shell},
     ssh::Ssh,
 };
-use crate::config::SlurmSettings;
+use crate::{config::SlurmSettings, shell::quote};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// All that a shell on this machine gets of the server's variables, since a job inherits them.
@@ -19,15 +19,6 @@ const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LOGNAME", "LD_LIBRARY_PAT
 /// garble a link. Others, such as `SBATCH_ACCOUNT`, are the site's way to help, and stay.
 const UNSET: &str = "unset $(env | grep -Eo '^(SQUEUE|SCANCEL|SRUN)_[A-Z0-9_]*') CDPATH SBATCH_WAIT SBATCH_ARRAY_INX \
     SBATCH_CLUSTERS SLURM_LABELIO SLURM_STDINMODE SLURM_STDOUTMODE SLURM_STDERRMODE SLURM_TIMELIMIT";
-
-/// Quotes any text as one word for a POSIX shell.
-pub fn quote(word: impl AsRef<str>) -> String {
-    format!("'{}'", word.as_ref().replace('\'', r"'\''"))
-}
-
-pub fn quote_all(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
-}
 
 /// Fails unless `work` ends within the time that the login node gets.
 pub async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -82,6 +73,7 @@ impl Login {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::shell::quote_all;
 
     #[tokio::test]
     async fn any_text_stays_one_word() {

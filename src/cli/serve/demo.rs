@@ -10,6 +10,7 @@ use crate::{
     config::Settings,
     model::{EnvironmentId, EnvironmentSpec, Megabytes, Megahertz},
     pool::{Pool, PoolError},
+    shell,
 };
 
 const ID: EnvironmentId = EnvironmentId(0);
@@ -20,8 +21,8 @@ pub async fn prepare(pool: &Pool, settings: &Settings, tokens: &Tokens, url: &st
     let mut text =
         format!("\nTidepool is ready. Environment {ID} runs the image {image}. In another terminal, try:\n\n");
     if let Some(directory) = &settings.server.data_dir {
-        let directory = std::path::absolute(directory)?.display().to_string().replace('\'', r"'\''");
-        writeln!(text, "    export TIDEPOOL_DATA_DIR='{directory}'")?;
+        let directory = shell::quote(std::path::absolute(directory)?.to_string_lossy());
+        writeln!(text, "    export TIDEPOOL_DATA_DIR={directory}")?;
     }
     writeln!(text, "    tidepool run -- python3 -c 'print(6*7)'")?;
     writeln!(text, "    tidepool languages\n")?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{data::Data, is_default::is_default};
-use crate::model::Megabytes;
+use crate::{model::Megabytes, shell};
 
 /// A shell command with its limits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -95,10 +95,6 @@ impl Step {
         if self.arguments.is_empty() {
             return self.command.clone();
         }
-        let mut line = self.command.trim_end().to_owned();
-        for argument in &self.arguments {
-            line += &format!(" '{}'", argument.replace('\'', r"'\''"));
-        }
-        line
+        format!("{} {}", self.command.trim_end(), shell::quote_all(&self.arguments))
     }
 }
