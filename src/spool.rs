@@ -24,8 +24,6 @@ use crate::{
 
 /// A response is sent in pieces of this size. One that is no larger is not worth a budget or a file.
 pub const CHUNK_BYTES: usize = 64 << 10;
-/// The disk space that responses leave to what must be stored.
-const MIN_FREE_BYTES: u64 = 256 << 20;
 
 /// The memory and the disk space that all large responses share. It is cheap to clone.
 #[derive(Clone)]
@@ -126,7 +124,7 @@ impl Inner {
     fn write(&self, token: &str, bytes: &[u8]) -> Option<Content> {
         let size = bytes.len();
         let disk = self.disk.try_reserve(token, size as u64)?;
-        if crate::disk::free_bytes(&self.directory).is_some_and(|free| free < size as u64 + MIN_FREE_BYTES) {
+        if !crate::disk::has_room_for_buffer(&self.directory, size) {
             return None;
         }
         let mut file = tempfile::tempfile_in(&self.directory).ok()?;

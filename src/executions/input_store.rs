@@ -106,6 +106,9 @@ impl Slot {
     pub async fn write(self, bytes: Bytes) -> io::Result<Block> {
         // The thread owns the slot, so that a cancelled write cannot land in the slot's next use.
         spawn_blocking(move || {
+            if !crate::disk::has_room_for_buffer(&self.spool.directory, bytes.len()) {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
             self.spool.file()?.write_all_at(&bytes, self.offset())?;
             Ok(Block::Disk(self))
         })

@@ -105,6 +105,11 @@ impl<L: AgentLink> Pool<L> {
         self.present(id).await?.ok_or(PoolError::UnknownEnvironment)
     }
 
+    /// Whether an environment is stored under `id`, and cannot be read.
+    pub async fn is_damaged(&self, id: EnvironmentId) -> Result<bool, PoolError> {
+        self.read(move |machine| machine.is_damaged(id)).await
+    }
+
     /// Why this server should get no new work, if it should not.
     pub fn ready(&self) -> Result<(), String> {
         let mode = self.shared.mode.borrow().clone();

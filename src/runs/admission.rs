@@ -193,7 +193,7 @@ impl Runs {
         let (id, owner, queued_at) = (run.id, run.owner.clone(), now());
         let run = NewRun {
             environment: environment.spec.id,
-            environment_uid: environment.pin.uid,
+            environment_uid: Some(environment.pin.uid.unwrap_or_default()),
             queued_at,
             due: run.due.max(queued_at),
             trace: current_trace(),

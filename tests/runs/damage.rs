@@ -145,3 +145,25 @@ async fn a_damaged_job_or_result_costs_only_its_run() {
     assert_eq!(server.post("/queue/retry", json!({})).await.expect(200)["retried"], 1);
     assert_eq!(server.listed("").await.len(), 5);
 }
+
+#[tokio::test]
+async fn the_runs_of_a_damaged_environment_wait_for_its_file() {
+    let mut server = server(&[]).await;
+    server.set_queue(false).await;
+    let id = server.submit(json!({})).await;
+    server.stop().await;
+    let path = server.data_dir().join("local/environments/0.json");
+    let backup = fs::read(&path).unwrap();
+    fs::write(&path, &backup[..20]).unwrap();
+    server.start_again().await;
+    server.put_environment(1, json!({})).await;
+    server.set_queue(true).await;
+    let reason = async || server.get("/queue").await.json()["environments"]["0"]["reason"].is_string();
+    eventually("it gets no runner", reason).await;
+    server.grade(json!({"executionEnvironmentId": 1})).await;
+    assert_eq!(server.run(&id).await["status"], "queued");
+
+    fs::write(&path, backup).unwrap();
+    server.get("/execution-environments?fetch=true").await.expect(200);
+    assert_eq!(server.ended(&id).await["verdict"], "ok");
+}

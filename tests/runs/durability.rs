@@ -123,3 +123,17 @@ async fn a_backup_taken_while_serving_restores_results_and_the_queue() {
     server.set_queue(true).await;
     assert_eq!(server.ended(&waiting).await["verdict"], "ok");
 }
+
+#[tokio::test]
+async fn a_run_whose_environment_was_not_recorded_by_an_earlier_format_is_graded() {
+    let mut server = server(&[]).await;
+    server.set_queue(false).await;
+    let id = server.submit(json!({})).await;
+    server.stop().await;
+    let store = rusqlite::Connection::open(server.data_dir().join("runs.db")).unwrap();
+    assert_eq!(store.execute("UPDATE runs SET environment_uid = NULL", []), Ok(1));
+    drop(store);
+    server.start_again().await;
+    server.set_queue(true).await;
+    assert_eq!(server.ended(&id).await["verdict"], "ok");
+}

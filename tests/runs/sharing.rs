@@ -70,7 +70,7 @@ async fn without_a_spare_place_or_a_runner_a_run_is_preempted_and_keeps_its_case
 async fn a_long_run_yields_between_cases_to_its_own_token_and_goes_on_after_a_crash_where_it_was() {
     let mut server = server(&[("AT_ONCE", "1"), ("TIME_SLICE", "10ms"), ("SPARE_AFTER", "10ms")]).await;
     let mut events = server.events(None).await;
-    let cases = json!([{"command": format!("{}; echo first", gate("first"))}, {"command": "cat built"}]);
+    let cases = json!([{"command": format!("{}; sleep 2; echo first", gate("first"))}, {"command": "cat built"}]);
     let long = server.submit(json!({"compile": "echo second > built", "cases": cases, "key": "k"})).await;
     server.running(&long).await;
     let same_key = server.submit(json!({"key": "k"})).await;
@@ -87,6 +87,15 @@ async fn a_long_run_yields_between_cases_to_its_own_token_and_goes_on_after_a_cr
     server.restart().await;
     let run = server.ended(&long).await;
     assert_eq!((column(&run, "stdout"), &run["attempts"]), (json!(["first\n", "second\n"]), &json!(1)));
+}
+
+#[tokio::test]
+async fn a_run_that_is_slow_to_compile_and_quick_to_test_does_not_yield() {
+    let server = server(&[("AT_ONCE", "1"), ("TIME_SLICE", "10ms"), ("SPARE_AFTER", "10ms")]).await;
+    let first = server.submit(json!({"compile": "sleep 3", "cases": [{}, {}, {}]})).await;
+    server.grade(json!({})).await;
+    assert_verdicts(&server.run(&first).await, &["ok"; 3]);
+    assert!(!server.metrics().await.contains("yielded"));
 }
 
 #[tokio::test]

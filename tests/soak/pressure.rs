@@ -115,3 +115,29 @@ async fn a_full_disk_refuses_new_work_loses_none_that_was_accepted_and_passes() 
         assert!(server.get(&path).await.expect(200) == result);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs root, to mount a small disk: cargo test --test soak -- --include-ignored"]
+async fn a_disk_that_runs_have_filled_has_room_again_once_they_are_erased() {
+    let disk = Disk::mount();
+    let mut server = Server::with().prepare();
+    std::os::unix::fs::symlink(disk.path(), server.data_dir()).unwrap();
+    server.start_again().await;
+    server.put_environment(0, json!({})).await;
+    server.put("/queue", json!({"enabled": false})).await.expect(204);
+    let run = json!({"executionEnvironmentId": 0, "command": "wc -c", "stdin": "x".repeat(1_000_000)});
+    let mut paths = Vec::new();
+    while let Some(id) = server.post("/runs", run.clone()).await.json()["id"].as_str() {
+        paths.push(format!("/runs/{id}"));
+        assert!(paths.len() < 200, "more runs were accepted than the disk can hold");
+    }
+    eventually("/ready tells of it", async || server.get("/ready").await.text().contains("directory is full")).await;
+
+    server.delete("/queue").await.expect(204);
+    for path in paths {
+        server.delete(&path).await.expect(204);
+    }
+    eventually("the server is ready by itself", async || server.readiness().await).await;
+    server.put("/queue", json!({"enabled": true})).await.expect(204);
+    assert_eq!(server.post("/runs?wait=true", run).await.expect(200)["cases"][0]["stdout"], "1000000\n");
+}

@@ -109,9 +109,8 @@ impl Machine {
         let mut stored: BTreeMap<_, _> = self.groups.keys().map(|id| (*id, None)).collect();
         stored.extend(environments.readable.into_iter().map(|environment| (environment.spec.id, Some(environment))));
         // A damaged environment is not a deleted one: what was last read of it goes on serving.
-        for damaged in &environments.damaged {
-            stored.remove(&damaged.id);
-        }
+        self.damaged = environments.damaged.iter().map(|damaged| damaged.id).collect();
+        stored.retain(|id, _| !self.damaged.contains(id));
         for (id, stored) in stored {
             let group = self.group(id);
             if group.updating || group.known_at > began || group.environment.as_deref() == stored.as_ref() {

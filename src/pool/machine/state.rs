@@ -93,6 +93,8 @@ pub struct Machine {
 
     pub(super) runners: BTreeMap<RunnerId, Runner>,
     pub(super) groups: BTreeMap<EnvironmentId, Group>,
+    /// The environments that the last listing found stored, and could not read.
+    pub(super) damaged: BTreeSet<EnvironmentId>,
     pub(super) listings: Listings,
     pub(super) first_fill: FirstFill,
     pub(super) forgotten: HashMap<RunnerId, Forgotten>,
@@ -137,6 +139,7 @@ impl Machine {
             serial: 0,
             runners: BTreeMap::new(),
             groups: BTreeMap::new(),
+            damaged: BTreeSet::new(),
             listings: Listings {
                 outage: None,
                 outage_since: now.instant,

@@ -19,6 +19,10 @@ impl Machine {
         self.groups.get(&id)?.environment.clone()
     }
 
+    pub fn is_damaged(&self, id: EnvironmentId) -> bool {
+        self.damaged.contains(&id)
+    }
+
     pub fn environments(&self) -> impl Iterator<Item = &Arc<Environment>> {
         self.groups.values().filter_map(|group| group.environment.as_ref())
     }

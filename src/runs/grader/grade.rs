@@ -1,6 +1,6 @@
 //! The order of a job's steps.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use tracing::{Instrument, field::Empty, info_span};
 
@@ -129,7 +129,7 @@ impl Grader {
 
 async fn grade_in(cases: &mut CaseRunner<'_>, progress: &mut Progress) -> Result<Outcome, Halt> {
     let job = cases.job;
-    let scorer = Scorer::new(job);
+    let (scorer, began) = (Scorer::new(job), Instant::now());
     match cases.runner.update(Vec::new(), lay_out(&job.files, &[])).await? {
         Some(judgement) => fail_without_files(job, &scorer, progress, &judgement),
         None => compile(job, &mut cases.runner, progress).await?,
@@ -139,6 +139,8 @@ async fn grade_in(cases: &mut CaseRunner<'_>, progress: &mut Progress) -> Result
         let may_replay = job.runtime.as_ref().is_some_and(|runtime| runtime.unbuffered.is_some());
         let needs_snapshot = job.cases.len() - progress.cases_done() > 1 || may_replay || job.max_passes.is_some();
         cases.can_restore = needs_snapshot && cases.runner.link.snapshot().await.is_ok();
+        // A further runner repeats all of this, so the cases get at least as long before the job yields.
+        let may_yield_from = Instant::now() + began.elapsed();
         loop {
             let span = info_span!("run.case", case = progress.cases_done() + 1, verdict = Empty);
             let draft = cases.run(progress, &patterns).instrument(span.clone()).await?;
@@ -146,7 +148,7 @@ async fn grade_in(cases: &mut CaseRunner<'_>, progress: &mut Progress) -> Result
             progress.add_case(job, &scorer, draft);
             if progress.is_complete(job) {
                 break;
-            } else if cases.runner.context.supervisor.should_yield() {
+            } else if Instant::now() >= may_yield_from && cases.runner.context.supervisor.should_yield() {
                 return Err(Stop::Yielded.into());
             } else if !cases.turn_to(progress.cases_done()).await {
                 return Err(Stop::RunnerSpent.into());

@@ -288,6 +288,7 @@ impl Ledger {
             attempts: 0,
         };
         let seq = self.state().broker.admit(run.clone(), owner_cap).map_err(Refusal::Full)?;
+        let was_in_service = self.state().outage.is_none();
         let refusal = match self.store.insert(seq, new).await {
             Ok(None) => {
                 self.publish(&run, RunStatus::Queued, None, None);
@@ -299,6 +300,11 @@ impl Ledger {
             Err(error) => {
                 if error.is_outage() {
                     self.stall(&error);
+                }
+                // A write at which an outage begins may have been carried out. Later ones are refused before that.
+                if was_in_service && matches!(error, StoreError::OutOfService(_)) {
+                    let ledger = self.clone();
+                    drop(self.detach(async move { ledger.persist(|| ledger.store.discard(seq)).await }));
                 }
                 Refusal::Store(error)
             }

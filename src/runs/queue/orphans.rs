@@ -33,15 +33,17 @@ impl Orphans {
 async fn fail_orphans(ledger: Arc<Ledger>, pool: Pool, id: EnvironmentId) {
     // A run that is admitted later may belong to an environment that is made later.
     let last_seq = ledger.state().broker.last_seq();
-    let present_uid = match pool.stored_environment(id).await {
-        Ok(environment) => Some(environment.pin.uid),
-        Err(PoolError::UnknownEnvironment) => None,
+    let present = match pool.stored_environment(id).await {
+        Ok(environment) => Some(environment),
+        // The runs of a damaged environment wait for its repair.
+        Err(PoolError::UnknownEnvironment) if pool.is_damaged(id).await == Ok(false) => None,
         Err(_) => return,
     };
     let change = ledger.clone();
     let failed = ledger.detach(async move {
         let orphans = change.state().broker.cancel_waiting(|seq, run| {
-            seq <= last_seq && run.environment == id && Some(run.environment_uid) != present_uid
+            let is_orphan = present.as_ref().is_none_or(|environment| !run.belongs_to(environment));
+            seq <= last_seq && run.environment == id && is_orphan
         });
         if !orphans.is_empty() {
             tracing::warn!(environment = %id, runs = orphans.len(), "runs have failed: their environment was deleted");

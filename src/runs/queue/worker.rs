@@ -102,7 +102,7 @@ impl Worker {
     }
 
     pub async fn work(self, lease: Lease) -> Result<Graded, Ungraded> {
-        if lease.claimed.environment.pin.uid != self.run.environment_uid {
+        if !self.run.belongs_to(&lease.claimed.environment) {
             return Err(Ungraded::OtherEnvironment);
         }
         let read = self.read_job().await;
@@ -164,7 +164,7 @@ impl Worker {
                 stop => return Ok(stop),
             }
             match self.replace(lease).await {
-                Some(next) if next.claimed.environment.pin.uid == self.run.environment_uid => lease = next,
+                Some(next) if self.run.belongs_to(&next.claimed.environment) => lease = next,
                 _ => return Ok(Stop::RunnerGone),
             }
         }

@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 use super::{
     files::{self, Files},
     listing,
-    reserve::Reserve,
+    reserve::{self, Reserve},
 };
 
 pub(super) const FILE_NAME: &str = "runs.db";
@@ -276,7 +276,8 @@ impl Writer {
 
     fn commit(&mut self, group: &mut [Pending]) -> Result<(), StoreError> {
         self.verify()?;
-        if group.iter().any(|pending| pending.new_bytes > 0) && !self.reserve.restore() {
+        let new_bytes: usize = group.iter().map(|pending| pending.new_bytes).sum();
+        if new_bytes > 0 && !self.reserve.restore() && self.unused_bytes() < new_bytes as u64 + reserve::ENOUGH_BYTES {
             return Err(StoreError::Full);
         }
         let committed = self.db.transaction().and_then(|transaction| {
@@ -293,6 +294,12 @@ impl Writer {
         committed.map_err(|error| self.damage.convert(error))?;
         // The files may have gone while they were written.
         self.verify()
+    }
+
+    /// The room that erased runs have left in the file, which never shrinks.
+    fn unused_bytes(&self) -> u64 {
+        let number = |pragma| self.db.pragma_query_value(None, pragma, |row| row.get::<_, u32>(0)).map_or(0, u64::from);
+        number("freelist_count") * number("page_size")
     }
 
     fn verify(&mut self) -> Result<(), StoreError> {

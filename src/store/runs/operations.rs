@@ -51,6 +51,11 @@ impl RunStore {
         self.database.write(run.request.len() + run.job.len(), move |db| rows::insert(db, seq, &run)).await
     }
 
+    /// Undoes an `insert` that was reported as failed, and may have been carried out all the same.
+    pub async fn discard(&self, seq: Seq) -> Result<()> {
+        self.database.write(0, move |db| rows::discard(db, seq)).await
+    }
+
     /// Finds the run of the token `owner` that first used an `Idempotency-Key`.
     pub async fn find_earlier(&self, owner: String, idempotency: Idempotency) -> Result<Option<EarlierRun>> {
         self.database.read(move |db| rows::earlier(db, &owner, &idempotency)).await

@@ -10,6 +10,8 @@ use rustix::{fs::FallocateFlags, io::Errno};
 
 /// Enough for the write-ahead log to fill and be checkpointed.
 const SIZE: u64 = 12 << 20;
+/// The room that ends a full disk: the reserve, and as much again.
+pub(super) const ENOUGH_BYTES: u64 = 2 * SIZE;
 /// With less room than this beside the reserve, the disk counts as full.
 const MIN_FREE_BYTES: u64 = 1 << 20;
 
@@ -45,7 +47,7 @@ impl Reserve {
     }
 
     fn allocate(&self) -> io::Result<()> {
-        if !self.has_room(2 * SIZE) {
+        if !self.has_room(ENOUGH_BYTES) {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let mut file = File::create(&self.path)?;

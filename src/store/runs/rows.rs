@@ -147,6 +147,12 @@ pub(super) fn erase(db: &Connection, id: Uuid) -> Result<()> {
     db.prepare_cached("DELETE FROM runs WHERE id = ? AND status != 'queued'")?.execute([id.as_bytes()]).map(drop)
 }
 
+pub(super) fn discard(db: &Connection, seq: Seq) -> Result<()> {
+    let sql = "UPDATE runs SET retried_as = NULL WHERE retried_as = (SELECT id FROM runs WHERE seq = ?)";
+    db.prepare_cached(sql)?.execute([seq])?;
+    db.prepare_cached("DELETE FROM runs WHERE seq = ?")?.execute([seq]).map(drop)
+}
+
 pub(super) fn set_enabled(db: &Connection, enabled: bool) -> Result<()> {
     db.execute("UPDATE queue SET enabled = ?", [enabled]).map(drop)
 }

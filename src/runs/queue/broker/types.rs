@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::model::{
-    EnvironmentId,
+    Environment, EnvironmentId,
     run::{Millis, Seq},
 };
 
@@ -30,7 +30,8 @@ pub struct QueuedRun {
     pub id: Uuid,
     pub owner: Arc<str>,
     pub environment: EnvironmentId,
-    /// Tells that environment from a later one with the same id.
+    /// Tells that environment from a later one with the same id. It is nil for an environment that has no uid, and
+    /// `None` for a run that an earlier release admitted.
     pub environment_uid: Option<Uuid>,
     pub priority: u8,
     pub key: Option<Key>,
@@ -41,6 +42,13 @@ pub struct QueuedRun {
     pub due: Millis,
     /// Deliveries so far, the present one included.
     pub attempts: u32,
+}
+
+impl QueuedRun {
+    /// Whether the run was admitted to `environment`, which has its id, and not to an earlier one.
+    pub fn belongs_to(&self, environment: &Environment) -> bool {
+        self.environment_uid.is_none_or(|uid| uid == environment.pin.uid.unwrap_or_default())
+    }
 }
 
 /// Names one delivery: one attempt of a worker at a run.
