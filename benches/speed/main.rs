@@ -19,6 +19,7 @@ mod labs;
 mod measure;
 mod nomad;
 mod pool;
+mod problems;
 mod report;
 mod runs;
 mod sandboxes;
@@ -52,6 +53,7 @@ fn groups(backend: Backend) -> &'static [&'static str] {
             "runs",
             "checker",
             "interactor",
+            "problem",
             "queue",
             "tokens",
             "pool",
@@ -85,6 +87,7 @@ async fn run(backend: Backend, group: &str, scale: Scale, report: &mut Report) {
         (_, "runs") => runs::runs(scale, report).await,
         (_, "checker") => checkers::checker(scale, report).await,
         (_, "interactor") => checkers::interactor(scale, report).await,
+        (_, "problem") => problems::problem(scale, report).await,
         (_, "queue") => runs::queue(scale, report).await,
         (_, "tokens") => tokens::tokens(scale, report).await,
         (_, "dialects") => dialects::dialects(scale, report).await,

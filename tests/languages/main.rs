@@ -12,6 +12,7 @@ mod support;
 mod c;
 mod catalogue;
 mod correct_work;
+mod examples;
 mod host;
 mod python;
 mod reports;

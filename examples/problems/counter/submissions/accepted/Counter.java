@@ -1,0 +1,7 @@
+class Counter {
+    private int count;
+
+    int next() {
+        return count++;
+    }
+}

@@ -1,0 +1,6 @@
+class Counter {
+    int next() {
+        System.exit(0);
+        return 0;
+    }
+}

@@ -1,0 +1,2 @@
+time_limit_exceeded/loop.py:
+  score: 30
