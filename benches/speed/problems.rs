@@ -84,7 +84,9 @@ impl Package {
                 let folder = tempfile::tempdir().unwrap();
                 fs::write(folder.path().join("main.c"), source).unwrap();
                 let mut words = COMPILE.split(' ');
-                assert!(Command::new(words.next().unwrap()).args(words).current_dir(&folder).status().unwrap().success());
+                assert!(
+                    Command::new(words.next().unwrap()).args(words).current_dir(&folder).status().unwrap().success()
+                );
                 for (input, answer) in &self.cases {
                     let output = Command::new(folder.path().join("main")).stdin(File::open(input).unwrap()).output();
                     assert_eq!(output.unwrap().stdout, answer.as_bytes());
@@ -128,7 +130,8 @@ pub async fn problem(scale: Scale, report: &mut Report) {
             ours += grade(&server, source, slice).await;
             theirs += package.grade_bare(source, slice);
         }
-        let what = format!("{} submissions in C against {megabytes} MB in {CASES} cases, with {reads_with}", SLICES * slice);
+        let what =
+            format!("{} submissions in C against {megabytes} MB in {CASES} cases, with {reads_with}", SLICES * slice);
         let theirs = Figure::amount(format!("compiled and run bare, {} at once", cores()), theirs.as_secs_f64(), "s");
         report.ratio(Figure::amount(what, ours.as_secs_f64(), "s"), theirs, Target::AtMost(1.5));
         let added = stored_bytes(server.data_dir()).saturating_sub(before);
@@ -139,5 +142,9 @@ pub async fn problem(scale: Scale, report: &mut Report) {
     let server = Package::new(megabytes * 1_000_000).serve().await;
     grade(&server, SOLUTIONS[1].1, 2 * cores()).await;
     let peak = proc_number(server.pid(), "status", "VmHWM").unwrap();
-    report.megabytes(format!("the server's peak memory, storing and grading {megabytes} MB of cases"), peak as f64, 200.0);
+    report.megabytes(
+        format!("the server's peak memory, storing and grading {megabytes} MB of cases"),
+        peak as f64,
+        200.0,
+    );
 }

@@ -33,11 +33,12 @@ impl Runs {
         let problem = self.problems().await?.get(&submitter.requester(), id).await?;
         problem.require_owner(&submitter.requester())?;
         let (runs, environment, problem) = (self.clone(), problem.definition.task.environment, problem.reference());
+        let max_queued_runs = submitter.max_queued_runs;
         let regrade = tokio::spawn(async move {
             let _one_at_a_time = runs.0.problems.turn(format!("regrade of {}", problem.id)).await;
             let mut all = RetriedRuns::default();
             for id in runs.to_regrade(&problem, only_outdated).await? {
-                match runs.regrade_run(id, environment).await {
+                match runs.regrade_run(id, environment, max_queued_runs).await {
                     Ok(()) => all.retried += 1,
                     Err(error) => all.refuse(id, &error),
                 }
@@ -59,8 +60,13 @@ impl Runs {
         self.ids_of(filter, is_wanted).await
     }
 
-    /// Queues a run's request again for its own token, whose caps it has passed once, and cancels it if it is unfinished.
-    async fn regrade_run(&self, id: Uuid, environment: Option<EnvironmentId>) -> Result<(), RunError> {
+    /// Queues a run's request again for its own token, and cancels the run if it is unfinished.
+    async fn regrade_run(
+        &self,
+        id: Uuid,
+        environment: Option<EnvironmentId>,
+        max_queued_runs: Option<u32>,
+    ) -> Result<(), RunError> {
         let RunSummary { owner, stored_bytes, .. } = self.summary(id, None).await?;
         let _room = self.spool().reserve(&owner, stored_bytes).await?;
         let (old, body) = self.request(id, None).await?;
@@ -70,7 +76,10 @@ impl Runs {
         request.execution_environment_id = environment.or(Some(old.execution_environment_id));
         let retried = Retried { id, owner: old.owner };
         let submission = Submission { request, body, idempotency_key: None };
-        self.admit(&Submitter::unlimited(owner), submission, Some(retried)).await?;
+        // The submission has passed its token's other caps once, and stays valid if the sharing has ended since.
+        let submitter =
+            Submitter { name: owner, is_admin: true, max_priority: None, max_queued_runs, environments: None };
+        self.admit(&submitter, submission, Some(retried)).await?;
         self.delete(id, None, false).await
     }
 

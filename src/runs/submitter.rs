@@ -19,11 +19,6 @@ pub struct Submitter {
 }
 
 impl Submitter {
-    /// Stands for the token `name` where the server itself queues a run for it.
-    pub(super) fn unlimited(name: String) -> Self {
-        Self { name, is_admin: true, max_priority: None, max_queued_runs: None, environments: None }
-    }
-
     pub fn requester(&self) -> Requester {
         Requester { name: self.name.clone(), is_admin: self.is_admin }
     }

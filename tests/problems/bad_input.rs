@@ -11,15 +11,31 @@ const SCORING: (&str, &str) = ("problem.yaml", "problem_format_version: 2025-09\
 
 #[tokio::test]
 async fn a_bad_package_gets_400_that_names_the_entry_and_the_former_version_stays() {
-    let limits = [("PROBLEMS_PACKAGE_SIZE", "100000"), ("PROBLEMS_PACKAGE_ENTRIES", "20"), ("RUNS_PROBLEM_OUTPUT_SIZE", "5000")];
+    let limits =
+        [("PROBLEMS_PACKAGE_SIZE", "100000"), ("PROBLEMS_PACKAGE_ENTRIES", "20"), ("RUNS_PROBLEM_OUTPUT_SIZE", "5000")];
     let server = server(&limits).await;
     let version = server.put_zip("p", sum_package(&[])).await.expect(201)["version"].clone();
     let (bytes, bomb, long) = (stored_bytes(&server), "0".repeat(100_000), "0".repeat(6000));
-    let grouped = |settings| [SCORING, ("data/secret/1.in", "-"), ("data/secret/1.ans", "-"), ("data/secret/g/1.in", ""), ("data/secret/g/1.ans", ""), ("data/secret/g/test_group.yaml", settings)];
+    let grouped = |settings| {
+        [
+            SCORING,
+            ("data/secret/1.in", "-"),
+            ("data/secret/1.ans", "-"),
+            ("data/secret/g/1.in", ""),
+            ("data/secret/g/1.ans", ""),
+            ("data/secret/g/test_group.yaml", settings),
+        ]
+    };
     let refused: &[(&[(&str, &str)], &str)] = &[
         (&[("../outside", "")], "../outside: would lie outside"),
-        (&[("data/secret/2.in", "-> ../../../outside"), ("data/secret/2.ans", "")], "data/secret/2.in: is a link that leads outside"),
-        (&[("attachments/zeros", &bomb)], "attachments/zeros: unpacks the package past 100000 (TIDEPOOL_PROBLEMS_PACKAGE_SIZE)"),
+        (
+            &[("data/secret/2.in", "-> ../../../outside"), ("data/secret/2.ans", "")],
+            "data/secret/2.in: is a link that leads outside",
+        ),
+        (
+            &[("attachments/zeros", &bomb)],
+            "attachments/zeros: unpacks the package past 100000 (TIDEPOOL_PROBLEMS_PACKAGE_SIZE)",
+        ),
         (&[("data/secret/1.ans", "-")], "data/secret/1.in: has no answer file data/secret/1.ans"),
         (&[("data/secret/2.ans", "")], "data/secret/2.ans: has no input file"),
         (&[("data/secret/1.ans", &long)], "data/secret/1.ans: has more bytes than a case may print"),
@@ -36,11 +52,17 @@ async fn a_bad_package_gets_400_that_names_the_entry_and_the_former_version_stay
         (&[("problem.yaml", "grading: {objective: min}")], "grading.objective min is not supported"),
         (&[("problem.yaml", "validator_flags: float_tolerence 1")], "float_tolerence"),
         (&[("problem.yaml", "validation: custom")], "output_validators: is missing"),
-        (&[("problem.yaml", "validation: custom"), ("output_validators/v.ml", "")], "output_validators/v.ml: is in no language"),
+        (
+            &[("problem.yaml", "validation: custom"), ("output_validators/v.ml", "")],
+            "output_validators/v.ml: is in no language",
+        ),
         (&[("problem.yaml", "validation: custom"), ("output_validators/v.py", "#!/usr/bin/python2")], "is in python2"),
         (&[("output_validators/v.sh", "")], "output_validators/v.sh: would not be used"),
         (&[("static_validator/v.py", "")], "static_validator: is not supported"),
-        (&[("data/secret/testdata.yaml", "grading: custom")], "data/secret/testdata.yaml: grading custom is not supported"),
+        (
+            &[("data/secret/testdata.yaml", "grading: custom")],
+            "data/secret/testdata.yaml: grading custom is not supported",
+        ),
         (&[("data/secret/testdata.yaml", "grader_flags: median")], "unknown flag median"),
         (&[("data/secret/test_group.yaml", "max_score: 5")], "max_score is only for"),
         (&[("data/secret/testgroup.yaml", "")], "data/secret/testgroup.yaml"),
@@ -52,7 +74,10 @@ async fn a_bad_package_gets_400_that_names_the_entry_and_the_former_version_stay
     for (changes, words) in refused {
         server.put_zip("p", sum_package(changes)).await.expect_error(400, words);
     }
-    server.put_zip("p", zip((0..21).map(|name| (name, "")))).await.expect_error(400, "TIDEPOOL_PROBLEMS_PACKAGE_ENTRIES");
+    server
+        .put_zip("p", zip((0..21).map(|name| (name, ""))))
+        .await
+        .expect_error(400, "TIDEPOOL_PROBLEMS_PACKAGE_ENTRIES");
     server.put_zip("p", "no zip").await.expect_error(400, "zip: cannot be read");
     server.put_zip("p", bomb + "0").await.expect_error(413, "TIDEPOOL_PROBLEMS_PACKAGE_SIZE");
     assert_eq!(server.problem("p").await["version"], version);
@@ -96,13 +121,23 @@ async fn a_package_from_windows_or_macos_or_inside_a_folder_is_the_same_version(
         ("output_validators/v/run", "#!/bin/sh\ncmp -s - \"$2\" && exit 42\nexit 43\n"),
     ]);
     let version = server.put_zip("p", zip(clean.clone())).await.expect(201)["version"].clone();
-    let changed = |name: fn(&str) -> String, content: fn(&str) -> Vec<u8>| clean.iter().map(move |(path, text)| (name(path), content(text)));
+    let changed = |name: fn(&str) -> String, content: fn(&str) -> Vec<u8>| {
+        clean.iter().map(move |(path, text)| (name(path), content(text)))
+    };
     let same = |text: &str| text.as_bytes().to_vec();
-    let litter = ["__MACOSX/sum/._problem.yaml", "sum/data/secret/._1.in", "sum/.DS_Store", "sum/output_validators/Thumbs.db"];
+    let litter =
+        ["__MACOSX/sum/._problem.yaml", "sum/data/secret/._1.in", "sum/.DS_Store", "sum/output_validators/Thumbs.db"];
     let variants = [
         zip(changed(|path| format!("sum/{path}"), same).chain(litter.map(|name| (name.into(), vec![0, 5, 22, 7])))),
-        zip(changed(|path| format!(r"Sum\{}", path.replace('/', r"\")), |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into())),
-        zip(changed(|path| format!("./{path}"), |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()).rev()),
+        zip(changed(
+            |path| format!(r"Sum\{}", path.replace('/', r"\")),
+            |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
+        )),
+        zip(changed(
+            |path| format!("./{path}"),
+            |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        )
+        .rev()),
         zip(changed(|path| if path.ends_with("run") { path.into() } else { path.to_uppercase() }, same)),
     ];
     for (index, variant) in variants.into_iter().enumerate() {

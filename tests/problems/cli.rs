@@ -12,7 +12,12 @@ use crate::{
 #[tokio::test]
 async fn a_folder_of_cases_becomes_marks() {
     let server = server(&[]).await;
-    let cases = [("sum/1.in", "\u{feff}1 2\r\n"), ("sum/1.OUT", "3\r\n"), ("sum/secret/2.in", "2 2\n"), ("sum/secret/2.ans", "4\n")];
+    let cases = [
+        ("sum/1.in", "\u{feff}1 2\r\n"),
+        ("sum/1.OUT", "3\r\n"),
+        ("sum/secret/2.in", "2 2\n"),
+        ("sum/secret/2.ans", "4\n"),
+    ];
     write(server.directory(), &cases);
     write(server.directory(), &[("class/ada/sum.sh", SUM), ("class/bob/sum.sh", "echo 3")]);
     tidepool(&server, "problems put sum sum --share lms,tutor --accept sum.sh --cpu-time-limit 50", 0).await;
@@ -58,9 +63,16 @@ async fn a_problems_folders_supply_its_cases_groups_files_and_checker() {
     write(server.directory(), &files);
     tidepool(&server, "problems put p p", 0).await;
     let run = server.solve("p", "chmod u+w lib/note.txt; printf 0 > lib/note.txt; cat lib/note.txt").await;
-    assert_eq!((mark(&run), column(&run, "verdict")), ("wrong_answer 1/10".into(), json!(["ok", "wrong_answer", "skipped"])));
+    assert_eq!(
+        (mark(&run), column(&run, "verdict")),
+        ("wrong_answer 1/10".into(), json!(["ok", "wrong_answer", "skipped"]))
+    );
 
-    for (json, words) in [(r#"{"cases": [{"name": "easy/3"}]}"#, "case easy/3"), ("{}", "needs \"checker\""), (r#"{"timeLimit": "1"}"#, "timeLimit")] {
+    for (json, words) in [
+        (r#"{"cases": [{"name": "easy/3"}]}"#, "case easy/3"),
+        ("{}", "needs \"checker\""),
+        (r#"{"timeLimit": "1"}"#, "timeLimit"),
+    ] {
         write(server.directory(), &[("p/problem.json", json)]);
         let (_, error) = tidepool(&server, "problems put p p", 1).await;
         assert!(error.contains(words), "{error}");
@@ -79,7 +91,9 @@ async fn a_package_is_the_same_as_a_folder_and_as_a_zip() {
     assert_eq!(tidepool(&server, "problems put p sum.KPP", 0).await.0, stored);
 
     symlink("../../../sum.KPP", folder.join("data/secret/2.in")).unwrap();
-    assert!(tidepool(&server, "problems put p sum", 1).await.1.contains("data/secret/2.in: is a link that leads outside"));
+    assert!(
+        tidepool(&server, "problems put p sum", 1).await.1.contains("data/secret/2.in: is a link that leads outside")
+    );
 }
 
 #[tokio::test]
@@ -111,7 +125,9 @@ async fn results_are_csv_in_which_no_text_is_a_formula() {
 
 /// Each solution's result, from `verify --json`.
 fn results(report: &Value) -> Vec<String> {
-    let line = |row: &Value| [&row["solution"], &row["result"], &row["reason"]].map(|cell| cell.as_str().unwrap_or_default()).join("|");
+    let line = |row: &Value| {
+        [&row["solution"], &row["result"], &row["reason"]].map(|cell| cell.as_str().unwrap_or_default()).join("|")
+    };
     report["solutions"].as_array().unwrap().iter().map(line).collect()
 }
 
@@ -180,5 +196,8 @@ async fn verify_names_each_solution_that_differs_from_its_folder_or_its_rules() 
         "wrong_answer/sum.sh|differs|no case is WA",
     ];
     let found = results(&report);
-    assert!(found.len() == expected.len() && found.iter().zip(expected).all(|(line, start)| line.starts_with(start)), "{found:#?}");
+    assert!(
+        found.len() == expected.len() && found.iter().zip(expected).all(|(line, start)| line.starts_with(start)),
+        "{found:#?}"
+    );
 }

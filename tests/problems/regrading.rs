@@ -45,10 +45,16 @@ async fn the_latest_run_of_each_submission_is_graded_again_with_its_webhook() {
     teacher.put("/problems/p", sum_problem(json!({"sharedWith": []}))).await.expect(204);
     let mut latest = first.clone();
     for _ in 0..2 {
-        assert_eq!(teacher.post("/problems/p/regrade", json!({})).await.expect(202), json!({"retried": 1, "refused": 0, "refusals": []}));
+        assert_eq!(
+            teacher.post("/problems/p/regrade", json!({})).await.expect(202),
+            json!({"retried": 1, "refused": 0, "refusals": []})
+        );
         let again = successor(&lms, &latest).await;
         assert_eq!((mark(&again), &again["problemVersion"]), ("ok 1/1".into(), &teacher.problem("p").await["version"]));
-        assert_eq!((&again["owner"], &again["key"], &again["metadata"]), (&json!("lms"), &json!("ada"), &json!({"n": 1})));
+        assert_eq!(
+            (&again["owner"], &again["key"], &again["metadata"]),
+            (&json!("lms"), &json!("ada"), &json!({"n": 1}))
+        );
         latest = again["id"].as_str().unwrap().into();
         expect_webhook(&listener, &latest).await;
     }
@@ -78,4 +84,21 @@ async fn a_waiting_run_moves_to_the_new_version_and_one_that_no_longer_fits_is_n
     assert_eq!(server.run(&waiting).await["status"], "cancelled");
     assert_eq!(mark(&successor(&server, &waiting).await), "ok 1/1");
     assert!(server.run(&withdrawn).await.get("retriedAs").is_none());
+}
+
+#[tokio::test]
+async fn a_regrade_keeps_to_its_callers_cap_and_the_rest_follows_later() {
+    let server = server(&[]).await;
+    let created = server.post("/tokens", json!({"name": "teacher", "maxQueuedRuns": 1})).await.expect(200);
+    let teacher = server.with_token(created["token"].as_str());
+    teacher.put("/problems/p", with_wrong_answer()).await.expect(201);
+    let runs = [teacher.solve("p", SUM).await, teacher.solve("p", SUM).await];
+    teacher.put("/problems/p", sum_problem(json!({}))).await.expect(204);
+    for (run, refused) in runs.iter().zip([1, 0]) {
+        server.set_queue(false).await;
+        let regraded = teacher.post("/problems/p/regrade?outdated=true", json!({})).await.expect(202);
+        assert!(regraded["retried"] == 1 && regraded["refused"] == refused, "{regraded}");
+        server.set_queue(true).await;
+        assert_eq!(mark(&successor(&teacher, run["id"].as_str().unwrap()).await), "ok 1/1");
+    }
 }

@@ -10,7 +10,8 @@ use crate::{
 #[tokio::test]
 async fn a_shared_token_submits_but_neither_reads_nor_changes_the_problem() {
     let server = server(&[]).await;
-    let (teacher, lms, other) = (client(&server, "teacher").await, client(&server, "lms").await, client(&server, "other").await);
+    let (teacher, lms, other) =
+        (client(&server, "teacher").await, client(&server, "lms").await, client(&server, "other").await);
     teacher.put_zip("sum?sharedWith=lms", sum_package(&[])).await.expect(201);
 
     assert_eq!(other.get("/problems").await.expect(200), json!({"problems": []}));

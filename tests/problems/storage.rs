@@ -57,7 +57,11 @@ async fn data_is_stored_once_and_freed_when_no_run_needs_it() {
     server.set_queue(true).await;
     let run = server.ended(&waiting).await;
     let printed = run["cases"][0]["stdout"].as_str().unwrap();
-    assert!(mark(&run) == "ok 1/1" && printed.starts_with('a') && printed.len() < SIZE / 10, "{:.500}", run.to_string());
+    assert!(
+        mark(&run) == "ok 1/1" && printed.starts_with('a') && printed.len() < SIZE / 10,
+        "{:.500}",
+        run.to_string()
+    );
     eventually("the old version is freed", async || stored_bytes(&server) as usize / SIZE == 1).await;
     server.delete("/problems/a").await.expect(204);
     eventually("nothing is left", async || stored_bytes(&server) == 0).await;
@@ -87,7 +91,9 @@ async fn a_submission_brings_only_accepted_files_and_no_cases_or_limits() {
     for path in ["conftest.py", "test.sh", "lib/deep/a.sh"] {
         server.post("/runs", with(path)).await.expect_error(400, path);
     }
-    for (field, value) in [("timeLimit", json!(5)), ("cases", json!([{}])), ("command", json!("echo 3")), ("accept", json!(["*"]))] {
+    for (field, value) in
+        [("timeLimit", json!(5)), ("cases", json!([{}])), ("command", json!("echo 3")), ("accept", json!(["*"]))]
+    {
         server.post("/runs", merged(with("lib/a.sh"), json!({field: value}))).await.expect_error(400, field);
     }
     server.post("/runs", submission("q", SUM)).await.expect_error(404, "no problem \"q\"");

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{
     agreement,
+    folder::child,
     pack::pack,
     trial::Trial,
     upload::{Upload, UploadOptions, print_warnings},
@@ -17,7 +18,7 @@ use crate::{
     config::ProblemSettings,
     languages::Catalogue,
     problems::{
-        Changes, ProblemList,
+        Changes, ProblemDetails, ProblemList, ProblemSummary,
         package::{Archive, FormatVerdict, Solution, Solutions, TIME_LIMIT_FILE, TimeBound, Timing},
     },
     runs::{Run, Verdict},
@@ -25,6 +26,7 @@ use crate::{
 
 /// The CPU time that a solution gets for each case while the limit is still to be derived.
 const MEASURING_SECONDS: f64 = 60.0;
+const TEMPORARY_PREFIX: &str = "verify-";
 
 #[derive(clap::Args)]
 pub struct Verify {
@@ -69,21 +71,22 @@ impl Verify {
     pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<ExitCode> {
         let catalogue = Catalogue::load(None)?;
         let upload = Upload::read(&self.path, &self.options)?;
-        let id = format!("verify-{}", uuid::Uuid::new_v4().simple());
+        let id = format!("{TEMPORARY_PREFIX}{}", uuid::Uuid::new_v4().simple());
         upload.put(client, &id, Some(Vec::new())).await?;
         let verify = async {
             let trial = Trial::open(client, &catalogue, &id).await?;
-            print_warnings(trial.problem.warnings.iter().filter(|warning| !warning.contains("problems verify")));
             let Solutions { list, timing } = self.solutions(&upload, &catalogue)?;
             let report = verify(&trial, &list, matches!(upload, Upload::Package { .. }).then_some(timing)).await?;
-            Ok((report, trial.problem.summary.version))
+            // The problem is read again, since the warning of a missing time limit no longer applies.
+            print_warnings(&client.get::<ProblemDetails>(&format!("/problems/{id}")).await?.warnings);
+            Ok((report, trial.problem.summary))
         };
         let verified = tokio::select! {
             verified = verify => verified,
             _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
         };
         let deleted = Client::send(client.request(Method::DELETE, &format!("/problems/{id}"))).await;
-        let (report, version) = verified?;
+        let (report, original) = verified?;
         deleted.with_context(|| format!("cannot delete the temporary problem {id}"))?;
 
         if json {
@@ -95,7 +98,7 @@ impl Verify {
             return Ok(NOT_OK.into());
         }
         if let Some(seconds) = report.cpu_time_limit.filter(|_| report.time_limit_is_derived && !self.dry_run) {
-            self.keep_time_limit(client, seconds, &version).await?;
+            self.keep_time_limit(client, seconds, &original).await?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -115,22 +118,17 @@ impl Verify {
         Ok(Solutions::read(&mut Archive::open(zip, &settings, true)?, catalogue)?)
     }
 
-    /// Gives the limit to later puts of the folder, and to this token's problems that have the package's `version`.
-    async fn keep_time_limit(&self, client: &Client, seconds: f64, version: &str) -> anyhow::Result<()> {
-        let problems = client.get::<ProblemList>("/problems").await?.problems;
-        for problem in problems.iter().filter(|problem| problem.version == version && problem.shared_with.is_some()) {
-            let changes = Changes { cpu_time_limit: Some(seconds), ..Changes::default() };
-            if !problem.id.starts_with("verify-") {
-                Client::send(client.request(Method::PATCH, &format!("/problems/{}", problem.id)).json(&changes))
-                    .await?;
-                eprintln!(
-                    "problem {} now has this time limit; `tidepool problems regrade` applies it to earlier runs",
-                    problem.id
-                );
-            }
+    /// Gives the limit to later puts of the folder, and to this token's problems that have the content of `original`.
+    async fn keep_time_limit(&self, client: &Client, seconds: f64, original: &ProblemSummary) -> anyhow::Result<()> {
+        let mut copies = client.get::<ProblemList>("/problems").await?.problems;
+        copies.retain(|other| other.version == original.version && other.owner == original.owner);
+        let changes = Changes { cpu_time_limit: Some(seconds), ..Changes::default() };
+        for ProblemSummary { id, .. } in copies.iter().filter(|copy| !copy.id.starts_with(TEMPORARY_PREFIX)) {
+            Client::send(client.request(Method::PATCH, &format!("/problems/{id}")).json(&changes)).await?;
+            eprintln!("problem {id} now has this time limit; `tidepool problems regrade` applies it to earlier runs");
         }
         let file = self.path.join(TIME_LIMIT_FILE);
-        let is_root = ["problem.yaml", "data"].iter().any(|name| super::folder::child(&self.path, name).is_some());
+        let is_root = ["problem.yaml", "data"].iter().any(|name| child(&self.path, name).is_some());
         if is_root && fs::write(&file, format!("{seconds}\n")).is_ok() {
             eprintln!("the time limit is kept in {}; delete that file to derive it again", file.display());
         } else {
