@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The program has this much time.
-const LIMIT: Duration = Duration::from_millis(500);
+const LIMIT: Duration = Duration::from_secs(1);
 
 async fn interact(program: &str, interactor: &str) -> Interaction {
     let runners = tokio::join!(Runner::start(), Runner::start());
@@ -28,9 +28,13 @@ fn ends(ran: Interaction) -> [(StepEnd, u8); 2] {
 
 #[tokio::test]
 async fn the_wait_for_each_reply_is_excused() {
-    let interactor = "for i in {1..30}; do sleep 0.05; echo $i; read -r back; ((back == i)) || exit 43; done; exit 42";
+    let interactor = "for i in {1..50}; do sleep 0.05; echo $i; read -r back; ((back == i)) || exit 43; done; exit 42";
     let ran = interact("while read -r line; do echo $line; done", interactor).await;
-    assert!(ran.program.exit.as_ref().is_ok_and(|exit| exit.wall_time > 2 * LIMIT) && ran.interactor_ended_first);
+    assert!(
+        ran.program.exit.as_ref().is_ok_and(|exit| exit.wall_time > 2 * LIMIT) && ran.interactor_ended_first,
+        "{:?}",
+        ran.program.exit
+    );
     assert_eq!(ends(ran), [(StepEnd::Exited, 0), (StepEnd::Exited, 42)]);
 }
 

@@ -14,6 +14,9 @@ pub struct ExtraTime {
     replies: Duration,
     /// The last output, or the start, if no input has followed it yet.
     asked: Option<Instant>,
+    /// When the agent last looked. Output may have come at any time since.
+    last_look: Instant,
+    started: Instant,
     stdout_bytes: u64,
 }
 
@@ -25,6 +28,8 @@ impl ExtraTime {
             granted: Duration::ZERO,
             replies: Duration::ZERO,
             asked: Some(started),
+            last_look: started,
+            started,
             stdout_bytes: 0,
         }
     }
@@ -34,8 +39,10 @@ impl ExtraTime {
         !self.max_cpu_wait.is_zero() || !self.max_excused.is_zero()
     }
 
-    pub fn total(&self, cpu_wait: Duration) -> Duration {
-        cpu_wait.min(self.max_cpu_wait).saturating_add(self.granted.max(self.replies).min(self.max_excused))
+    pub fn total(&self, cpu_wait: Duration, cpu_time: Duration) -> Duration {
+        // The times of replies may include some of the command's own work.
+        let replies = self.replies.min(self.started.elapsed().saturating_sub(cpu_time));
+        cpu_wait.min(self.max_cpu_wait).saturating_add(self.granted.max(replies).min(self.max_excused))
     }
 
     pub fn grant(&mut self, total: Duration) {
@@ -46,12 +53,14 @@ impl ExtraTime {
     pub fn note_output(&mut self, stdout_bytes: u64) {
         if stdout_bytes > self.stdout_bytes {
             self.stdout_bytes = stdout_bytes;
-            self.asked = Some(Instant::now());
+            self.asked = Some(self.last_look);
         }
+        self.last_look = Instant::now();
     }
 
     /// A wait is excused only once its reply has come, so a program that forgot to flush still ends at its limit.
     pub fn note_input(&mut self) {
         self.replies += self.asked.take().map_or(Duration::ZERO, |asked| asked.elapsed());
+        self.last_look = Instant::now();
     }
 }

@@ -205,7 +205,7 @@ impl Running {
 
     /// The time limit, with the time that is not the command's own.
     fn time_limit(&self) -> Option<Duration> {
-        Some(self.command.time_limit?.saturating_add(self.extra_time.total(self.meter.cpu_wait())))
+        Some(self.command.time_limit?.saturating_add(self.extra_time.total(self.meter.cpu_wait(), self.meter.cpu_time)))
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -340,7 +340,7 @@ impl Running {
         let mut exit = self.exit(runner);
         let mut findings = vec![Finding::CpuWait(self.meter.cpu_wait())];
         if self.extra_time.applies() {
-            findings.push(Finding::ExtraTime(self.extra_time.total(self.meter.cpu_wait())));
+            findings.push(Finding::ExtraTime(self.extra_time.total(self.meter.cpu_wait(), self.meter.cpu_time)));
         }
         if self.file_guard.as_ref().is_some_and(FileGuard::saw_a_change) {
             findings.push(Finding::Tampered);

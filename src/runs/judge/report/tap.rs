@@ -122,7 +122,10 @@ fn parse_test(line: &str) -> Option<Entry> {
     };
     let description = description.trim();
     let name = description.strip_prefix("- ").unwrap_or(description).replace("\\#", "#").replace("\\\\", "\\");
-    let mut entry = Entry::new(if name.is_empty() { number } else { &name }, "", status);
+    // cmocka gives a skipped test's name as the reason.
+    let reason = directive.split_once(' ').map_or("", |(_, reason)| reason.trim());
+    let name = [name.as_str(), reason].into_iter().find(|name| !name.is_empty()).unwrap_or(number);
+    let mut entry = Entry::new(name, "", status);
     entry.add_to_message(directive);
     Some(entry)
 }
