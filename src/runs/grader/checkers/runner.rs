@@ -180,6 +180,9 @@ impl<'a> CheckerRunner<'a> {
             Planned::new(&step, self.runner.defaults(&step, step.memory_limit, checker.language.is_some()));
         planned.step.options.directory = Some(folder(index));
         if checker.protocol == Protocol::Icpc {
+            // The agent takes 42 for a failure, and would start 32 processes to see whether the machine is out of them.
+            // No failure can pass for a verdict here, so that probe gets no processes.
+            planned.step.process_limit = Some(0);
             planned.step.options.measured_files = FEEDBACK_FILES.map(|name| format!("{feedback}{name}")).into();
         }
         planned
