@@ -85,6 +85,11 @@ fn carry_out(words: &[&str]) -> io::Result<String> {
             println!("spinning");
             io::stdin().read_line(&mut String::new()).map(drop).map(ok)
         }
+        // The runner's limit on processes caps it.
+        ["fork"] => loop {
+            // SAFETY: the child does nothing but fork again.
+            unsafe { libc::fork() };
+        },
         ["tcp", address, ref options @ ..] => {
             let address: SocketAddr = address.parse().unwrap();
             let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     leased, probe, start,
-    support::{Runner, Server, Socket, eventually},
+    support::{End, Runner, Server, Socket, eventually},
 };
 
 async fn spin(runner: &Runner) -> Socket {
@@ -90,6 +90,18 @@ async fn the_cpu_limit_ranks_runners_that_have_both_yielded() {
     has_yielded(&server, &large, 21.0).await;
     let used = divide(&server, &[&small, &large], 100).await;
     assert!((2 * used[0]..8 * used[0]).contains(&used[1]), "1000 and 4000 MHz got {used:?} ticks");
+}
+
+#[tokio::test]
+async fn a_fork_bomb_that_has_yielded_still_meets_its_time_limit_and_keeps_its_lease() {
+    let (server, bomber) = leased(json!({})).await;
+    let neighbour = server.claim(1).await;
+    let _spinning = start(&neighbour, "spin 8", "spinning").await;
+    let bomb = json!({"command": probe::command("spin 0; fork"), "timeLimit": 8});
+    let mut socket = bomber.open(bomb).await;
+    socket.send("\n").await;
+    assert_eq!(socket.finish().await.end, End::Timeout);
+    assert_eq!(bomber.sh("echo ok").await, "ok\n");
 }
 
 #[tokio::test]

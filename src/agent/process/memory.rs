@@ -1,6 +1,9 @@
 //! Reading a process tree's resident memory from /proc. All figures are in kB.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use rustix::param::page_size;
 
@@ -14,6 +17,9 @@ use crate::{
 const SHARED_MEMORY_NAMES: [&str; 5] = ["/dev/zero", "/SYSV", "/memfd:", "/dev/shm/", "[anon_shmem:"];
 /// Less shared memory than this is not worth reading `smaps` for.
 const MIN_SHARED: u64 = 2 << 10;
+/// A walk of page tables waits for the process's lock on them, which it may hold while it waits for a core.
+/// After this time no further process is walked.
+const MAX_WALK_TIME: Duration = Duration::from_millis(100);
 
 pub fn page_kb() -> u64 {
     page_size() as u64 / 1024
@@ -56,6 +62,11 @@ impl TreeMemory {
         self.0.iter().map(|(_, resident)| resident.mapped).max().unwrap_or(0)
     }
 
+    /// The largest process's heap and stacks. Unlike `anonymous`, this never waits.
+    pub fn largest_anonymous(&self) -> u64 {
+        self.0.iter().map(|(_, resident)| resident.anonymous).max().unwrap_or(0)
+    }
+
     /// Heaps and stacks. Pages that a fork shares count once, unless the sum is below `exact_above` anyway.
     pub fn anonymous(&self, exact_above: u64, owner: &Account) -> u64 {
         let sum = self.0.iter().map(|(_, resident)| resident.anonymous).sum();
@@ -68,7 +79,9 @@ impl TreeMemory {
             let still_held = || Resident::of(pid).map_or(0, |now| now.anonymous.min(before.anonymous));
             field(&rollup, "Pss_Anon:").unwrap_or_else(still_held)
         };
-        owner.acting(|| self.0.iter().map(share).sum()).unwrap_or(sum)
+        let began = Instant::now();
+        let walk = || self.0.iter().take_while(|_| began.elapsed() < MAX_WALK_TIME).map(share).sum();
+        owner.acting(walk).unwrap_or(sum)
     }
 
     /// The shared memory that the processes have mapped, each page counted once.

@@ -25,6 +25,8 @@ use crate::agent::{
 const FREQUENT_INTERVAL: Duration = Duration::from_millis(10);
 const MIN_RARE_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_RARE_INTERVAL: Duration = Duration::from_secs(10);
+/// With more processes busy, a terminal's memory is that of its largest one.
+const MAX_BUSY_PROCESSES: usize = 8;
 
 /// How closely a tree is measured.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,7 +125,14 @@ impl Meter {
 
         let memory = TreeMemory::read(&tree);
         let mapped = if self.sampling == Sampling::Limited { memory.shared(learner) } else { memory.mapped() };
-        let memory_kb = mapped + memory.anonymous(self.memory_kb.saturating_sub(mapped), learner);
+        // A lease that has yielded gives each of many busy processes a core only now and then.
+        let is_crowded = tree.iter().filter(|(_, stat)| stat.runnable).count() > MAX_BUSY_PROCESSES;
+        let anonymous = if is_crowded && self.sampling == Sampling::Rare {
+            memory.largest_anonymous()
+        } else {
+            memory.anonymous(self.memory_kb.saturating_sub(mapped), learner)
+        };
+        let memory_kb = mapped + anonymous;
         self.memory_kb = self.memory_kb.max(memory_kb);
 
         if self.sampling == Sampling::Limited {

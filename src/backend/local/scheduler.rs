@@ -24,7 +24,7 @@ pub const INTERVAL: Duration = Duration::from_millis(100);
 const SEARCHED_THREADS: usize = 200;
 /// A watched runner costs a round this many threads on average. One that takes more is looked at less often.
 const WATCHED_THREADS: usize = 16;
-/// An agent that has waited this long for a core gets its runner's whole weight until it has run.
+/// An agent that has waited this long, for a core or for a lock that a program holds, gets its runner's whole weight until it has run.
 const MAX_AGENT_WAIT: Duration = Duration::from_secs(1);
 /// A weight is written again once it is off by this part.
 const TOLERANCE: f64 = 0.05;
@@ -195,7 +195,7 @@ impl Member {
 impl Watched {
     /// Checks whether the runner is busy.
     fn look(&mut self, cgroups: &Cgroups, id: &RunnerId) {
-        let agent = status(self.agent).filter(|status| is_runnable(status));
+        let agent = status(self.agent).filter(|status| is_runnable(status) || status.contains("\nState:\tD"));
         self.agent_waits = agent.as_deref().map(switches).map(|count| match self.agent_waits {
             Some((before, since)) if before == count => (count, since),
             _ => (count, Instant::now()),
