@@ -45,9 +45,9 @@ async fn without_a_spare_place_or_a_runner_a_run_is_preempted_and_keeps_its_case
         // The first gate opens only in the first runner, so the run ends only if that case is not graded again.
         let cases = json!([{"command": gate("first")}, {"command": format!("touch second; {}", gate("second"))}]);
         let long = hog.submit(json!({"cases": cases, "priority": 100})).await;
-        let runner = server.runner(&server.busy_runner(0).await);
+        let second = format!("/runners/{}/files/raw?path=second", server.busy_runner(0).await);
         server.open_gate(0, "first").await;
-        eventually("the second case runs", async || runner.sh("ls").await.contains("second")).await;
+        eventually("the second case runs", async || server.get(&second).await.status == 200).await;
 
         // More often than a run has deliveries.
         for _ in 0..4 {
