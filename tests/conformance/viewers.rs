@@ -125,6 +125,12 @@ async fn a_watcher_cannot_type_signal_or_resize_not_even_through_its_resume_url(
         watcher.close().await;
         watcher = Terminal::open(&format!("{url}&mode=write")).await;
     }
+    // A browser tests a silent connection with empty input, which even a watcher may send.
+    let mut silent = Terminal::open(&format!("{}&stdinAcks=true", watcher.start["resumeUrl"].as_str().unwrap())).await;
+    silent.until("up\r\n").await;
+    silent.input("").await;
+    let answer = in_time("a sign of life", silent.stream.next()).await.unwrap().unwrap();
+    assert_eq!(answer, Message::text(r#"{"type":"ack","stdinOffset":0}"#));
     learner.input("mine\n").await;
     assert_eq!(learner.finish().await.text(), "up\nmine\ngot mine\n24 80\n");
     assert_eq!(watcher.finish().await.text(), "up\nmine\ngot mine\n24 80\n");

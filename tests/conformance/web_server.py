@@ -34,7 +34,9 @@ class Handler(BaseHTTPRequestHandler):
         return body
 
     def echo_frames(self) -> None:
-        key = hashlib.sha1((self.headers["Sec-WebSocket-Key"] + WEBSOCKET_GUID).encode()).digest()
+        key = hashlib.sha1(
+            (self.headers["Sec-WebSocket-Key"] + WEBSOCKET_GUID).encode()
+        ).digest()
         self.send_response(101)
         self.send_header("Connection", "Upgrade")
         self.send_header("Upgrade", "websocket")
@@ -55,8 +57,17 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path == "/mirror":
             self.answer(200, self.read_body())
         elif self.path == "/cookies":
-            cookies = [("Set-Cookie", "a=1; Domain=localhost; Path=/"), ("Set-Cookie", "b=2")]
-            self.answer(302, b"", ("Location", "/next"), ("Clear-Site-Data", '"cookies"'), *cookies)
+            cookies = [
+                ("Set-Cookie", "a=1; Domain=localhost; Path=/"),
+                ("Set-Cookie", "b=2"),
+            ]
+            self.answer(
+                302,
+                b"",
+                ("Location", "/next"),
+                ("Clear-Site-Data", '"cookies"'),
+                *cookies,
+            )
         elif self.path == "/unchanged":
             self.answer(304, b"")
         elif self.path == "/stream":
@@ -69,7 +80,12 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         else:
             headers = {name.lower(): value for name, value in self.headers.items()}
-            seen = {"method": self.command, "path": self.path, "headers": headers, "peer": self.client_address[1]}
+            seen = {
+                "method": self.command,
+                "path": self.path,
+                "headers": headers,
+                "peer": self.client_address[1],
+            }
             self.answer(200, json.dumps(seen).encode())
 
     do_GET = do_HEAD = do_POST = do_DELETE = serve
