@@ -23,7 +23,7 @@ pub struct SharedBudget {
 
 /// A part of a budget. Dropping it gives the part back.
 pub struct Reservation {
-    _permits: [OwnedSemaphorePermit; 2],
+    permits: [OwnedSemaphorePermit; 2],
 }
 
 /// What had no room in time.
@@ -33,7 +33,23 @@ pub enum Exhausted {
     Whole,
 }
 
+impl Reservation {
+    /// Whether its token's share or the whole budget is used up, so that others may be waiting.
+    pub fn is_wanted(&self) -> bool {
+        self.permits.iter().any(|permit| permit.semaphore().available_permits() == 0)
+    }
+}
+
 impl SharedBudget {
+    /// A budget of places, such as connections, which `take_place` hands out one at a time.
+    pub fn of_places(count: u64) -> Self {
+        Self::new(count.saturating_mul(1024))
+    }
+
+    pub async fn take_place(&self, token: &str, wait: Duration) -> Result<Reservation, Exhausted> {
+        self.reserve(token, 1024, wait).await
+    }
+
     pub fn new(bytes: u64) -> Self {
         let whole = kibibytes(bytes);
         Self { half: whole.div_ceil(2), whole: Arc::new(Semaphore::new(whole as usize)), shares: Mutex::default() }
@@ -48,13 +64,13 @@ impl SharedBudget {
         };
         // The token's share is taken first, so that its waiting buffers do not hold up other tokens'.
         let own = take(self.share(token), Exhausted::Share).await?;
-        Ok(Reservation { _permits: [own, take(self.whole.clone(), Exhausted::Whole).await?] })
+        Ok(Reservation { permits: [own, take(self.whole.clone(), Exhausted::Whole).await?] })
     }
 
     /// Reserves `bytes` if there is room for all of them now.
     pub fn try_reserve(&self, token: &str, bytes: u64) -> Option<Reservation> {
         let take = |room: Arc<Semaphore>| room.try_acquire_many_owned(kibibytes(bytes)).ok();
-        Some(Reservation { _permits: [take(self.share(token))?, take(self.whole.clone())?] })
+        Some(Reservation { permits: [take(self.share(token))?, take(self.whole.clone())?] })
     }
 
     fn share(&self, token: &str) -> Arc<Semaphore> {

@@ -33,7 +33,7 @@ settings! {
         public_port: Option<u16> = "preview.public_port", default "";
         /// Connections at once into one runner. Further requests wait for one.
         streams: Limit = "preview.streams", default "64", range 1..=512;
-        /// Such connections into all runners together.
+        /// Such connections into all runners together. One token's runners get half of them.
         total_streams: Limit = "preview.total_streams", default "4096", range 1..=1_000_000;
     }
 }

@@ -108,9 +108,8 @@ impl Executions {
     ///
     /// This is not cancel-safe: it may take a session from its viewer, which is lost if it is dropped on its way.
     pub async fn join(&self, runner: &RunnerId, grant: Grant, offset: u64) -> Result<Joined, ExecutionError> {
-        // A watcher has no input and may miss output, so it comes back as a new viewer at its offset.
-        let is_new = grant.is_attachment() || grant.role == Role::Watch;
-        let id = if is_new { new_viewer(Uuid::from_u128(grant.id.execution)) } else { grant.id };
+        let new_id = || new_viewer(Uuid::from_u128(grant.id.execution));
+        let id = if grant.is_attachment() { new_id() } else { grant.id };
         let joined = |session, offset, replayed| Joined {
             session,
             resume_ticket: Grant { id, expires_at: None, ..grant }.sign(runner, &self.key),
@@ -140,7 +139,9 @@ impl Executions {
             return Err(ExecutionError::UnknownTicket);
         }
         let tracked = self.find_tracked(&guard, Uuid::from_u128(id.execution)).await?;
-        let attach = Attach { id, role: grant.role, offset: (!grant.is_attachment()).then_some(offset) };
+        // A watcher has no input and may miss output, so to the agent it comes back as a new viewer at its offset.
+        let at_agent = if grant.role == Role::Watch { new_id() } else { id };
+        let attach = Attach { id: at_agent, role: grant.role, offset: (!grant.is_attachment()).then_some(offset) };
         let (execution, position) = attach_to(&guard, &link, attach).await?;
         let input = InputBuffer::kept(execution.control(), self.input_store.clone(), position);
         let program = Program::attached(attach, (execution, position), link, guard, tracked);

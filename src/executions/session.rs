@@ -241,6 +241,11 @@ impl Session {
                         }
                     }
                     Request::Stop(cause) => self.program.stop(cause),
+                    // The session ends, so that one watcher never has two places.
+                    Request::Resume { reply, .. } if standing.role == Role::Watch => {
+                        drop((self, reply));
+                        return dismiss(attached, Dismissal::Replaced).await;
+                    }
                     Request::Resume { offset, reply } => {
                         if self.output.rewind(offset) {
                             let _ = reply.send(Ok(self));

@@ -67,10 +67,16 @@ pub struct Usage {
 pub struct WorkspaceIndex(Arc<Mutex<Connection>>);
 
 impl WorkspaceIndex {
-    /// The caller holds the data directory's lock.
-    pub async fn open(directory: &Path) -> io::Result<Self> {
+    /// The caller holds the data directory's lock. If `has_content`, a new index would disown that, and is refused.
+    pub async fn open(directory: &Path, has_content: bool) -> io::Result<Self> {
         let path = directory.join(FILE_NAME);
         spawn_blocking(move || {
+            if has_content && !path.metadata().is_ok_and(|file| file.len() > 0) {
+                return Err(io::Error::other(format!(
+                    "{FILE_NAME} is missing or empty, though blobs/workspaces has content: restore it from a backup, \
+                     or empty that folder to start with no workspaces"
+                )));
+            }
             // SQLite gives its other files the mode of this one.
             File::options().create(true).append(true).mode(0o600).open(&path)?;
             let db = Connection::open(&path).map_err(io::Error::other)?;

@@ -2,13 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::TryStreamExt;
+use futures_util::StreamExt;
 use jiff::Timestamp;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
 use super::{error::WorkspaceError, shared::Shared};
 use crate::{
-    config::variable,
     link::{ArchiveError, Link},
     model::RunnerId,
     pool::{Access, AccessKind, EndedLease, PoolError},
@@ -40,7 +39,7 @@ pub async fn save_periodically(shared: Arc<Shared>, key: WorkspaceKey, runner: R
             if fingerprint == saved_fingerprint {
                 return Ok(None);
             }
-            Ok(Some((shared.pack(&link, Packing::Live).await?, fingerprint)))
+            Ok(Some((shared.pack(&key.owner, &link, Packing::Live).await?, fingerprint)))
         };
         let (content, fingerprint) = match packed.await {
             Ok(None) => continue,
@@ -64,7 +63,7 @@ pub async fn save_finally(shared: Arc<Shared>, ended: EndedLease) {
         let _turn = shared.turn(&key).await;
         // A runner whose restore never finished has only a part of the files.
         let Some(mut entry) = shared.held_by(&key, &ended.runner).await? else { return Ok(()) };
-        let stored = async { shared.store(&mut entry, shared.pack_ended(&ended).await?).await };
+        let stored = async { shared.store(&mut entry, shared.pack_ended(&key.owner, &ended).await?).await };
         let failure = stored.await.err().map(|error| error.to_string());
         shared.free(entry, failure).await.map(drop)
     };
@@ -74,19 +73,12 @@ pub async fn save_finally(shared: Arc<Shared>, ended: EndedLease) {
 }
 
 impl Shared {
-    async fn held_by(&self, key: &WorkspaceKey, runner: &RunnerId) -> Result<Option<WorkspaceEntry>, WorkspaceError> {
+    pub(super) async fn held_by(&self, key: &WorkspaceKey, runner: &RunnerId) -> Result<Option<WorkspaceEntry>, WorkspaceError> {
         Ok(self.index().await?.get(key).await?.filter(|entry| entry.holder.as_ref() == Some(runner)))
     }
 
     fn explain(&self, error: ArchiveError) -> WorkspaceError {
         WorkspaceError::of_archive(error, self.settings.size)
-    }
-
-    async fn in_time<T>(&self, transfer: impl Future<Output = Result<T, WorkspaceError>>) -> Result<T, WorkspaceError> {
-        let time = self.settings.save_time;
-        timeout(time, transfer).await.unwrap_or_else(|_| {
-            Err(WorkspaceError::Files(format!("saving took more than {time:?} ({})", variable("workspaces.save_time"))))
-        })
     }
 
     async fn fingerprint(&self, link: &Link) -> Result<Option<u64>, WorkspaceError> {
@@ -99,24 +91,28 @@ impl Shared {
     }
 
     /// Copies the runner's workspace into the blob store.
-    async fn pack(&self, link: &Link, packing: Packing) -> Result<Pinned, WorkspaceError> {
-        let _permit = self.transfers.acquire().await;
+    async fn pack(&self, owner: &str, link: &Link, packing: Packing) -> Result<Pinned, WorkspaceError> {
+        let _place = Self::place(&self.saving, owner).await?;
         self.in_time(async {
             let archive = link.pack_workspace(packing, self.settings.size.max).await;
             let mut archive = archive.map_err(|error| self.explain(error))?;
-            self.blobs.put_stream(archive.chunks().map_err(|error| self.explain(error))).await
+            let chunks = archive.chunks().map(|chunk| {
+                let chunk = chunk.map_err(|error| self.explain(error))?;
+                self.check_room(chunk.len()).map(|()| chunk)
+            });
+            self.blobs.put_stream(chunks).await
         })
         .await
     }
 
     /// Like `pack`, over a link of its own. It tries again while the runner is out of reach.
-    async fn pack_ended(&self, ended: &EndedLease) -> Result<Pinned, WorkspaceError> {
+    async fn pack_ended(&self, owner: &str, ended: &EndedLease) -> Result<Pinned, WorkspaceError> {
         if let Some(cause) = &ended.lost {
             return Err(WorkspaceError::Files(format!("its runner was lost before the last save: {cause}")));
         }
         let deadline = Instant::now() + self.settings.save_time;
         loop {
-            match async { self.pack(&self.pool.link_for_saving(ended).await?, Packing::Final).await }.await {
+            match async { self.pack(owner, &self.pool.link_for_saving(ended).await?, Packing::Final).await }.await {
                 Err(WorkspaceError::Pool(PoolError::Unreachable(_))) if Instant::now() < deadline => {
                     sleep(RETRY_DELAY).await
                 }

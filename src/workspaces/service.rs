@@ -97,7 +97,9 @@ impl Workspaces {
         claim.options.workspace = Some(name);
         let claimed = shared.pool.claim(claim).await?;
         let mut release = ReleaseGuard { pool: shared.pool.clone(), runner: Some(claimed.id.clone()) };
-        self.restore(&claimed.id, content).await?;
+        let place = Shared::place(&shared.restoring, &key.owner).await?;
+        shared.in_time(self.restore(&claimed.id, content)).await?;
+        drop(place);
         let (saved_at, save_error) = entry.map(|entry| (entry.saved_at, entry.save_error)).unwrap_or_default();
         let holder = Some(claimed.id.clone());
         let entry =

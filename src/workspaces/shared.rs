@@ -1,18 +1,20 @@
 //! What claims, saves and upkeep have in common: the stores, and each workspace's turn.
 
-use std::{pin::pin, time::Duration};
+use std::{io, pin::pin, time::Duration};
 
 use jiff::Timestamp;
 use opentelemetry::{KeyValue, metrics::Counter};
 use serde_json::json;
 use tokio::{
-    sync::{Notify, OnceCell, OwnedMutexGuard, Semaphore},
+    sync::{Notify, OnceCell, OwnedMutexGuard},
     time::timeout,
 };
 
 use super::error::WorkspaceError;
 use crate::{
-    config::{DataDir, WorkspaceSettings},
+    budget::{Reservation, SharedBudget},
+    config::{DataDir, WorkspaceSettings, variable},
+    disk,
     events::{Audience, Events},
     keyed_locks::KeyedLocks,
     pool::{LeaseState, Pool},
@@ -23,8 +25,10 @@ use crate::{
     telemetry,
 };
 
-/// Saves that move bytes at once. Each holds about a megabyte.
-const SAVES_AT_ONCE: usize = 32;
+/// Saves that move bytes at once, and as many restores. Each holds about a megabyte, and a token gets half of them.
+const TRANSFERS_AT_ONCE: u64 = 64;
+/// How long one waits for its place. It is long, since a last save that gives up loses work.
+const QUEUE_TIME: Duration = Duration::from_secs(3600);
 /// How often a request that waits for a save asks the pool again, in case the save ends without a word.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -35,7 +39,8 @@ pub struct Shared {
     pub pool: Pool,
     pub blobs: Blobs,
     pub settings: WorkspaceSettings,
-    pub transfers: Semaphore,
+    pub saving: SharedBudget,
+    pub restoring: SharedBudget,
     /// A blob may have become unused.
     pub has_garbage: Notify,
     data: DataDir,
@@ -59,7 +64,8 @@ impl Shared {
             pool,
             blobs: Blobs::open(data, Namespace::Workspaces)?,
             settings: settings.clone(),
-            transfers: Semaphore::new(SAVES_AT_ONCE),
+            saving: SharedBudget::of_places(TRANSFERS_AT_ONCE),
+            restoring: SharedBudget::of_places(TRANSFERS_AT_ONCE),
             has_garbage: Notify::new(),
             data: data.clone(),
             index: OnceCell::new(),
@@ -73,7 +79,28 @@ impl Shared {
     /// The index, which only the active server opens.
     pub async fn index(&self) -> Result<&WorkspaceIndex, WorkspaceError> {
         self.pool.recovered().await?;
-        Ok(self.index.get_or_try_init(|| WorkspaceIndex::open(self.data.path())).await?)
+        let open = || async { WorkspaceIndex::open(self.data.path(), !self.blobs.is_empty().await?).await };
+        Ok(self.index.get_or_try_init(open).await?)
+    }
+
+    /// Waits for one of `places`.
+    pub async fn place(places: &SharedBudget, owner: &str) -> Result<Reservation, WorkspaceError> {
+        places.take_place(owner, QUEUE_TIME).await.map_err(|_| WorkspaceError::Files("too many transfers wait".into()))
+    }
+
+    pub async fn in_time<T>(
+        &self,
+        transfer: impl Future<Output = Result<T, WorkspaceError>>,
+    ) -> Result<T, WorkspaceError> {
+        let (time, setting) = (self.settings.save_time, variable("workspaces.save_time"));
+        let late = |_| Err(WorkspaceError::Files(format!("copying the workspace took more than {time:?} ({setting})")));
+        timeout(time, transfer).await.unwrap_or_else(late)
+    }
+
+    /// Fails if `bytes` more would take the room that graded runs need.
+    pub fn check_room(&self, bytes: usize) -> Result<(), WorkspaceError> {
+        let full = || io::Error::new(io::ErrorKind::StorageFull, "the server's disk is nearly full").into();
+        disk::has_room_for_buffer(self.data.path(), bytes).then_some(()).ok_or_else(full)
     }
 
     pub fn quota(&self) -> Usage {

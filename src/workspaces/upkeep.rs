@@ -13,7 +13,11 @@ use super::{
     saves::{save_finally, save_periodically},
     shared::Shared,
 };
-use crate::pool::{EndedLease, LeaseState};
+use crate::{
+    model::{RunnerId, RunnerState},
+    pool::{Access, EndedLease, LeaseState},
+    store::workspaces::WorkspaceKey,
+};
 
 /// The least time between two sweeps, each of which lists every blob.
 const SWEEP_PAUSE: Duration = Duration::from_secs(5);
@@ -56,12 +60,28 @@ async fn recover(shared: &Arc<Shared>) -> Result<(), WorkspaceError> {
             LeaseState::Over => drop(shared.free_turn(&entry.key).await),
         }
     }
+    for view in shared.pool.runners().await? {
+        if let (RunnerState::Leased, Some(owner), Some(name)) = (view.state, view.owner, view.workspace) {
+            tokio::spawn(end_unless_holder(shared.clone(), WorkspaceKey { owner, name }, view.id));
+        }
+    }
     // The first saves are spread over one interval.
     for (key, holder) in leased {
         let first = Instant::now() + shared.settings.save_interval.mul_f64(fastrand::f64());
         tokio::spawn(save_periodically(shared.clone(), key, holder, first));
     }
     Ok(())
+}
+
+/// Ends a lease that would never be saved: the previous server died amid its restore, or just after its last save.
+async fn end_unless_holder(shared: Arc<Shared>, key: WorkspaceKey, runner: RunnerId) {
+    // A claim that is under way has the turn until its runner is the holder.
+    let turn = shared.turn(&key).await;
+    let entry = shared.held_by(&key, &runner).await;
+    drop(turn);
+    if matches!(entry, Ok(None)) {
+        let _ = shared.pool.release(&runner, Access::Admin).await;
+    }
 }
 
 async fn tidy(shared: &Shared) -> Result<(), WorkspaceError> {

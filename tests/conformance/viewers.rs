@@ -125,11 +125,14 @@ async fn a_watcher_cannot_type_signal_or_resize_not_even_through_its_resume_url(
         watcher.close().await;
         watcher = Terminal::open(&format!("{url}&mode=write")).await;
     }
+    // A resume takes the former connection's place, so one URL cannot use up the places for watchers.
+    let mut former = watcher;
+    let mut watcher = Terminal::open(&format!("{}&stdinAcks=true", former.resume_url())).await;
+    while former.frame().await.is_some() {}
     // A browser tests a silent connection with empty input, which even a watcher may send.
-    let mut silent = Terminal::open(&format!("{}&stdinAcks=true", watcher.start["resumeUrl"].as_str().unwrap())).await;
-    silent.until("up\r\n").await;
-    silent.input("").await;
-    let answer = in_time("a sign of life", silent.stream.next()).await.unwrap().unwrap();
+    watcher.until("up\r\n").await;
+    watcher.input("").await;
+    let answer = in_time("a sign of life", watcher.stream.next()).await.unwrap().unwrap();
     assert_eq!(answer, Message::text(r#"{"type":"ack","stdinOffset":0}"#));
     learner.input("mine\n").await;
     assert_eq!(learner.finish().await.text(), "up\nmine\ngot mine\n24 80\n");

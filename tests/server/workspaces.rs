@@ -1,5 +1,7 @@
 //! Workspaces' owners, quotas and expiry, and what happens when a save or a restore cannot be done.
 
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -200,4 +202,61 @@ async fn a_workspace_expires_only_after_its_last_lease() {
     server.get("/workspaces/old").await.expect(404);
     assert_eq!(server.get("/workspaces/leased").await.expect(200)["runnerId"], leased.id);
     eventually("its content is freed", async || stored_blobs(&server) == 0).await;
+}
+
+#[tokio::test]
+async fn a_sparse_file_larger_than_the_disk_comes_back() {
+    let server = Server::start().await;
+    server.put_environment(0, json!({"diskLimit": 4})).await;
+    let runner = claim(&server, "a").await;
+    runner.sh("echo start >holes; truncate -s 5M holes; echo middle >>holes; truncate -s 8M holes").await;
+    let before = runner.sh("cksum holes").await;
+    runner.delete().await.expect(204);
+    assert_eq!(claim(&server, "a").await.sh("cksum holes").await, before);
+}
+
+#[tokio::test]
+async fn what_is_mounted_in_a_workspace_is_not_saved() {
+    let data = tempfile::tempdir().unwrap();
+    fs::set_permissions(data.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    fs::write(data.path().join("x.csv"), "1\n").unwrap();
+    let server = Server::with().env("TIDEPOOL_POOL_MOUNT_SOURCES", data.path()).start().await;
+    let mounts = json!([
+        {"source": data.path(), "target": "/workspace/data"},
+        {"source": data.path().join("x.csv"), "target": "/workspace/x.csv"},
+    ]);
+    server.put_environment(0, json!({"mounts": mounts})).await;
+    work(&server, "a", "cat x.csv data/x.csv >mine").await;
+    assert_eq!(claim(&server, "a").await.sh("cat mine x.csv").await, "1\n1\n1\n");
+}
+
+#[tokio::test]
+async fn a_lost_index_is_named_and_costs_no_content() {
+    let mut server = started(Server::with()).await;
+    work(&server, "a", "echo essay >file").await;
+    assert!(server.stop().await.success());
+    let files = ["workspaces.db", "workspaces.db-wal", "workspaces.db-shm"];
+    let move_index = |from: &Path, to: &Path| files.map(|name| fs::rename(from.join(name), to.join(name)).is_ok())[0];
+    assert!(move_index(server.data_dir(), server.directory()));
+    server.start_again().await;
+    server.post("/runners", claim_of("a")).await.expect_error(500, "workspaces.db is missing");
+    server.logged(&["cannot look after the workspaces"]).await;
+    assert_eq!(stored_blobs(&server), 1);
+
+    assert!(move_index(server.directory(), server.data_dir()));
+    assert_eq!(claim(&server, "a").await.read("file").await, "essay\n");
+}
+
+#[tokio::test]
+async fn a_lease_that_would_never_be_saved_ends_at_the_next_start() {
+    let mut server = started(Server::with()).await;
+    let (unsaved, other) = (claim(&server, "a").await, claim(&server, "b").await);
+    server.kill();
+    // As after a kill between the last save and the record of the lease's end.
+    let index = rusqlite::Connection::open(server.data_dir().join("workspaces.db")).unwrap();
+    assert_eq!(index.execute("UPDATE workspaces SET holder = NULL WHERE name = 'a'", []).unwrap(), 1);
+    drop(index);
+    server.start_again().await;
+    eventually("the lease has ended", async || unsaved.is_gone().await).await;
+    assert_eq!(other.sh("echo here").await, "here\n");
 }

@@ -10,7 +10,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use rustix::fs::{self, CWD, FileType, Mode, Stat};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, Stat, StatxAttributes, StatxFlags};
 
 use super::{
     directory::{self, DIRECTORY},
@@ -139,6 +139,7 @@ impl Packer {
             }
             FileType::Symlink => MemberKind::Symlink(fs::readlinkat(parent, name, Vec::new())?.into_bytes()),
             FileType::RegularFile if self.workspace == Some(Packing::Fingerprint) => MemberKind::File { size: 0 },
+            FileType::RegularFile if self.workspace.is_some() && is_mounted(parent, name) => return Ok(None),
             FileType::RegularFile => match self.linked.get(&(stat.st_dev, stat.st_ino)) {
                 Some(first) => MemberKind::HardLink(first.clone()),
                 None => MemberKind::File { size: self.open(parent, name, path, &stat, &mut start)? },
@@ -195,6 +196,12 @@ impl Packer {
             now.hash(&mut self.fingerprint);
         }
     }
+}
+
+/// A file's device does not tell this, since on an overlay it may be that of its layer.
+fn is_mounted(parent: &OwnedFd, name: &CStr) -> bool {
+    let found = fs::statx(parent, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+    found.is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 fn owner(id: u32, learner: u32, root: u32) -> Owner {

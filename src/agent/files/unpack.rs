@@ -3,7 +3,7 @@
 use std::{
     ffi::{CStr, CString},
     fs::File,
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, Seek, Write},
     os::fd::{AsFd, OwnedFd},
     rc::Rc,
 };
@@ -27,6 +27,9 @@ use crate::{
 const PARENT_MODE: u32 = 0o755;
 /// The name under which a file is written that replaces another.
 const TEMPORARY: &CStr = c".tidepool-unpacking";
+
+/// The least run of zeros that becomes a hole.
+const BLOCK: usize = 4096;
 
 /// A member that could not be made, with the cause.
 pub type Failure = (String, WriteFailure);
@@ -89,7 +92,9 @@ impl Unpacker {
         let Some(mut writing) = self.writing.take() else { return Ok(()) };
         let bytes = &bytes[..writing.left.min(bytes.len() as u64) as usize];
         writing.left -= bytes.len() as u64;
-        let mut written = writing.file.write_all(bytes);
+        // A workspace's holes are saved as zeros. Written out, they might no longer fit the disk that they came from.
+        let file = &mut writing.file;
+        let mut written = if self.replace_directories { write_with_holes(file, bytes) } else { file.write_all(bytes) };
         if writing.left == 0 {
             written = written.and_then(|()| self.complete(&mut writing));
         }
@@ -237,6 +242,19 @@ impl Unpacker {
         }
         Ok(current)
     }
+}
+
+/// Appends `bytes`, with a hole for each block of zeros.
+fn write_with_holes(file: &mut File, bytes: &[u8]) -> io::Result<()> {
+    let is_hole = |block: &[u8]| block == [0; BLOCK];
+    if !bytes.chunks(BLOCK).any(is_hole) {
+        return file.write_all(bytes);
+    }
+    for block in bytes.chunks(BLOCK) {
+        if is_hole(block) { file.seek_relative(BLOCK as i64)? } else { file.write_all(block)? }
+    }
+    let end = file.stream_position()?;
+    file.set_len(end)
 }
 
 /// Makes an entry under `name`, or under `TEMPORARY` if that is taken. Also returns whether it was.

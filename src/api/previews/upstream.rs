@@ -19,6 +19,7 @@ use tokio::{
 
 use super::page::PreviewError;
 use crate::{
+    budget::{Reservation, SharedBudget},
     config::{Limit, Settings},
     link::ConnectError,
     model::RunnerId,
@@ -37,7 +38,8 @@ pub struct Upstreams {
     pool: Pool,
     runners: Mutex<HashMap<RunnerId, Arc<RunnerUpstreams>>>,
     streams: Limit,
-    total: Places,
+    total: SharedBudget,
+    total_streams: Limit,
     /// How long a request waits for a place, and then for its connection.
     wait: Duration,
     listening_port: OnceLock<u16>,
@@ -59,7 +61,8 @@ struct Places {
 pub struct Upstream {
     pub sender: SendRequest<RequestBody>,
     port: u16,
-    places: [OwnedSemaphorePermit; 2],
+    in_runner: OwnedSemaphorePermit,
+    in_total: Reservation,
 }
 
 /// Refuses a runner whose loopback is not its own.
@@ -85,7 +88,8 @@ impl Upstreams {
             pool,
             runners: Mutex::default(),
             streams: settings.preview.streams,
-            total: Places::new(settings.preview.total_streams),
+            total: SharedBudget::of_places(settings.preview.total_streams.max),
+            total_streams: settings.preview.total_streams,
             wait: settings.limits.request_time,
             listening_port: OnceLock::new(),
         });
@@ -123,7 +127,10 @@ impl Upstreams {
             runner.idle.lock().clear();
         }
         // The runner's place is taken first, so that its waiting requests do not hold up other runners'.
-        let places = [runner.places.take(self.wait).await?, self.total.take(self.wait).await?];
+        let in_runner = runner.places.take(self.wait).await?;
+        let owner = runner.guard.lease().and_then(|lease| lease.owner.clone()).unwrap_or_default();
+        let in_total = self.total.take_place(&owner, self.wait).await;
+        let in_total = in_total.map_err(|_| PreviewError::Busy(self.total_streams))?;
         let link = runner.guard.link().await?;
         let stream = match timeout(self.wait, link.connect(port)).await {
             Ok(Ok(stream)) => stream,
@@ -138,7 +145,7 @@ impl Upstreams {
         let (sender, connection) =
             options.handshake(TokioIo::new(stream)).await.map_err(|_| PreviewError::NoAnswer(port))?;
         tokio::spawn(connection.with_upgrades());
-        Ok(Upstream { sender, port, places })
+        Ok(Upstream { sender, port, in_runner, in_total })
     }
 }
 
@@ -153,7 +160,7 @@ impl RunnerUpstreams {
 
     /// Keeps a connection whose response has ended, unless another request may be waiting for its place.
     pub fn keep(&self, upstream: Upstream) {
-        if upstream.places.iter().all(|place| place.semaphore().available_permits() > 0) {
+        if upstream.in_runner.semaphore().available_permits() > 0 && !upstream.in_total.is_wanted() {
             self.idle.lock().push((upstream, Instant::now()));
         }
     }

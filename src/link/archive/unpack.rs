@@ -4,13 +4,14 @@ use std::{
     cell::Cell,
     io::{self, BufRead, Read},
     pin::pin,
+    thread,
 };
 
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use futures_util::{Stream, StreamExt};
 use tar::{Entry, EntryType};
-use tokio::{sync::mpsc, task::spawn_blocking};
+use tokio::sync::{mpsc, oneshot};
 
 use super::{
     error::{ArchiveError, shown},
@@ -71,11 +72,14 @@ impl Link {
         let request = Unpack { path: options.path.clone(), for_learner, replace_directories: is_restored };
         let mut channel = Channel::open(self, Request::Unpack(request), options.path.len()).await?;
 
-        // The `tar` crate blocks, so a thread stands between the stream and the link.
+        // The `tar` crate blocks, so a thread stands between the stream and the link. It is none of the runtime's,
+        // since the stream may need one of those to go on.
         let (chunk_sender, chunks) = mpsc::channel(2);
         let (batch_sender, mut batches) = mpsc::channel::<Vec<u8>>(2);
         let converter = Converter { channel: channel.id, options, frames: Vec::new(), batches: batch_sender };
-        let converted = spawn_blocking(move || converter.convert(ChunkReader { chunks, current: Bytes::new() }));
+        let (result, converted) = oneshot::channel();
+        let convert = move || drop(result.send(converter.convert(ChunkReader { chunks, current: Bytes::new() })));
+        thread::Builder::new().name("unpack".into()).spawn(convert).map_err(ArchiveError::Source)?;
         let feed = async move {
             let mut tar = pin!(tar);
             while let Some(chunk) = tar.next().await {
@@ -88,7 +92,7 @@ impl Link {
             while let Some(batch) = batches.recv().await {
                 self.shared().send_frames(&batch).await?;
             }
-            converted.await.map_err(|error| ArchiveError::Source(error.into()))?
+            converted.await.map_err(|error| ArchiveError::Source(io::Error::other(error)))?
         };
         tokio::select! {
             biased;

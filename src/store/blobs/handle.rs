@@ -156,6 +156,10 @@ impl Blobs {
         Ok(checked.boxed())
     }
 
+    pub async fn is_empty(&self) -> io::Result<bool> {
+        Ok(self.0.objects.list().await?.is_empty())
+    }
+
     /// Deletes every blob that is neither pinned nor among those that `needed` reads from the owner's index.
     ///
     /// `needed` must read the index when it is awaited, not before. Only the active server may sweep.
