@@ -1,7 +1,7 @@
 //! Reaching executions that run already: listing them, attaching to them, resuming them, and taking them over
 //! from the previous server.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -21,8 +21,8 @@ use super::{
 };
 use crate::{
     link::Link,
-    model::{RunnerId, RunnerState},
-    pool::{Access, AccessKind, Pool, PoolError, RunnerGuard},
+    model::RunnerId,
+    pool::{Access, AccessKind, PoolError, RunnerGuard},
     wire::{self, Attach, AttachRefusal, KeptExecution, Role, ViewerId},
 };
 
@@ -168,7 +168,7 @@ impl Executions {
     }
 
     /// Monitors the executions in a lease that this server does not know, and whose end no server has heard.
-    async fn adopt(&self, runner: &RunnerGuard) -> Result<(), ExecutionError> {
+    pub(super) async fn adopt(&self, runner: &RunnerGuard) -> Result<(), ExecutionError> {
         let Some(lease) = runner.lease() else { return Ok(()) };
         let kept = match list_kept(runner, "keep executions").await {
             Err(ExecutionError::OldAgent(_)) => return Ok(()),
@@ -216,25 +216,5 @@ async fn attach_to(
         ))
         .into()),
         Err(error) => Err(runner.explain(link, &error).await.into()),
-    }
-}
-
-/// Adopts the executions of every lease, each time this server becomes the active one.
-pub(super) async fn adopt_all(executions: Weak<Executions>, pool: Pool) {
-    loop {
-        pool.active().await;
-        for view in
-            pool.runners().await.unwrap_or_default().into_iter().filter(|view| view.state == RunnerState::Leased)
-        {
-            let Some(executions) = executions.upgrade() else { return };
-            tokio::spawn(async move {
-                let Ok(runner) = executions.pool.enter(&view.id, Access::Admin, AccessKind::Passive).await else {
-                    return;
-                };
-                // Each attempt waits a while for the runner's link.
-                while let Err(ExecutionError::Pool(PoolError::Unreachable(_))) = executions.adopt(&runner).await {}
-            });
-        }
-        pool.inactive().await;
     }
 }

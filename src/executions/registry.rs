@@ -22,7 +22,6 @@ use super::{
     grant::Grant,
     input::InputBuffer,
     input_store::InputStore,
-    joining::adopt_all,
     program::{ExecutionOptions, Launch, Program},
     recorder::Recorder,
     report::{ExecutionInfo, StopCause},
@@ -34,8 +33,8 @@ use crate::{
     config::{DataDir, Settings, SigningKey},
     events::Events,
     link::Command,
-    model::RunnerId,
-    pool::{Pool, RunnerGuard},
+    model::{RunnerId, RunnerState},
+    pool::{Access, AccessKind, Pool, PoolError, RunnerGuard},
     wire::{Position, Role, ViewerId},
 };
 
@@ -323,6 +322,26 @@ impl Executions {
         }
         self.open.close();
         let _ = timeout(LAST_MESSAGE_TIMEOUT, self.open.wait()).await;
+    }
+}
+
+/// Adopts the executions of every lease, each time this server becomes the active one.
+async fn adopt_all(executions: Weak<Executions>, pool: Pool) {
+    loop {
+        pool.active().await;
+        for view in
+            pool.runners().await.unwrap_or_default().into_iter().filter(|view| view.state == RunnerState::Leased)
+        {
+            let Some(executions) = executions.upgrade() else { return };
+            tokio::spawn(async move {
+                let Ok(runner) = executions.pool.enter(&view.id, Access::Admin, AccessKind::Passive).await else {
+                    return;
+                };
+                // Each attempt waits a while for the runner's link.
+                while let Err(ExecutionError::Pool(PoolError::Unreachable(_))) = executions.adopt(&runner).await {}
+            });
+        }
+        pool.inactive().await;
     }
 }
 

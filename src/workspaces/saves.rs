@@ -73,7 +73,11 @@ pub async fn save_finally(shared: Arc<Shared>, ended: EndedLease) {
 }
 
 impl Shared {
-    pub(super) async fn held_by(&self, key: &WorkspaceKey, runner: &RunnerId) -> Result<Option<WorkspaceEntry>, WorkspaceError> {
+    pub(super) async fn held_by(
+        &self,
+        key: &WorkspaceKey,
+        runner: &RunnerId,
+    ) -> Result<Option<WorkspaceEntry>, WorkspaceError> {
         Ok(self.index().await?.get(key).await?.filter(|entry| entry.holder.as_ref() == Some(runner)))
     }
 
