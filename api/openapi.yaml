@@ -22,8 +22,14 @@ tags:
   name: Files
 - description: A command in a runner, with its terminal on a WebSocket
   name: Executions
+- description: A learner's files, kept from one lease to the next
+  name: Workspaces
+- description: A web page that a runner serves, for a browser
+  name: Previews
 - description: Submissions that are queued, run and graded
   name: Runs
+- description: Cases, limits and judging, stored once for many runs
+  name: Problems
 - description: What happens, as it happens
   name: Events
 - description: Who may do what
@@ -32,8 +38,8 @@ paths:
   /api/v1/events:
     get:
       description: |-
-        Server-sent events of the types `runner`, `execution`, `run` and `environment`. A client hears
-        its own. One of the type `missed` stands for events that the history no longer holds.
+        Server-sent events of the types `runner`, `execution`, `run`, `eviction` and `environment`. A client
+        hears its own. One of the type `missed` stands for events that the history no longer holds.
       operationId: stream_events
       parameters:
       - description: Resume after this event
@@ -580,6 +586,554 @@ paths:
       summary: Get this document
       tags:
       - Status
+  /api/v1/problems:
+    get:
+      operationId: list_problems
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ProblemList"
+          description: Its own, and those shared with it
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: List the problems that this token may submit to
+      tags:
+      - Problems
+  "/api/v1/problems/{id}":
+    delete:
+      operationId: delete_problem
+      parameters:
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      responses:
+        "204":
+          description: Its results stay, and its unfinished runs are still graded
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: There is no such problem, or it is not shared with this token
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Delete a problem
+      tags:
+      - Problems
+    get:
+      operationId: get_problem
+      parameters:
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ProblemDetails"
+          description: A token that it is shared with sees no cases
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: There is no such problem, or it is not shared with this token
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Read a problem's limits, warnings and cases
+      tags:
+      - Problems
+    patch:
+      operationId: change_problem
+      parameters:
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ProblemChanges"
+        required: true
+      responses:
+        "204":
+          description: Stored; new limits make a new version
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: There is no such problem, or it is not shared with this token
+        "408":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body arrived too slowly
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token has stored as much as it may
+        "413":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body passes a limit, which the message names
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Change a problem's sharing or limits, without sending its data again
+      tags:
+      - Problems
+    put:
+      operationId: put_problem
+      parameters:
+      - description: "For a package: tokens that may submit to it"
+        in: query
+        name: sharedWith
+        required: false
+        schema:
+          items:
+            type: string
+          type: array
+      - description: "For a package: patterns of a submission's files"
+        in: query
+        name: accept
+        required: false
+        schema:
+          items:
+            type: string
+          type: array
+      - description: "For a package: where it is graded"
+        in: query
+        name: executionEnvironmentId
+        required: false
+        schema:
+          maximum: 4294967295
+          minimum: 0
+          type: integer
+      - description: "For a package: seconds, in place of its time limit"
+        in: query
+        name: cpuTimeLimit
+        required: false
+        schema:
+          format: double
+          type: number
+      - description: "For a package: with false, text keeps its exact bytes"
+        in: query
+        name: normalize
+        required: false
+        schema:
+          type: boolean
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/RunRequest"
+          application/zip:
+            schema:
+              type: string
+        description: A run's fields without a submission, or a package in the ICPC format
+        required: true
+      responses:
+        "201":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ProblemSummary"
+          description: The problem is new
+        "204":
+          description: This is now its newest version
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "408":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body arrived too slowly
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token has stored as much as it may
+        "413":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body passes a limit, which the message names
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Store a problem, or a new version of it
+      tags:
+      - Problems
+  "/api/v1/problems/{id}/cases/{n}/{part}":
+    get:
+      operationId: get_problem_case
+      parameters:
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      - description: The case's position, counted from 1
+        in: path
+        name: "n"
+        required: true
+        schema:
+          maximum: 4294967295
+          minimum: 0
+          type: integer
+      - in: path
+        name: part
+        required: true
+        schema:
+          description: One of the two texts of a case.
+          enum:
+          - stdin
+          - expectedOutput
+          type: string
+      responses:
+        "200":
+          content:
+            application/octet-stream:
+              schema:
+                type: string
+          description: The exact bytes
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: There is no such problem or case
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Read a case's input or answer
+      tags:
+      - Problems
+  "/api/v1/problems/{id}/regrade":
+    post:
+      operationId: regrade_problem
+      parameters:
+      - description: Leave out those that the newest version has graded
+        in: query
+        name: outdated
+        required: false
+        schema:
+          type: boolean
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      responses:
+        "202":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RetriedRuns"
+          description: The new runs are on disk
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: There is no such problem, or it is not shared with this token
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Grade each submission again, against the newest version
+      tags:
+      - Problems
   /api/v1/queue:
     delete:
       operationId: flush_queue
@@ -741,28 +1295,97 @@ paths:
       summary: Pause or resume the queue
       tags:
       - Runs
+  /api/v1/queue/retry:
+    post:
+      operationId: retry_failed_runs
+      parameters:
+      - description: Only this environment's
+        in: query
+        name: executionEnvironmentId
+        required: false
+        schema:
+          $ref: "#/components/schemas/EnvironmentId"
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RetriedRuns"
+          description: How many were queued, and why others were not
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Queue every failed run again
+      tags:
+      - Runs
   /api/v1/ready:
     get:
       operationId: ready
       responses:
         "204":
-          description: It is active, and its backend is healthy
+          description: It is active, and its backend and its queue are healthy
         "503":
           content:
             application/json:
               schema:
                 $ref: "#/components/schemas/Error"
           description: >-
-            It is starting, stopping or the standby, or its backend is unreachable or
-            unhealthy
+            It is starting, stopping or the standby, its backend is unreachable or
+            unhealthy, or it cannot grade or keep runs
       security:
       - {}
-      summary: Check that the server can lease runners
+      summary: Check that the server can lease runners and grade runs
       tags:
       - Status
   /api/v1/runners:
     get:
       operationId: list_runners
+      parameters:
+      - description: Part of an id, a workspace's name or a value in `metadata`, in any letter case
+        in: query
+        name: search
+        required: false
+        schema:
+          type: string
       responses:
         "200":
           content:
@@ -770,6 +1393,12 @@ paths:
               schema:
                 $ref: "#/components/schemas/RunnerList"
           description: Runners in every state
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
         "401":
           content:
             application/json:
@@ -857,12 +1486,20 @@ paths:
               schema:
                 $ref: "#/components/schemas/Error"
           description: The body arrived too slowly
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The workspace is in use by the lease of `runnerId`
         "413":
           content:
             application/json:
               schema:
                 $ref: "#/components/schemas/Error"
-          description: The body passes a limit, which the message names
+          description: >-
+            The body passes a limit, or the workspace does not fit into this environment's
+            runners
         "429":
           content:
             application/json:
@@ -892,9 +1529,9 @@ paths:
       - Runners
   "/api/v1/runners/{id}":
     delete:
-      description: >-
-        The runner is destroyed unless it is held. With `inspect` an admin destroys any
-        runner.
+      description: |-
+        The runner is destroyed unless it is held. With `inspect` an admin destroys any runner. A workspace
+        is saved before the answer.
       operationId: delete_runner
       parameters:
       - description: The runner's id.
@@ -1033,7 +1670,9 @@ paths:
       - Runners
   "/api/v1/runners/{id}/execute":
     post:
-      description: The command starts when the socket at `websocketUrl` opens.
+      description: |-
+        The command starts when the socket at `websocketUrl` opens. With `wait` it starts at once, and the answer has its
+        output and its end.
       operationId: execute
       parameters:
       - description: The runner's id.
@@ -1042,6 +1681,12 @@ paths:
         required: true
         schema:
           type: string
+      - description: Run it without a socket. Hanging up kills it
+        in: query
+        name: wait
+        required: false
+        schema:
+          type: boolean
       - description: Also reach a held runner that has no lease. For admins.
         in: query
         name: inspect
@@ -1060,8 +1705,8 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/PreparedExecution"
-          description: Where to connect
+                $ref: "#/components/schemas/ExecutionAnswer"
+          description: Where to connect or, with `wait`, what came of it
         "400":
           content:
             application/json:
@@ -1086,6 +1731,12 @@ paths:
               schema:
                 $ref: "#/components/schemas/Error"
           description: The body arrived too slowly
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: "With `mergeOutput` or `detach`: the runner's agent is of an earlier release"
         "410":
           content:
             application/json:
@@ -1125,6 +1776,88 @@ paths:
       summary: Prepare an execution
       tags:
       - Executions
+  "/api/v1/runners/{id}/executions":
+    get:
+      description: Those that run, oldest first. Asking does not count as activity.
+      operationId: list_executions
+      parameters:
+      - description: The runner's id.
+        in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      - description: Also reach a held runner that has no lease. For admins.
+        in: query
+        name: inspect
+        required: false
+        schema:
+          default: false
+          type: boolean
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ExecutionList"
+          description: The executions
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The runner's agent is of an earlier release
+        "410":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The runner is unknown, gone, or not leased to the caller
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: List executions
+      tags:
+      - Executions
   "/api/v1/runners/{id}/executions/{executionId}":
     delete:
       description: Kills its process tree, or withdraws its ticket if it has not started.
@@ -1136,7 +1869,7 @@ paths:
         required: true
         schema:
           type: string
-      - description: As `execute` gave it
+      - description: As `execute` gave it.
         in: path
         name: executionId
         required: true
@@ -1209,9 +1942,123 @@ paths:
       summary: Stop an execution
       tags:
       - Executions
+  "/api/v1/runners/{id}/executions/{executionId}/attach":
+    post:
+      description: >-
+        The socket replays the last 256 KiB of output, and then follows. It evicts
+        nobody, and closing it kills nothing.
+      operationId: attach
+      parameters:
+      - description: The runner's id.
+        in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      - description: As `execute` gave it.
+        in: path
+        name: executionId
+        required: true
+        schema:
+          type: string
+      - description: Also reach a held runner that has no lease. For admins.
+        in: query
+        name: inspect
+        required: false
+        schema:
+          default: false
+          type: boolean
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/AttachRequest"
+        required: true
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Attachment"
+          description: Where to connect
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The runner has no such execution, or no longer
+        "408":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body arrived too slowly
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The runner's agent is of an earlier release
+        "410":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The runner is unknown, gone, or not leased to the caller
+        "413":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body passes a limit, which the message names
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Attach to an execution
+      tags:
+      - Executions
   "/api/v1/runners/{id}/files":
     get:
-      description: Dot files are left out, and links are not followed.
+      description: Links are not followed.
       operationId: list_files
       parameters:
       - description: The runner's id.
@@ -1229,6 +2076,12 @@ paths:
       - description: True unless given
         in: query
         name: recursive
+        required: false
+        schema:
+          type: boolean
+      - description: Include dot files
+        in: query
+        name: hidden
         required: false
         schema:
           type: boolean
@@ -1270,6 +2123,12 @@ paths:
               schema:
                 $ref: "#/components/schemas/Error"
           description: The token's role or caps forbid it
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: "With `hidden`: the runner's agent is of an earlier release"
         "410":
           content:
             application/json:
@@ -1317,8 +2176,8 @@ paths:
       - Files
     patch:
       description: |-
-        Files belong to root with mode 0744, and directories with mode 1777. If one cannot be written
-        the others still are, and the answer is 500.
+        Unless `owner` and `mode` say otherwise, files belong to root with mode 0744, and directories with mode 1777.
+        If one cannot be written the others still are, and the answer is 500.
       operationId: update_files
       parameters:
       - description: The runner's id.
@@ -1404,6 +2263,221 @@ paths:
                 $ref: "#/components/schemas/Error"
           description: This server is the standby, or is stopping
       summary: Delete and upload files
+      tags:
+      - Files
+  "/api/v1/runners/{id}/files/archive":
+    get:
+      description: >-
+        A tar with dot files, links, modes and owners. What the reader may not read is
+        left out.
+      operationId: download_archive
+      parameters:
+      - description: The runner's id.
+        in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      - description: The directory; the workspace unless given
+        in: query
+        name: path
+        required: false
+        schema:
+          type: string
+      - description: Read as root, not as the learner
+        in: query
+        name: privilegedExecution
+        required: false
+        schema:
+          type: boolean
+      - description: Also reach a held runner that has no lease. For admins.
+        in: query
+        name: inspect
+        required: false
+        schema:
+          default: false
+          type: boolean
+      responses:
+        "200":
+          content:
+            application/x-tar: {}
+          description: The tar
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The runner's agent is of an earlier release
+        "410":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The runner is unknown, gone, or not leased to the caller
+        "424":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The path is missing, unreadable or not a directory
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Download a directory
+      tags:
+      - Files
+    put:
+      description: |-
+        Unpacks a tar, which may be compressed with gzip, as it arrives. It stops at the first member that is refused,
+        and names it. The members before that one stay.
+      operationId: upload_archive
+      parameters:
+      - description: The runner's id.
+        in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      - description: The directory, which is made if it is missing; the workspace unless given
+        in: query
+        name: path
+        required: false
+        schema:
+          type: string
+      - description: >-
+          Whose the members are. Without it they are root's, but for those that the tar
+          gives to `user`
+        in: query
+        name: owner
+        required: false
+        schema:
+          $ref: "#/components/schemas/FileOwner"
+      - description: Also reach a held runner that has no lease. For admins.
+        in: query
+        name: inspect
+        required: false
+        schema:
+          default: false
+          type: boolean
+      requestBody:
+        content:
+          application/x-tar:
+            schema:
+              description: A tar.
+              format: binary
+              type: string
+        required: true
+      responses:
+        "204":
+          description: All is unpacked
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "408":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body arrived too slowly
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: >-
+            A member meets a directory or a link, or the runner's agent is of an earlier
+            release
+        "410":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The runner is unknown, gone, or not leased to the caller
+        "413":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A member passes the disk limit, or the archive one of the server's
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Upload a directory
       tags:
       - Files
   "/api/v1/runners/{id}/files/raw":
@@ -1580,6 +2654,101 @@ paths:
       summary: Hold, drain or resume a runner
       tags:
       - Runners
+  "/api/v1/runners/{id}/previews":
+    post:
+      description: >-
+        The URL carries a browser's HTTP and WebSockets to a port in the runner, with
+        or without `networkAccess`.
+      operationId: create_preview
+      parameters:
+      - description: The runner's id.
+        in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/PreviewRequest"
+        required: true
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/WebPreview"
+          description: Where a browser finds the port
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "408":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body arrived too slowly
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The server has no listener for previews, or this runner can have none
+        "410":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The runner is unknown, gone, or not leased to the caller
+        "413":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body passes a limit, which the message names
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Get a preview's URL
+      tags:
+      - Previews
   "/api/v1/runners/{id}/websocket":
     get:
       description: |-
@@ -1599,7 +2768,7 @@ paths:
         required: true
         schema:
           type: string
-      - description: "With `resumeUrl`: the output bytes received so far"
+      - description: "With `resumeUrl`: the offset of the next output byte"
         in: query
         name: offset
         required: false
@@ -1610,6 +2779,12 @@ paths:
       - description: "With `tidepool.v1`: tell how much input the program took"
         in: query
         name: stdinAcks
+        required: false
+        schema:
+          type: boolean
+      - description: "With `tidepool.v1`: the client resumes by itself, so a stopping server need not wait for it"
+        in: query
+        name: resumes
         required: false
         schema:
           type: boolean
@@ -1634,6 +2809,18 @@ paths:
               schema:
                 $ref: "#/components/schemas/Error"
           description: The runner is unknown, gone, or not leased to the caller
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The execution has too many viewers
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
         "500":
           content:
             application/json:
@@ -1666,6 +2853,36 @@ paths:
         required: false
         schema:
           type: string
+      - in: query
+        name: verdict
+        required: false
+        schema:
+          $ref: "#/components/schemas/Verdict"
+      - description: Its owner sees the runs of every token
+        in: query
+        name: problem
+        required: false
+        schema:
+          type: string
+      - in: query
+        name: executionEnvironmentId
+        required: false
+        schema:
+          maximum: 4294967295
+          minimum: 0
+          type: integer
+      - description: A part of the id, the key or a value in `metadata`
+        in: query
+        name: search
+        required: false
+        schema:
+          type: string
+      - description: Leave out the runs that were retried or regraded
+        in: query
+        name: latest
+        required: false
+        schema:
+          type: boolean
       - description: 100 by default
         in: query
         name: limit
@@ -1741,6 +2958,12 @@ paths:
         required: false
         schema:
           type: boolean
+      - description: "With `wait`: show hidden cases, if the caller may see them"
+        in: query
+        name: reveal
+        required: false
+        schema:
+          type: boolean
       - description: A repeat returns the token's first run with it
         in: header
         name: Idempotency-Key
@@ -1791,7 +3014,7 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/Error"
-          description: There is no such environment
+          description: There is no such environment or problem
         "408":
           content:
             application/json:
@@ -1915,6 +3138,12 @@ paths:
         required: false
         schema:
           type: boolean
+      - description: Show hidden cases, to the problem's owner or an admin
+        in: query
+        name: reveal
+        required: false
+        schema:
+          type: boolean
       - in: path
         name: id
         required: true
@@ -1984,6 +3213,168 @@ paths:
       summary: Read a run, with its result once it is done
       tags:
       - Runs
+  "/api/v1/runs/{id}/cases/{n}/stderr":
+    get:
+      operationId: get_case_stderr
+      parameters:
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      - description: The case's position
+        in: path
+        name: "n"
+        required: true
+        schema:
+          maximum: 4294967295
+          minimum: 1
+          type: integer
+      - description: Read a hidden case, as the problem's owner or an admin
+        in: query
+        name: reveal
+        required: false
+        schema:
+          type: boolean
+      responses:
+        "200":
+          content:
+            application/octet-stream:
+              schema:
+                type: string
+          description: As much as the result has kept
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The case is hidden
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: There is no such run or case, or the run is not done
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Read the exact bytes of a case's stderr
+      tags:
+      - Runs
+  "/api/v1/runs/{id}/cases/{n}/stdout":
+    get:
+      operationId: get_case_stdout
+      parameters:
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      - description: The case's position
+        in: path
+        name: "n"
+        required: true
+        schema:
+          maximum: 4294967295
+          minimum: 1
+          type: integer
+      - description: Read a hidden case, as the problem's owner or an admin
+        in: query
+        name: reveal
+        required: false
+        schema:
+          type: boolean
+      responses:
+        "200":
+          content:
+            application/octet-stream:
+              schema:
+                type: string
+          description: As much as the result has kept
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The case is hidden
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: There is no such run or case, or the run is not done
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Read the exact bytes of a case's stdout
+      tags:
+      - Runs
   "/api/v1/runs/{id}/request":
     get:
       operationId: get_run_request
@@ -2024,6 +3415,12 @@ paths:
               schema:
                 $ref: "#/components/schemas/Error"
           description: There is no such run, or it is another client's
+        "410":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The request was large, and has been dropped to make room
         "429":
           content:
             application/json:
@@ -2097,6 +3494,12 @@ paths:
               schema:
                 $ref: "#/components/schemas/Error"
           description: The run has not ended
+        "410":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The request was large, and has been dropped to make room
         "429":
           content:
             application/json:
@@ -2487,6 +3890,281 @@ paths:
       summary: Tell who is calling
       tags:
       - Tokens
+  /api/v1/workspaces:
+    get:
+      description: The caller's own, by name.
+      operationId: list_workspaces
+      parameters:
+      - description: Only names that follow this one
+        in: query
+        name: after
+        required: false
+        schema:
+          type: string
+      - description: 1000 unless given
+        in: query
+        name: limit
+        required: false
+        schema:
+          maximum: 1000
+          minimum: 1
+          type: integer
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/WorkspaceList"
+          description: One page
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: List workspaces
+      tags:
+      - Workspaces
+  "/api/v1/workspaces/{name}":
+    delete:
+      operationId: delete_workspace
+      parameters:
+      - description: As the claim gave it.
+        in: path
+        name: name
+        required: true
+        schema:
+          $ref: "#/components/schemas/WorkspaceName"
+      responses:
+        "204":
+          description: It is gone
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This token has no such workspace
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The lease of `runnerId` has it
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Delete a workspace
+      tags:
+      - Workspaces
+    get:
+      operationId: get_workspace
+      parameters:
+      - description: As the claim gave it.
+        in: path
+        name: name
+        required: true
+        schema:
+          $ref: "#/components/schemas/WorkspaceName"
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Workspace"
+          description: The workspace
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This token has no such workspace
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Get a workspace
+      tags:
+      - Workspaces
+  "/api/v1/workspaces/{name}/archive":
+    get:
+      description: The kept copy. During a lease that is the one of the latest save.
+      operationId: download_workspace
+      parameters:
+      - description: As the claim gave it.
+        in: path
+        name: name
+        required: true
+        schema:
+          $ref: "#/components/schemas/WorkspaceName"
+      responses:
+        "200":
+          content:
+            application/x-tar: {}
+          description: The tar
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This token has no such workspace
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Download a workspace
+      tags:
+      - Workspaces
   /metrics:
     get:
       operationId: metrics
@@ -2550,6 +4228,35 @@ components:
       - id
       - status
       type: object
+    ActivityRule:
+      description: What resets a lease's inactivity timer.
+      enum:
+      - requests
+      - input
+      type: string
+    AttachMode:
+      description: What an attached viewer may do.
+      enum:
+      - watch
+      - write
+      type: string
+    AttachRequest:
+      properties:
+        mode:
+          $ref: "#/components/schemas/AttachMode"
+      required:
+      - mode
+      type: object
+    Attachment:
+      properties:
+        websocketUrl:
+          description: >-
+            For `tidepool.v1`. It needs no token, and each connection within five minutes
+            is one more viewer.
+          type: string
+      required:
+      - websocketUrl
+      type: object
     Callback:
       description: How posting the result to `callbackUrl` went.
       properties:
@@ -2574,6 +4281,20 @@ components:
       - delivered
       - failed
       type: string
+    Capacity:
+      description: How many learners fit at once, each with a runner and a running program.
+      properties:
+        bound:
+          description: What bounds that number, with the setting that moves it.
+          type: string
+        learners:
+          maximum: 4294967295
+          minimum: 0
+          type: integer
+      required:
+      - learners
+      - bound
+      type: object
     Caps:
       description: Bounds on a client. One that is absent does not apply.
       properties:
@@ -2629,8 +4350,45 @@ components:
             type:
             - number
             - "null"
+          feedback:
+            description: "Words for the learner: the checker's, or where the output differs and what stood there."
+            type:
+            - string
+            - "null"
+          group:
+            type:
+            - string
+            - "null"
+          hidden:
+            description: >-
+              Unless the run is revealed, its streams are empty, its `exitCode` is 0, and it
+              has no files and no texts.
+            type: boolean
+          maxScore:
+            description: Left out where a checker may give any score.
+            format: double
+            type:
+            - number
+            - "null"
           name:
             type: string
+          notes:
+            description: The checker's words for the teacher.
+            type:
+            - string
+            - "null"
+          score:
+            format: double
+            type:
+            - number
+            - "null"
+          tests:
+            description: Given for a run with `report`.
+            items:
+              $ref: "#/components/schemas/TestResult"
+            type:
+            - array
+            - "null"
           timeLimit:
             description: Given where it is not the run's.
             format: double
@@ -2643,6 +4401,13 @@ components:
       description: The result of one case.
     ClaimRequest:
       properties:
+        activity:
+          oneOf:
+          - $ref: "#/components/schemas/ActivityRule"
+            description: >-
+              With `input`, typing and preview requests reset `inactivityTimeout` too. Output
+              never does.
+          - type: "null"
         executionEnvironmentId:
           $ref: "#/components/schemas/EnvironmentId"
         inactivityTimeout:
@@ -2654,6 +4419,20 @@ components:
           type:
           - integer
           - "null"
+        metadata:
+          description: >-
+            Any object of up to 2 KiB as JSON. Admins see it and search it in the list of
+            runners.
+          type:
+          - object
+          - "null"
+        workspace:
+          oneOf:
+          - $ref: "#/components/schemas/WorkspaceName"
+            description: >-
+              The lease starts with this workspace's files, and they are kept when it ends. A
+              new name starts empty.
+          - type: "null"
       required:
       - executionEnvironmentId
       type: object
@@ -2665,6 +4444,9 @@ components:
           type: array
         runnerId:
           $ref: "#/components/schemas/RunnerId"
+        workspace:
+          $ref: "#/components/schemas/Workspace"
+          description: The copy that the lease starts with, if the claim named a workspace.
       required:
       - runnerId
       - mappedPorts
@@ -2717,6 +4499,13 @@ components:
       required:
       - attribute
       type: object
+    Dialect:
+      description: A foreign API that runs come through.
+      enum:
+      - jobe
+      - judge0
+      - piston
+      type: string
     Environment:
       description: An image with limits, and the pool of runners that is kept for it.
       properties:
@@ -2849,6 +4638,9 @@ components:
     EnvironmentPreview:
       description: What an update would do.
       properties:
+        capacity:
+          $ref: "#/components/schemas/Capacity"
+          description: How many of its learners fit at once, if no other environment has runners.
         changes:
           description: The fields whose values would change, in the order of their names.
           items:
@@ -2869,6 +4661,7 @@ components:
       - changes
       - endsLeases
       - warnings
+      - capacity
       type: object
     EnvironmentQueue:
       allOf:
@@ -3034,6 +4827,9 @@ components:
         message:
           description: Where one field is at fault, it starts with that field's name and a colon.
           type: string
+        runnerId:
+          $ref: "#/components/schemas/RunnerId"
+          description: "With 409 for a workspace that is in use: the runner that has it."
       required:
       - message
       type: object
@@ -3046,6 +4842,74 @@ components:
       - PREWARMING_POOL_DEPLETING
       - UNKNOWN
       type: string
+    Execution:
+      description: An execution that runs.
+      properties:
+        command:
+          description: Its first 4,096 bytes.
+          type: string
+        executionId:
+          format: uuid
+          type: string
+        startedAt:
+          format: date-time
+          type: string
+      required:
+      - executionId
+      - command
+      - startedAt
+      type: object
+    ExecutionAnswer:
+      oneOf:
+      - $ref: "#/components/schemas/PreparedExecution"
+      - $ref: "#/components/schemas/FinishedExecution"
+    ExecutionEnd:
+      description: An execution's end and usage, as the exit message and the event give them.
+      properties:
+        cpuTimeMs:
+          format: int64
+          minimum: 0
+          type: integer
+        exitCode:
+          maximum: 4294967295
+          minimum: 0
+          type:
+          - integer
+          - "null"
+        memoryKb:
+          format: int64
+          minimum: 0
+          type: integer
+        message:
+          type:
+          - string
+          - "null"
+        reason:
+          description: "`exited`, `signalled`, `time_limit`, `memory_limit`, `runner_gone` or `error`."
+          type: string
+        signal:
+          type:
+          - string
+          - "null"
+        wallTimeMs:
+          format: int64
+          minimum: 0
+          type: integer
+      required:
+      - reason
+      - wallTimeMs
+      - cpuTimeMs
+      - memoryKb
+      type: object
+    ExecutionList:
+      properties:
+        executions:
+          items:
+            $ref: "#/components/schemas/Execution"
+          type: array
+      required:
+      - executions
+      type: object
     ExecutionRequest:
       properties:
         cols:
@@ -3061,6 +4925,11 @@ components:
           maxLength: 131071
           pattern: ^[^\x00]*$
           type: string
+        detach:
+          description: The program outlives its sockets, until it ends, its time limit or its lease.
+          type:
+          - boolean
+          - "null"
         environment:
           additionalProperties:
             pattern: ^[^\x00]*$
@@ -3071,6 +4940,11 @@ components:
             type: string
           type:
           - object
+          - "null"
+        mergeOutput:
+          description: Stderr goes where stdout does, in the order written.
+          type:
+          - boolean
           - "null"
         privilegedExecution:
           description: Run as root, not as the learner.
@@ -3084,6 +4958,11 @@ components:
           type:
           - integer
           - "null"
+        stdin:
+          description: "With `wait`: the whole input."
+          type:
+          - string
+          - "null"
         timeLimit:
           description: Seconds of wall time. 0 or absent means none.
           format: double
@@ -3093,8 +4972,9 @@ components:
           - number
           - "null"
         tty:
-          default: true
-          description: False gives plain pipes in place of a terminal.
+          description: >-
+            False gives plain pipes in place of a terminal. It is true unless given, but
+            false with `wait`.
           type:
           - boolean
           - "null"
@@ -3113,6 +4993,12 @@ components:
       - from
       - to
       type: object
+    FileAccess:
+      description: What the program may do with a file.
+      enum:
+      - learner
+      - readonly
+      type: string
     FileCopy:
       properties:
         content:
@@ -3121,9 +5007,24 @@ components:
           type:
           - string
           - "null"
+        mode:
+          description: Octal, such as `0755`. By default 0744 for a file, and 1777 for a directory.
+          pattern: ^0*1?[0-7]{1,3}$
+          type:
+          - string
+          - "null"
+        owner:
+          oneOf:
+          - $ref: "#/components/schemas/FileOwner"
+          - type: "null"
         path:
           $ref: "#/components/schemas/FilePath"
           description: One that ends in `/` is a directory.
+        text:
+          description: The content as text, in place of `content`.
+          type:
+          - string
+          - "null"
       required:
       - path
       type: object
@@ -3171,6 +5072,12 @@ components:
       required:
       - files
       type: object
+    FileOwner:
+      description: Whose an uploaded file is. The learner, `user`, can change only its own.
+      enum:
+      - user
+      - root
+      type: string
     FilePath:
       description: Relative to the workspace, or absolute.
       pattern: ^[^\x00]+$
@@ -3192,7 +5099,57 @@ components:
           type:
           - array
           - "null"
+        owner:
+          oneOf:
+          - $ref: "#/components/schemas/FileOwner"
+            description: For the entries that name none. `root` unless given.
+          - type: "null"
       type: object
+    FinishedExecution:
+      allOf:
+      - $ref: "#/components/schemas/ExecutionEnd"
+      - properties:
+          stderr:
+            type: string
+          stdout:
+            type: string
+          truncated:
+            description: Whether a stream was cut at `TIDEPOOL_LIMITS_WAIT_OUTPUT`.
+            type: boolean
+        required:
+        - stdout
+        - stderr
+        - truncated
+        type: object
+      description: What a command wrote, and how it ended. Bytes that are not UTF-8 become U+FFFD.
+    GroupResult:
+      description: The result of a group of cases.
+      properties:
+        maxScore:
+          description: Left out where a checker may give any score.
+          format: double
+          type:
+          - number
+          - "null"
+        name:
+          type: string
+        score:
+          format: double
+          type: number
+        verdict:
+          $ref: "#/components/schemas/Verdict"
+      required:
+      - name
+      - verdict
+      - score
+      type: object
+    GroupScore:
+      description: How a group's score follows from its cases.
+      enum:
+      - all
+      - sum
+      - min
+      type: string
     Identity:
       allOf:
       - $ref: "#/components/schemas/Token"
@@ -3227,6 +5184,14 @@ components:
         required:
         - token
         type: object
+    JudgedBy:
+      description: What decides a case's verdict.
+      enum:
+      - comparison
+      - checker
+      - interactor
+      - report
+      type: string
     LanguageList:
       description: The languages that a token can run.
       properties:
@@ -3443,6 +5408,193 @@ components:
       - websocketUrl
       - executionId
       type: object
+    PreviewRequest:
+      properties:
+        port:
+          description: On the runner's loopback. Nothing needs to listen there yet.
+          example: 5000
+          maximum: 65535
+          minimum: 1
+          type: integer
+      required:
+      - port
+      type: object
+    ProblemCase:
+      description: A case without its data.
+      properties:
+        expectedOutputBytes:
+          format: int64
+          minimum: 0
+          type:
+          - integer
+          - "null"
+        group:
+          type:
+          - string
+          - "null"
+        hidden:
+          type: boolean
+        name:
+          type: string
+        stdinBytes:
+          format: int64
+          minimum: 0
+          type: integer
+      required:
+      - name
+      - hidden
+      - stdinBytes
+      type: object
+    ProblemChanges:
+      additionalProperties: false
+      description: >-
+        What can be changed without sending a problem's data again. A field that is
+        absent stays as it is.
+      properties:
+        cpuTimeLimit:
+          description: Seconds of CPU time for each case. The limit on wall time becomes twice that.
+          format: double
+          minimum: 0.001
+          type:
+          - number
+          - "null"
+        sharedWith:
+          description: >-
+            The names of further tokens that may list the problem and submit to it. It is
+            no part of the version.
+          items:
+            type: string
+          type:
+          - array
+          - "null"
+        stopOnFailure:
+          description: The cases after the first one that fails are skipped.
+          type:
+          - boolean
+          - "null"
+      type: object
+    ProblemDetails:
+      allOf:
+      - $ref: "#/components/schemas/ProblemSummary"
+      - properties:
+          accept:
+            description: Patterns for the files that a submission may bring; `null` for any.
+            items:
+              type: string
+            type:
+            - array
+            - "null"
+          cases:
+            description: For the owner and admins.
+            items:
+              $ref: "#/components/schemas/ProblemCase"
+            type:
+            - array
+            - "null"
+          cpuTimeLimit:
+            format: double
+            type:
+            - number
+            - "null"
+          executionEnvironmentId:
+            oneOf:
+            - $ref: "#/components/schemas/EnvironmentId"
+              description: "`null` if the submission's language chooses it."
+            - type: "null"
+          hasCommand:
+            description: It has a command of its own, so a submission needs no language.
+            type: boolean
+          hasDefaultTimeLimit:
+            description: The package gives no time limit, and none has been set since.
+            type: boolean
+          judgedBy:
+            $ref: "#/components/schemas/JudgedBy"
+          languages:
+            description: The languages that it takes; any if the list is empty.
+            items:
+              type: string
+            type: array
+          memoryLimit:
+            oneOf:
+            - $ref: "#/components/schemas/Megabytes"
+              description: "`null` if the environment decides."
+            - type: "null"
+          timeLimit:
+            format: double
+            type: number
+          warnings:
+            description: The values that do not apply as they are written.
+            items:
+              type: string
+            type: array
+        required:
+        - languages
+        - hasCommand
+        - judgedBy
+        - timeLimit
+        - hasDefaultTimeLimit
+        - warnings
+        type: object
+      description: A problem, with what a submission must know. Times are in seconds.
+    ProblemList:
+      description: The problems that a token may submit to, in the order of their ids.
+      properties:
+        problems:
+          items:
+            $ref: "#/components/schemas/ProblemSummary"
+          type: array
+      required:
+      - problems
+      type: object
+    ProblemSummary:
+      description: A problem without its content.
+      properties:
+        bytes:
+          description: The size of its data.
+          format: int64
+          minimum: 0
+          type: integer
+        caseCount:
+          minimum: 0
+          type: integer
+        id:
+          type: string
+        name:
+          description: A package's title.
+          type:
+          - string
+          - "null"
+        owner:
+          description: The name of the token that made it.
+          type: string
+        sharedWith:
+          description: For the owner and admins.
+          items:
+            type: string
+          type:
+          - array
+          - "null"
+        updatedAt:
+          description: When this version was stored.
+          format: date-time
+          type: string
+        version:
+          description: The SHA-256 of all that decides its grades.
+          type: string
+      required:
+      - id
+      - version
+      - owner
+      - caseCount
+      - bytes
+      - updatedAt
+      type: object
+    Protocol:
+      description: How a checker or an interactor is called, and how it answers.
+      enum:
+      - icpc
+      - testlib
+      type: string
     Queue:
       allOf:
       - $ref: "#/components/schemas/QueueCounts"
@@ -3459,6 +5611,13 @@ components:
           runsAtOnce:
             minimum: 0
             type: integer
+          stalled:
+            description: >-
+              Why no run starts although the queue is enabled. It goes on by itself when the
+              cause has gone.
+            type:
+            - string
+            - "null"
         required:
         - enabled
         - runsAtOnce
@@ -3507,6 +5666,46 @@ components:
       required:
       - enabled
       type: object
+    ReportFormat:
+      description: The formats of test reports.
+      enum:
+      - junit
+      - tap
+      type: string
+    RetriedRuns:
+      description: What came of retrying many runs. Each old run names its new one in `retriedAs`.
+      properties:
+        refusals:
+          description: The first 100 of those.
+          items:
+            $ref: "#/components/schemas/RetryRefusal"
+          type: array
+        refused:
+          description: The number of runs that could not be queued again, and stay as they are.
+          format: int64
+          minimum: 0
+          type: integer
+        retried:
+          description: The number of new runs.
+          format: int64
+          minimum: 0
+          type: integer
+      required:
+      - retried
+      - refused
+      - refusals
+      type: object
+    RetryRefusal:
+      description: Why a run was not queued again.
+      properties:
+        id:
+          type: string
+        message:
+          type: string
+      required:
+      - id
+      - message
+      type: object
     Role:
       description: "`admin` may do everything. `client` may read environments, and use the runners and runs that it made."
       enum:
@@ -3551,10 +5750,30 @@ components:
           type:
           - array
           - "null"
+        group:
+          description: The name of one of `groups`.
+          type:
+          - string
+          - "null"
+        hidden:
+          description: >-
+            Results tell its verdict, score and usage, and nothing that it read, printed or
+            wrote.
+          type:
+          - boolean
+          - "null"
         name:
           description: By default its position, counted from 1.
           type:
           - string
+          - "null"
+        points:
+          description: 1 by default. With `report`, by default one for each test.
+          format: double
+          maximum: 1000000000
+          minimum: 0
+          type:
+          - number
           - "null"
         stdin:
           type:
@@ -3567,10 +5786,62 @@ components:
           - number
           - "null"
       type: object
+    RunChecker:
+      additionalProperties: false
+      description: A checker or an interactor. It runs in a runner of its own.
+      properties:
+        arguments:
+          items:
+            type: string
+          type:
+          - array
+          - "null"
+        command:
+          description: The protocol's paths follow it, and then `arguments`.
+          type:
+          - string
+          - "null"
+        compile:
+          type:
+          - string
+          - "null"
+        files:
+          items:
+            $ref: "#/components/schemas/RunFile"
+          type:
+          - array
+          - "null"
+        language:
+          description: An id or alias of the catalogue. It supplies `compile` and `command`.
+          type:
+          - string
+          - "null"
+        protocol:
+          $ref: "#/components/schemas/Protocol"
+        source:
+          type:
+          - string
+          - "null"
+        timeLimit:
+          description: >-
+            Seconds for each case; 60 by default. An interactor gets the program's time on
+            top.
+          format: double
+          minimum: 0.001
+          type:
+          - number
+          - "null"
+      required:
+      - protocol
+      type: object
     RunFile:
       additionalProperties: false
       description: A file or directory to put into the workspace.
       properties:
+        access:
+          oneOf:
+          - $ref: "#/components/schemas/FileAccess"
+          - type: "null"
         content:
           description: Base64, instead of `text`.
           type:
@@ -3590,6 +5861,36 @@ components:
           - "null"
       required:
       - path
+      type: object
+    RunGroup:
+      additionalProperties: false
+      description: Cases that are scored together.
+      properties:
+        name:
+          type: string
+        points:
+          description: What the group is worth. By default, what its cases are.
+          format: double
+          maximum: 1000000000
+          minimum: 0
+          type:
+          - number
+          - "null"
+        requires:
+          description: >-
+            Groups whose cases all come earlier. Unless all of those pass, this group's are
+            skipped.
+          items:
+            type: string
+          type:
+          - array
+          - "null"
+        score:
+          oneOf:
+          - $ref: "#/components/schemas/GroupScore"
+          - type: "null"
+      required:
+      - name
       type: object
     RunLimits:
       description: The limits that applied. Times are in seconds.
@@ -3678,6 +5979,11 @@ components:
           items:
             $ref: "#/components/schemas/CollectedFile"
           type: array
+        groups:
+          default: []
+          items:
+            $ref: "#/components/schemas/GroupResult"
+          type: array
         image:
           default: ""
           type: string
@@ -3714,6 +6020,13 @@ components:
         A submission. Unknown fields are refused, since a misspelt `expectedOutput`
         would pass every case.
       properties:
+        accept:
+          description: "Only in a problem: patterns for the files that a submission may bring."
+          items:
+            type: string
+          type:
+          - array
+          - "null"
         callbackUrl:
           description: Where the result is posted. Its host must be on the server's allow-list.
           type:
@@ -3726,6 +6039,11 @@ components:
           type:
           - array
           - "null"
+        checker:
+          oneOf:
+          - $ref: "#/components/schemas/RunChecker"
+            description: Judges each case's output, instead of `compare`.
+          - type: "null"
         collect:
           description: Patterns of files in the workspace to return after each case.
           items:
@@ -3788,6 +6106,20 @@ components:
           type:
           - array
           - "null"
+        groups:
+          description: Cases that are scored together.
+          items:
+            $ref: "#/components/schemas/RunGroup"
+          type:
+          - array
+          - "null"
+        interactor:
+          oneOf:
+          - $ref: "#/components/schemas/RunChecker"
+            description: >-
+              Talks with the program over its stdin and stdout. A case's `stdin` is the
+              interactor's input.
+          - type: "null"
         key:
           description: A token's runs with the same key go one at a time.
           type:
@@ -3799,6 +6131,15 @@ components:
             `compile` and `command`.
           type:
           - string
+          - "null"
+        maxPasses:
+          description: >-
+            Lets an `icpc` checker or interactor ask for further passes of a case, up to
+            this many in all.
+          maximum: 100
+          minimum: 2
+          type:
+          - integer
           - "null"
         memoryLimit:
           description: >-
@@ -3817,7 +6158,7 @@ components:
         normalize:
           description: |-
             Drops a byte-order mark and reads CRLF as LF in `source`, `text` files, `stdin` and `expectedOutput`. On by
-            default with `language`.
+            default with `language` or `problem`.
           type:
           - boolean
           - "null"
@@ -3839,6 +6180,23 @@ components:
           minimum: 1
           type:
           - integer
+          - "null"
+        problem:
+          description: The id of a stored problem, which supplies cases, limits and judging.
+          type:
+          - string
+          - "null"
+        report:
+          oneOf:
+          - $ref: "#/components/schemas/TestReport"
+            description: Judges each case by the report of a test framework.
+          - type: "null"
+        sharedWith:
+          description: "Only in a problem: the names of further tokens that may list it and submit to it. Without it, they stay."
+          items:
+            type: string
+          type:
+          - array
           - "null"
         source:
           description: The program's text, stored under the language's usual name.
@@ -3892,6 +6250,11 @@ components:
           oneOf:
           - $ref: "#/components/schemas/Callback"
           - type: "null"
+        dialect:
+          oneOf:
+          - $ref: "#/components/schemas/Dialect"
+            description: The foreign API that it came through.
+          - type: "null"
         error:
           description: Why the last delivery failed, unless the run is `done`.
           type:
@@ -3910,6 +6273,12 @@ components:
           type:
           - string
           - "null"
+        maxScore:
+          description: The points that it could earn, where that is known.
+          format: double
+          type:
+          - number
+          - "null"
         metadata:
           type:
           - object
@@ -3921,6 +6290,15 @@ components:
           maximum: 4294967295
           minimum: 0
           type: integer
+        problem:
+          type:
+          - string
+          - "null"
+        problemVersion:
+          description: The version of `problem` that grades it.
+          type:
+          - string
+          - "null"
         queuedAt:
           format: date-time
           type: string
@@ -3929,6 +6307,12 @@ components:
           type:
           - string
           - "null"
+        score:
+          description: The points that it earned, once it is `done`.
+          format: double
+          type:
+          - number
+          - "null"
         startedAt:
           format: date-time
           type:
@@ -3936,6 +6320,11 @@ components:
           - "null"
         status:
           $ref: "#/components/schemas/RunStatus"
+        trimmed:
+          description: >-
+            Its outputs, and its request if that was large, have been dropped to make room
+            for newer runs.
+          type: boolean
         verdict:
           oneOf:
           - $ref: "#/components/schemas/Verdict"
@@ -3972,6 +6361,9 @@ components:
         lastActivityAt:
           format: date-time
           type: string
+        metadata:
+          description: As its lease's claim gave it.
+          type: object
         node:
           type:
           - string
@@ -3992,6 +6384,9 @@ components:
           type: integer
         state:
           $ref: "#/components/schemas/RunnerState"
+        workspace:
+          $ref: "#/components/schemas/WorkspaceName"
+          description: Its lease's workspace.
       required:
       - id
       - executionEnvironmentId
@@ -4131,6 +6526,15 @@ components:
           maximum: 4294967295
           minimum: 0
           type: integer
+        extraTimeMs:
+          description: >-
+            The time that it waited for a core or an interactor, if it needed that to be
+            added to its `timeLimit`.
+          format: int64
+          minimum: 0
+          type:
+          - integer
+          - "null"
         memoryKb:
           description: The peak memory of its processes, as the limit counts it.
           format: int64
@@ -4174,6 +6578,62 @@ components:
       - cpuTimeMs
       - memoryKb
       type: object
+    TestReport:
+      additionalProperties: false
+      description: The report of a test framework, by which each case is judged.
+      properties:
+        format:
+          $ref: "#/components/schemas/ReportFormat"
+        path:
+          description: >-
+            A file in the workspace, or a pattern for several. Without it, the report is
+            read from stdout.
+          type:
+          - string
+          - "null"
+        tests:
+          description: >-
+            The tests that count. One that the report lacks is `missing`. Without a list,
+            all of the report's count.
+          items:
+            type: string
+          type:
+          - array
+          - "null"
+      required:
+      - format
+      type: object
+    TestResult:
+      description: The result of one test of a report.
+      properties:
+        message:
+          description: Why it failed or was skipped.
+          type:
+          - string
+          - "null"
+        name:
+          type: string
+        status:
+          $ref: "#/components/schemas/TestStatus"
+        timeMs:
+          description: "`null` if the report does not tell."
+          format: int64
+          minimum: 0
+          type:
+          - integer
+          - "null"
+      required:
+      - name
+      - status
+      type: object
+    TestStatus:
+      description: How a test ended.
+      enum:
+      - passed
+      - failed
+      - skipped
+      - missing
+      type: string
     Token:
       allOf:
       - $ref: "#/components/schemas/Caps"
@@ -4325,6 +6785,73 @@ components:
       - until
       - poolSize
       type: object
+    WebPreview:
+      properties:
+        url:
+          description: Whoever has it reaches the port, until the lease ends. It is the same each time.
+          type: string
+      required:
+      - url
+      type: object
+    Workspace:
+      description: A kept workspace.
+      properties:
+        expiresAt:
+          description: When it is deleted, unless it is claimed before. Null while a runner has it.
+          format: date-time
+          type:
+          - string
+          - "null"
+        name:
+          $ref: "#/components/schemas/WorkspaceName"
+        runnerId:
+          oneOf:
+          - $ref: "#/components/schemas/RunnerId"
+            description: The runner that has it, until that lease's last save has ended.
+          - type: "null"
+        saveError:
+          description: >-
+            Why the latest save failed, if it did. The kept copy is then the one of
+            `savedAt`.
+          type:
+          - string
+          - "null"
+        savedAt:
+          description: When the kept copy last changed.
+          format: date-time
+          type:
+          - string
+          - "null"
+        size:
+          description: Bytes in the kept copy, as a tar.
+          format: int64
+          minimum: 0
+          type: integer
+      required:
+      - name
+      - size
+      type: object
+    WorkspaceList:
+      properties:
+        next:
+          oneOf:
+          - $ref: "#/components/schemas/WorkspaceName"
+            description: The value of `after` for the next page, or null on the last.
+          - type: "null"
+        workspaces:
+          items:
+            $ref: "#/components/schemas/Workspace"
+          type: array
+      required:
+      - workspaces
+      type: object
+    WorkspaceName:
+      description: >-
+        The name of a workspace among those of one token. It is safe in a URL's path
+        and as a file's name.
+      example: course-7.learner-42
+      pattern: ^[A-Za-z0-9][A-Za-z0-9._@-]{0,127}$
+      type: string
   securitySchemes:
     bearer:
       scheme: bearer
