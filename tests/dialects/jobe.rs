@@ -87,7 +87,7 @@ async fn limits_make_calls_fail_and_the_program_goes_on() {
         int deep(int n) { volatile char frame[1024] = {1}; return n ? deep(n - 1) + frame[0] : 0; }
         int main() {
             pthread_t thread;
-            printf("%d %d ", malloc(150000000) != NULL, malloc(150000000) != NULL);
+            for (int i = 0; i < 2; i++) printf("%d ", malloc(150000000) != NULL);
             printf("%d %d ", pthread_create(&thread, NULL, idle, NULL), deep(20000));
             pthread_join(thread, NULL);
             int forks = 0;
