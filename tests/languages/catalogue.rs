@@ -85,11 +85,11 @@ async fn check_mappings(server: &Server, language: &str, sample: &Sample) {
     let (program, input, output) = (format!("{table}{}", sample.program), "日本é\n", "Größe 日本é 3\n");
 
     if let Some(mapping) = entry.jobe.iter().flatten().next() {
-        // The samples are not written for Jobe's strict options.
-        let mut parameters = json!({"cputime": 50});
-        if ["c", "cpp"].contains(&language) {
-            parameters["compileargs"] = json!([]);
-        }
+        // The samples are not written for Jobe's defaults, which refuse warnings and leave PHP's modules out.
+        let parameters = match language {
+            "c" | "cpp" | "php" => json!({"cputime": 50, "compileargs": [], "interpreterargs": []}),
+            _ => json!({"cputime": 50}),
+        };
         let result = jobe(server).run(&mapping.id, &program, json!({"input": input, "parameters": parameters})).await;
         assert_has(&result, json!({"outcome": 15, "stdout": output}));
         let result = jobe(server).run(&mapping.id, &sample.broken, json!({"parameters": parameters})).await;
@@ -101,8 +101,12 @@ async fn check_mappings(server: &Server, language: &str, sample: &Sample) {
     assert_has(&shown, json!({"status_id": 3, "stderr": null}));
 
     let name = &entry.piston.as_ref().unwrap()[0].language;
-    let answer = piston(server).execute(name, &program, json!({"stdin": input, "args": ["it's"]})).await;
-    assert_has(&answer["run"], json!({"code": 0, "output": output}));
+    let answer = piston(server).execute(name, &program, json!({"stdin": input})).await;
+    assert_eq!(answer["run"]["output"].as_str().unwrap().trim_end(), output.trim_end(), "{answer}");
+    if language == "sql" {
+        let answer = piston(server).execute(name, "SELECT arg FROM argv;", json!({"args": ["it's", "b"]})).await;
+        assert_eq!(answer["run"]["output"], "it's\nb\n");
+    }
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 use std::{
     future::{Ready, ready},
+    num::NonZeroU32,
     ops::Deref,
+    sync::LazyLock,
 };
 
 use actix_web::{
@@ -10,6 +12,7 @@ use actix_web::{
     dev::Payload,
     http::{StatusCode, header},
 };
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
 use super::input::decode_base64;
 use crate::{
@@ -25,6 +28,10 @@ use crate::{
 /// Headers that tell of a proxy. Behind one, the peer's address says nothing of the caller.
 const FORWARDING_HEADERS: [&str; 7] =
     ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "cf-connecting-ip"];
+
+/// Keeps callers without a token from filling the log.
+static REFUSALS_LOGGED: LazyLock<DefaultDirectRateLimiter> =
+    LazyLock::new(|| RateLimiter::direct(Quota::per_minute(NonZeroU32::new(10).expect("it is not 0"))));
 
 /// The sender of a request to a foreign API, within its request rate. It dereferences to its token.
 pub struct Client(Caller);
@@ -136,6 +143,8 @@ fn is_from_foreign_page(request: &HttpRequest, access: &DialectAccess) -> bool {
 /// Two of the APIs have no room for a cause in this answer, so it is logged too.
 fn unauthorized(problem: &str, no_guest: Option<String>) -> ApiError {
     let Some(why) = no_guest else { return ApiError::new(StatusCode::UNAUTHORIZED, problem) };
-    tracing::info!(why, "a request without a valid token is no guest");
+    if REFUSALS_LOGGED.check().is_ok() {
+        tracing::info!(why, "a request without a valid token is no guest");
+    }
     ApiError::new(StatusCode::UNAUTHORIZED, format!("{problem}, and it is no guest: {why}"))
 }

@@ -213,3 +213,30 @@ impl Limits<'_> {
         Ok(wanted.min(max))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::languages::Catalogue;
+
+    #[test]
+    fn fuzzed_requests_are_refused_or_stay_in_the_workspace_and_the_limits() {
+        let language = Catalogue::load(None).unwrap().find("c").unwrap().clone();
+        let languages = [InstalledLanguage { language, version: "12.2".into(), environment: Default::default() }];
+        let settings = Settings::default();
+        let sample = json!({"language": "gcc", "version": ">=10 <13 || 3.x", "args": ["a", 1], "run_timeout": 3000,
+            "files": [{"name": "a/b", "content": ""}, {"content": "00", "encoding": "hex"}], "run_memory_limit": -1});
+        crate::fuzz::json(500, &[sample], move |request| {
+            let Ok(Translated { job, .. }) = translate(request, &languages, &settings, Excess::Lowered) else {
+                return false;
+            };
+            assert!(
+                job.files.iter().flat_map(|file| file.path.split('/')).all(|part| !["", ".", ".."].contains(&part))
+            );
+            assert!(job.run.time_limit <= settings.piston.run_timeout);
+            true
+        });
+    }
+}
