@@ -258,7 +258,7 @@ pub fn receive_onto(
             && (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS)
         {
             let first = libc::CMSG_DATA(libc::CMSG_FIRSTHDR(&message)).cast::<c_int>();
-            let count = (header.cmsg_len as usize - libc::CMSG_LEN(0) as usize) / size_of::<c_int>();
+            let count = (header.cmsg_len - libc::CMSG_LEN(0) as usize) / size_of::<c_int>();
             descriptors.extend((0..count).map(|index| OwnedFd::from_raw_fd(*first.add(index))));
         }
         Ok(length)

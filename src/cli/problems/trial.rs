@@ -67,7 +67,7 @@ impl<'a> Trial<'a> {
         let grade = async |solution: &&Solution| {
             self.grade_one(solution).await.with_context(|| format!("cannot grade submissions/{}", solution.path))
         };
-        stream::iter(solutions).map(|solution| grade(solution)).buffered(RUNS_AT_ONCE).try_collect().await
+        stream::iter(solutions).map(grade).buffered(RUNS_AT_ONCE).try_collect().await
     }
 
     async fn grade_one(&self, solution: &Solution) -> anyhow::Result<Run> {

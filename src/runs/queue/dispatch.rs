@@ -37,6 +37,8 @@ const BUSY_TICK: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_secs(5);
 /// Results that may wait for the disk, beyond one for each run at once, before no further run starts.
 const MAX_UNSTORED: usize = 8;
+/// The same in bytes, for all results that wait.
+const MAX_UNSTORED_BYTES: usize = 16 << 20;
 
 /// A worker, as the dispatcher knows it.
 struct Started {
@@ -56,6 +58,8 @@ struct Dispatcher {
     workers: JoinSet<Result<Graded, Ungraded>>,
     started: HashMap<Id, Started>,
     storing: JoinSet<Result<(), StoreError>>,
+    /// The size of the result that each task of `storing` holds.
+    unstored_bytes: HashMap<Id, usize>,
     /// The environments that have no further runner to give, so that only a pre-emption makes room there.
     exhausted: BTreeSet<EnvironmentId>,
     /// The pool is not asked about such environments before this time.
@@ -82,6 +86,7 @@ pub async fn run(
         workers: JoinSet::new(),
         started: HashMap::new(),
         storing: JoinSet::new(),
+        unstored_bytes: HashMap::new(),
         exhausted: BTreeSet::new(),
         next_inquiry: Instant::now(),
     };
@@ -92,7 +97,9 @@ pub async fn run(
             (environment, claimed) = dispatcher.supply.next() => dispatcher.claimed(environment, claimed),
             Some(joined) = dispatcher.workers.join_next_with_id() => dispatcher.worked(joined),
             Some((environment, worker)) = requested.recv() => dispatcher.supply.enqueue_worker(environment, worker),
-            Some(_) = dispatcher.storing.join_next() => {}
+            Some(stored) = dispatcher.storing.join_next_with_id() => {
+                dispatcher.unstored_bytes.remove(&stored.map_or_else(|error| error.id(), |(task, _)| task));
+            }
             () = ledger.changed.notified() => {}
             () = tokio::time::sleep(idle) => {}
             () = stopping.cancelled() => return dispatcher.stop().await,
@@ -115,6 +122,7 @@ impl Dispatcher {
         broker.advance(now);
         let deadline = ledger.steady() + self.settings.runs.step_timeout;
         while self.storing.len() < ledger.at_once + MAX_UNSTORED
+            && self.unstored_bytes.values().sum::<usize>() < MAX_UNSTORED_BYTES
             && let Some((delivery, run)) = broker.take(|environment| self.supply.has_runner(environment), now, deadline)
         {
             self.start(delivery, run);
@@ -195,6 +203,7 @@ impl Dispatcher {
         let Some(Started { delivery, .. }) = self.started.remove(&task) else { return };
         let (ledger, seq) = (self.ledger.clone(), delivery.seq);
         let ack = || self.ledger.state().broker.ack(delivery);
+        let bytes = outcome.as_ref().map_or(0, |graded| graded.outcome.len());
         let change: BoxFuture<_> = match outcome {
             Err(Ungraded::Fault(cause)) => return ledger.nack(delivery, cause),
             _ if !ack() => return,
@@ -209,7 +218,8 @@ impl Dispatcher {
                 return self.orphans.look_in(run.environment);
             }
         };
-        self.storing.spawn(self.ledger.detach(change));
+        let task = self.storing.spawn(self.ledger.detach(change));
+        self.unstored_bytes.insert(task.id(), bytes);
     }
 
     async fn stop(mut self) {
