@@ -48,7 +48,7 @@ impl Programs {
 
     /// The fields of a run or a checker that start one part.
     fn fields(&self, part: &str) -> Value {
-        let content = base64(&fs::read(self.path("main")).unwrap());
+        let content = base64(fs::read(self.path("main")).unwrap());
         json!({"files": [{"path": "main", "content": content, "mode": "0755"}], "command": format!("./main {part}")})
     }
 

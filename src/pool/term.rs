@@ -38,6 +38,7 @@ pub enum TermEnd {
 }
 
 /// What a finished job hands back.
+#[expect(clippy::large_enum_variant, reason = "nearly every job hands back an event")]
 enum Done<L> {
     Nothing,
     Event(Event),

@@ -228,7 +228,7 @@ mod tests {
         for_each_layout(|file| {
             let expected = match file.layout {
                 Layout::InPlace => {
-                    format!("{:1023}\n{{\"format\":1,\"pid\":7}}\n", format!("{{\"format\":1,{record}}}"))
+                    format!("{:3583}\n{{\"format\":1,\"pid\":7}}\n", format!("{{\"format\":1,{record}}}"))
                 }
                 Layout::Synced => format!("{{\"format\":1,\"record\":{{{record}}},\"pid\":7}}"),
             };

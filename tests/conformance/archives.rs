@@ -7,8 +7,9 @@ use serde_json::json;
 use tar::{Builder, EntryType, Header};
 
 use crate::{
-    fixtures::{own_environment, runner},
-    support::{Reply, Runner},
+    differences::this_backend,
+    fixtures::{own_environment, runner, unused_environment},
+    support::{Reply, Runner, environment},
 };
 
 /// Makes every kind of entry that an archive keeps, and one that it does not.
@@ -134,8 +135,14 @@ async fn a_damaged_archive_is_refused_and_the_file_that_it_would_replace_stays()
 
 #[tokio::test]
 async fn an_archive_that_passes_the_disk_limit_is_refused_by_name() {
-    let environment = own_environment(json!({"diskLimit": 16})).await;
-    let runner = environment.claim().await;
+    let limited = json!({"diskLimit": 16});
+    if this_backend().refuses_disk_limit() {
+        let own = unused_environment();
+        own.api.put(&own.path, environment(limited)).await.expect_error(400, "diskLimit");
+        return;
+    }
+    let own = own_environment(limited).await;
+    let runner = own.claim().await;
     let tar = tar_of(&[("small", EntryType::Regular, b"a"), ("huge", EntryType::Regular, &vec![0; 17 << 20])]);
     put(&runner, &[], tar)
         .await

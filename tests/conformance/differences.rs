@@ -93,6 +93,10 @@ pub fn under_gvisor() -> bool {
 }
 
 impl Differences {
+    pub fn refuses_disk_limit(&self) -> bool {
+        matches!(self.disk_limit, DiskLimit::Refused)
+    }
+
     /// The test engines run on this machine, and so with its kind of cgroups. To it, gVisor's sandbox is one process.
     pub fn out_of_memory_ends_the_runner(&self) -> bool {
         under_gvisor() || self.kills_whole_runner && std::path::Path::new("/sys/fs/cgroup/cgroup.controllers").exists()

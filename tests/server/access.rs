@@ -82,6 +82,8 @@ fn routes() -> Vec<(&'static str, Who, u16, Value)> {
         ("GET /api/v1/runs", AnyToken, 200, none()),
         ("GET /api/v1/runs/{id}", Owner(404), 200, none()),
         ("GET /api/v1/runs/{id}/request", Owner(404), 200, none()),
+        ("GET /api/v1/runs/{id}/cases/{n}/stdout", Owner(404), 200, none()),
+        ("GET /api/v1/runs/{id}/cases/{n}/stderr", Owner(404), 200, none()),
         ("POST /api/v1/runs/{id}/retry", Owner(404), 202, none()),
         ("DELETE /api/v1/runs/{id}", Owner(404), 204, none()),
         ("GET /api/v1/problems", AnyToken, 200, none()),
@@ -92,6 +94,7 @@ fn routes() -> Vec<(&'static str, Who, u16, Value)> {
         ("POST /api/v1/problems/{id}/regrade", Owner(404), 202, none()),
         ("DELETE /api/v1/problems/{id}", Owner(404), 204, none()),
         ("GET /api/v1/queue", Admin, 200, none()),
+        ("POST /api/v1/queue/retry", Admin, 200, none()),
         ("PUT /api/v1/queue", Admin, 204, json!({"enabled": false})),
         ("DELETE /api/v1/queue", Admin, 204, none()),
         ("GET /api/v1/tokens", Admin, 200, none()),
@@ -135,6 +138,7 @@ async fn every_route_admits_only_those_whom_it_should_and_answers_as_documented(
             .replace("runs/{id}", &format!("runs/{}", run["id"].as_str().unwrap()))
             .replace("{id}", "0")
             .replace("{n}/{part}", "1/expectedOutput")
+            .replace("{n}", "1")
             .replace("{executionId}", &execution)
             .replace("{name}", "new");
         let operation = &openapi::document()["paths"][template.split('?').next().unwrap()][method.to_lowercase()];

@@ -138,11 +138,11 @@ async fn a_start_that_fails_late_stops_the_pool_in_order() {
     server.put_environment(0, json!({"prewarmingPoolSize": 2})).await;
     server.stop().await;
     let earlier = server.log().len();
-    fs::write(server.data_dir().join("webhook-secret"), "no secret").unwrap();
-    server.options = Server::with().env("TIDEPOOL_RUNS_WEBHOOK_HOSTS", "127.0.0.1");
+    let problems = server.data_dir().join("problems");
+    fs::remove_dir_all(&problems).and_then(|()| fs::write(&problems, "no directory")).unwrap();
     server.spawn();
     assert!(!server.exited().await.success());
     let log = &server.log()[earlier..];
-    assert!(log.contains("stopped") && log.contains("webhook-secret"), "{log}");
+    assert!(log.contains("stopped") && log.contains("the directory of problems"), "{log}");
     assert_eq!(server.traces(), [""; 0]);
 }

@@ -26,7 +26,7 @@ pub struct Rules {
 impl Rules {
     pub fn new(settings: &Settings, capabilities: &Capabilities) -> Self {
         let pool = settings.pool.clone();
-        let setting = format!("the {} runners of a server (TIDEPOOL_POOL_MAX_RUNNERS)", pool.max_runners.max);
+        let setting = format!("the limit of {}", pool.max_runners);
         let descriptors = capabilities.descriptors_of_a_runner.and_then(Capacity::of_descriptors);
         Self {
             max_runners: descriptors.into_iter().fold(Capacity::new(pool.max_runners.max, setting), Capacity::lower),
