@@ -160,8 +160,8 @@ async fn a_download_that_is_cut_short_fails_and_one_that_is_dropped_ends_its_wor
     runner.sh("head -c 20M /dev/zero >big").await;
     let processes = async || runner.sh("set -- /proc/[0-9]*; echo $#").await;
     drop(runner.link.download("big", false).await.unwrap());
-    // The agent, and this command with its supervisor.
-    soon(async { while processes().await != "3\n" {} }).await;
+    // The agent, its relay, and this command with its supervisor.
+    soon(async { while processes().await != "4\n" {} }).await;
     let download = runner.link.download("big", false).await.unwrap();
     runner.sh(": >big").await;
     assert!(soon(download.body.collect::<Vec<_>>()).await.last().unwrap().is_err());

@@ -60,16 +60,18 @@ async fn unfinished(world: &World, api: &Api) -> Vec<String> {
 
 /// Keeps the token's part of the queue full, which may hold `most` runs.
 async fn crowd(world: &World, api: &Api, most: usize, limit: &str, tally: &'static str) {
-    let mut accepted = 0;
-    while world.goes_on() {
+    let (mut accepted, mut was_refused) = (0, false);
+    while world.goes_on() || !was_refused {
         let not_before = if accepted % 20 < 2 { "2000-01-01T00:00:00Z" } else { "9999-01-01T00:00:00Z" };
         let reply = post(world, api, "/runs", json!({"command": "sleep 3599", "notBefore": not_before})).await;
         if reply.status == 202 {
             accepted += 1;
+            assert!(accepted < 100 * most + world.length.as_secs() as usize, "nothing is refused");
             continue;
         }
         reply.expect_error(429, limit);
         assert!(unfinished(world, api).await.len() <= most);
+        was_refused = true;
         world.count(tally);
         sleep(Duration::from_secs(1)).await;
     }
