@@ -112,7 +112,7 @@ async fn the_interactors_time_and_the_relaying_are_not_the_learners() {
         echo end; cat; head -c 1000000 /dev/zero; exit 42"#;
     let run = shared()
         .grade(json!({
-            "interactor": script("icpc", interactor), "stdin": scaled(200, 1000).to_string(), "timeLimit": 1,
+            "interactor": script("icpc", interactor), "stdin": "200", "timeLimit": 1,
             "command": "while read -r line; [ $line != end ]; do echo $line; done",
         }))
         .await;

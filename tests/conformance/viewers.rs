@@ -7,7 +7,7 @@ use tokio_tungstenite::tungstenite::Message;
 
 use crate::{
     fixtures::{fresh_runner, is_running, numbers, runner, until_ended},
-    support::{Reply, Runner, Terminal, Ticket, eventually, in_time, refusal},
+    support::{End, Reply, Runner, Terminal, Ticket, eventually, in_time, refusal},
 };
 
 async fn try_attach(runner: &Runner, execution: &str, mode: &str) -> Reply {
@@ -193,7 +193,9 @@ async fn a_detached_program_ends_with_its_time_limit_a_stop_or_its_lease_even_in
     runner.set_idle_behavior("hold").await;
     runner.delete().await.expect(204);
     assert_eq!(watcher.finish().await.exit["reason"], "runner_gone");
-    until_ended(&runner.inspected(), "sleep 917").await;
+    // The lease's end also kills a command of the admin's that begins in that moment.
+    let gone = "! grep -qas '^sleep.917' /proc/[0-9]*/cmdline";
+    eventually("the program has ended", async || runner.inspected().run(gone).await.end == End::Exit(0)).await;
     let refused = Terminal::try_open(url.as_str().unwrap()).await.err().expect("the URL has died with the lease");
     assert!(refused.to_string().contains("410"), "{refused}");
     runner.inspected().delete().await.expect(204);

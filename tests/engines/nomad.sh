@@ -5,9 +5,9 @@
 #   nomad.sh halt|resume DIR AGENT    kill `server`, `main` or `spare`; start it again
 #   nomad.sh cut|reconnect DIR        make the server's API unreachable; undo that
 #   nomad.sh inside DIR CMD...        run CMD among the engine's processes and mounts
-# With TIDEPOOL_TEST_GVISOR=1, runners use gVisor, and `test` runs only the conformance suite.
+# With TIDEPOOL_TEST_GVISOR=1, runners use the gVisor of runsc.sh, and `test` runs only the conformance suite.
 # Needs root, `nomad` 1.7 or later, and Debian's docker.io, docker-registry, containernetworking-plugins,
-# iptables, nftables, iproute2, busybox-static, curl, jq, debootstrap, and runsc from its backports.
+# iptables, nftables, iproute2, busybox-static, curl, jq and debootstrap.
 # shellcheck source=tests/engines/common.sh
 . "$(dirname "$0")/common.sh"
 deploy=$here/../../deploy/nomad
@@ -26,7 +26,10 @@ api() { # api METHOD PATH [CURL ARGUMENT]...
     --request "$1" "$NOMAD_ADDR/v1/$2" "${@:3}"
 }
 
-prepare() { "$here/image.sh" "$base/image.tar" >/dev/null; }
+prepare() {
+  "$here/image.sh" "$base/image.tar" >/dev/null
+  if [ -n "${TIDEPOOL_TEST_GVISOR:-}" ]; then PATH=$("$here/runsc.sh"):$PATH; fi
+}
 
 run_tests() {
   local status=0
