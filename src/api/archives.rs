@@ -94,6 +94,7 @@ async fn upload_archive(target: Target, query: Query, body: Body) -> Result<Http
     // The time of a long upload is not inactivity.
     runner.touch();
     match unpacked {
+        Ok(()) if size == 0 => Err(ApiError::bad_request("the body is empty, and must be a tar")),
         Ok(()) => Ok(HttpResponse::NoContent().finish()),
         Err(error) => Err(explain(error, &target, &runner, &link).await),
     }

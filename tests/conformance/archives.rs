@@ -129,6 +129,7 @@ async fn a_damaged_archive_is_refused_and_the_file_that_it_would_replace_stays()
     let mut cut = tar_of(&[("essay", EntryType::Regular, &[b'x'; 400_000])]);
     cut.truncate(300_000);
     put(&runner, &[], cut).await.expect_error(400, "essay: the archive ends within it");
+    put(&runner, &[], Vec::new()).await.expect_error(400, "the body is empty");
     put(&runner, &[], "PK\u{3}\u{4} is no tar. ".repeat(99)).await.expect_error(400, "is not a tar");
     assert_eq!(runner.sh("ls -A; cat essay").await, "essay\nmine");
 }

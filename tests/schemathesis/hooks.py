@@ -12,6 +12,8 @@ API = os.environ["TIDEPOOL_URL"] + "/api/v1"
 STANDING = 4242
 KEPT = 4
 
+schemathesis.serializer.alias(["application/x-tar", "application/zip"], "application/octet-stream")
+
 admin = requests.Session()
 admin.headers["Authorization"] = "Bearer " + os.environ["TIDEPOOL_TOKEN"]
 chance = random.Random(1)
