@@ -145,6 +145,10 @@ impl<'a, L: AgentLink> Term<'a, L> {
             Done::Nothing => {}
             Done::Event(event) => self.step(event),
             Done::Linked(id, link) => {
+                // What an ended lease has left in a held runner is killed before an admin can use the link.
+                if self.machine.is_used_without_lease(&id) {
+                    link.kill_kept();
+                }
                 self.link_watch(&id).send_modify(|watch| watch.link = Some(link.clone()));
                 self.step(Event::Connected(id.clone(), Ok(())));
                 self.jobs.spawn(async move { Done::Event(Event::LinkEnded(id, link.closed().await)) });
@@ -246,11 +250,6 @@ impl<'a, L: AgentLink> Term<'a, L> {
             Action::SetHeld(id, held) => {
                 if let Some(link) = self.link(&id) {
                     link.set_held(held);
-                }
-            }
-            Action::KillKept(id) => {
-                if let Some(link) = self.link(&id) {
-                    link.kill_kept();
                 }
             }
             Action::Save { id, lease, lost } => {

@@ -80,9 +80,6 @@ impl Machine {
         }
         runner.linked(now);
         self.actions.push(Action::SetHeld(id.clone(), runner.is_held()));
-        if runner.is_used() && runner.lease().is_none() {
-            self.actions.push(Action::KillKept(id.clone()));
-        }
         if let Some(Trial { request, plan }) = runner.trial() {
             self.actions.push(Action::Probe { id: id.clone(), plan: plan.clone(), request: *request });
         } else if let (Some(since), Some(environment)) = (booting_since, runner.environment()) {

@@ -158,8 +158,6 @@ pub enum Action {
     Evict(RunnerId, EndReason),
     /// Tells the runner's agent whether it is held.
     SetHeld(RunnerId, bool),
-    /// Kills the executions that an ended lease has left in a held runner.
-    KillKept(RunnerId),
     /// Saves the workspace of a lease that has ended. `lost` says why the sandbox is gone, if it is.
     Save {
         id: RunnerId,

@@ -23,6 +23,11 @@ impl Machine {
         self.damaged.contains(&id)
     }
 
+    /// Whether the runner lives, has been used, and has no lease.
+    pub fn is_used_without_lease(&self, id: &RunnerId) -> bool {
+        self.runners.get(id).is_some_and(|runner| runner.is_alive() && runner.is_used() && runner.lease().is_none())
+    }
+
     pub fn environments(&self) -> impl Iterator<Item = &Arc<Environment>> {
         self.groups.values().filter_map(|group| group.environment.as_ref())
     }
