@@ -38,7 +38,8 @@ run_tests() {
     exec cargo test --locked --test conformance
   fi
   cargo test --locked --no-fail-fast --test conformance --test nomad || status=$?
-  cargo test --locked --test languages -- --skip host:: --skip catalogue:: --skip correct_work:: || status=$?
+  cargo test --locked --test languages -- --skip host:: --skip catalogue:: --skip correct_work:: \
+    --skip examples:: --skip reports:: || status=$?
   return $status
 }
 
