@@ -7,5 +7,6 @@ pub mod problems;
 mod read;
 pub mod runner_file;
 pub mod runs;
+pub mod search;
 pub mod tokens;
 pub mod workspaces;
