@@ -1,48 +1,16 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { after, afterEach, before, test } from "node:test";
-import type { Browser, Page } from "playwright-core";
-import { launch, newPage, says, shows, signIn } from "./browser";
-import { eventually, Server } from "./server";
+import { test } from "node:test";
+import { newPage, says, shows, signIn } from "./browser";
+import { openConsole } from "./console";
+import { eventually } from "./server";
 
 const MARKUP = "<img src=x onerror=alert(1)>";
 /** A file's name cannot hold a slash, so the tag is not closed. */
 const SCRIPT_NAME = "<script>alert(1)<script>.txt";
 
-const server = new Server();
-let browser: Browser;
-let page: Page;
-let faults: string[];
-
-before(async () => {
-  await server.start();
-  browser = await launch();
-  ({ page, faults } = await newPage(browser));
-  await signIn(page, server);
-  await heading("Environments");
-});
-
-after(async () => {
-  await browser?.close();
-  await server.stop();
-});
-
-afterEach(async () => {
-  assert.equal(await page.locator("main img, main script").count(), 0, "a user's text became markup");
-  assert.deepEqual(faults.splice(0), []);
-});
-
-const visit = (route: string) => page.goto(`${server.url}/#/${route}`);
-const heading = (name: string, on = page) => on.getByRole("heading", { name, exact: true }).waitFor();
-const button = (name: string) => page.getByRole("button", { name, exact: true });
-const field = (name: string) => page.getByLabel(name, { exact: true }).and(page.locator("input, textarea, select"));
-const text = (words: string | RegExp) => page.getByText(words).first().waitFor();
+const { server, browser, page, faults, visit, heading, button, field, text, confirm, fitsPhone } = await openConsole();
 const runner = (id: string) => server.call("GET", `runners/${id}`);
-
-async function confirm(name: string) {
-  await button(name).click();
-  await page.getByRole("dialog").getByRole("button", { name }).click();
-}
 
 /** The field has the focus, is marked, and is described by the problem. */
 function refusedAt(name: string, problem: RegExp) {
@@ -158,7 +126,7 @@ test("a held runner outlives its lease, and shows a file named like a script tag
   await button("Browse").click();
   await page.getByRole("button", { name: SCRIPT_NAME }).click();
   await page.getByRole("dialog", { name: SCRIPT_NAME }).getByText(MARKUP).waitFor();
-  assert.equal(await page.locator("main img, main script").count(), 0);
+  assert.equal(await page.locator(":is(main, dialog) :is(img, script)").count(), 0);
   const [download] = await Promise.all([page.waitForEvent("download"), button("Download").click()]);
   assert.equal(await readFile(await download.path(), "utf8"), MARKUP);
   await page.keyboard.press("Escape");
@@ -249,24 +217,10 @@ test("the reference lists every route of the API, and opens by keyboard", async 
   await text("websocketUrl");
 });
 
-test("no page is wider than a phone", async (context) => {
-  context.after(() => page.setViewportSize({ width: 1280, height: 800 }));
-  await page.setViewportSize({ width: 360, height: 740 });
+test("no page is wider than a phone", async () => {
   const [id, { runs }] = [await server.claim(), await server.call("GET", "runs")];
   const routes = ["environments", "environments/0", "runners", `runners/${id}`, "runs", "playground", "api"];
-  for (const route of [...routes, ...runs.map((run: { id: string }) => `runs/${run.id}`)]) {
-    await visit("nowhere");
-    await heading("Not found");
-    await visit(route);
-    await page.locator("main .card").first().waitFor();
-    await eventually(async () => assert.equal(await page.locator(".loading").count(), 0));
-    const overflowing = await page.evaluate(() =>
-      [...document.querySelectorAll("main *, nav a")]
-        .filter((element) => element.getBoundingClientRect().right > 360)
-        .map((element) => element.outerHTML.slice(0, 80)),
-    );
-    assert.deepEqual(overflowing, [], route);
-  }
+  await fitsPhone([...routes, ...runs.map((run: { id: string }) => `runs/${run.id}`)]);
 });
 
 test("an outage is shown over the last data, and an empty server says what to do", async () => {

@@ -12,7 +12,7 @@ let browser: Browser;
 
 before(async () => {
   // A stop that waited for the terminal would outlast the test.
-  await server.start("1h");
+  await server.start({ TIDEPOOL_SHUTDOWN_GRACE: "1h" });
   browser = await launch();
 });
 

@@ -76,8 +76,8 @@ export class Server {
   #program?: Program;
   #launch?: () => Promise<string>;
 
-  /** With environment 0, from the image `host`. */
-  async start(grace = "0s") {
+  /** With environment 0, from the image `host`. `settings` are further variables. */
+  async start(settings: Record<string, string> = {}) {
     const binary = resolve(ROOT, process.env.TIDEPOOL_TEST_BINARY ?? "target/debug/tidepool");
     assert(existsSync(binary), `${binary} is missing: run cargo build, or set TIDEPOOL_TEST_BINARY`);
     const [main, sockets, previews] = await freeAddresses(3);
@@ -89,7 +89,8 @@ export class Server {
       TIDEPOOL_TOKEN: TOKEN,
       TIDEPOOL_SOCKETS_LISTEN: `${sockets}`,
       TIDEPOOL_PREVIEW_LISTEN: `${previews}`,
-      TIDEPOOL_SHUTDOWN_GRACE: grace,
+      TIDEPOOL_SHUTDOWN_GRACE: "0s",
+      ...settings,
       // An ordinary user's server asks systemd for a cgroup.
       ...(DBUS_SESSION_BUS_ADDRESS && { DBUS_SESSION_BUS_ADDRESS }),
       ...(XDG_RUNTIME_DIR && { XDG_RUNTIME_DIR }),

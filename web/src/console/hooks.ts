@@ -72,22 +72,3 @@ export function useAction(after?: () => void): Action {
   };
   return { ...state, run };
 }
-
-/** The part of the address after `#/`. */
-export function useRoute(): { path: string[]; query: URLSearchParams } {
-  const [hash, setHash] = useState(location.hash);
-  useEffect(() => {
-    const update = () => setHash(location.hash);
-    update();
-    addEventListener("hashchange", update);
-    return () => removeEventListener("hashchange", update);
-  }, []);
-  const [path = "", query] = hash.replace(/^#\/?/, "").split("?");
-  // Ids go into request paths, so a link must not be able to steer those elsewhere.
-  const parts = path.split("/").filter(Boolean);
-  return { path: parts.map((part) => part.replace(/[^\w-]/g, "_")), query: new URLSearchParams(query) };
-}
-
-export function go(route: string) {
-  location.hash = `#/${route}`;
-}

@@ -1,6 +1,8 @@
 import { render } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { get, hasStatus, messageOf, post, SIGNED_OUT, setToken } from "./api";
+import { guardClicks } from "./clicks";
+import { keepFocus } from "./focus";
 import { SignIn } from "./pages/sign-in";
 import { applyTheme } from "./parts/theme";
 import { Shell } from "./shell";
@@ -8,6 +10,7 @@ import type { Identity } from "./types";
 import "./styles/base.css";
 import "./styles/parts.css";
 import "./styles/pages.css";
+import "./styles/teaching.css";
 
 type Visitor = { admin: Identity } | { admin?: undefined; problem?: string };
 
@@ -67,4 +70,6 @@ function App() {
 }
 
 applyTheme();
+guardClicks();
+keepFocus();
 render(<App />, document.getElementById("app") as HTMLElement);

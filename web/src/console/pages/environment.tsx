@@ -2,10 +2,11 @@ import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { get, listEnvironments, messageOf, nameOf, request } from "../api";
 import { subscribe } from "../events";
-import { go, useAction, useLoad } from "../hooks";
+import { useAction, useLoad } from "../hooks";
 import { Header, Problem, When } from "../parts/basics";
 import { Danger } from "../parts/dialog";
 import { Icon } from "../parts/icon";
+import { useGo } from "../route";
 import type { Environment } from "../types";
 import {
   type Draft,
@@ -104,12 +105,13 @@ function Form({ environment, isNew }: { environment: Environment; isNew: boolean
   // biome-ignore lint/correctness/useExhaustiveDependencies: each refusal moves the focus once
   useEffect(() => document.getElementById(fault?.field ?? "")?.focus(), [error]);
 
+  const go = useGo();
   const save = async () => {
     const body = toRequest(draft);
     // The same request would replace it without a word.
     if (isNew && (await listEnvironments()).some(({ id }) => id === body.id)) throw new Error("id: is taken");
     await request("PUT", `execution-environments/${body.id}?keepLeases=${keepLeases}`, body);
-    if (location.hash.startsWith("#/environments/")) go("environments");
+    go("environments");
   };
   const note = (name: string, hint: string) => (
     <small id={`${name}-note`} class={fault?.field === name ? "error" : undefined}>
@@ -226,6 +228,7 @@ function Form({ environment, isNew }: { environment: Environment; isNew: boolean
 export function EnvironmentPage({ id }: { id: string }) {
   const isNew = id === "new";
   const loaded = useLoad(id, () => (isNew ? blank() : get<Environment>(`execution-environments/${id}`)));
+  const go = useGo();
   const title = isNew ? "New environment" : loaded.data ? nameOf(loaded.data) : `Environment ${id}`;
   return (
     <>

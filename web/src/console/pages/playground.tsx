@@ -6,6 +6,7 @@ import type { Setup } from "../parts/code-mirror";
 import { Files } from "../parts/files";
 import { Icon } from "../parts/icon";
 import { SHELL, useTerminal } from "../parts/terminal";
+import { useQuery } from "../route";
 import type { Environment, Language } from "../types";
 import { SAMPLES } from "./samples";
 
@@ -199,7 +200,8 @@ function Workbench({ environments, languages, wanted }: WorkbenchProps) {
   );
 }
 
-export function Playground({ environment }: { environment: string | null }) {
+export function Playground() {
+  const environment = useQuery()[0].get("environment");
   const loaded = useLoad("playground", loadOffer, ["environment"]);
   return (
     <>

@@ -2,8 +2,8 @@ import { useState } from "preact/hooks";
 import { request } from "../api";
 import { useLoad } from "../hooks";
 import { Card, Empty, Header, When } from "../parts/basics";
-import { save } from "../parts/files";
 import { Fold } from "../parts/fold";
+import { save } from "../parts/preview";
 import { type Document, explain, flatten, follow, type Message, type Operation, type Schema } from "./openapi";
 
 const METHOD_TONES: Record<string, string> = { get: "info", post: "good", put: "warn", patch: "warn", delete: "bad" };

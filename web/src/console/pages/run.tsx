@@ -1,12 +1,13 @@
 import { useEffect, useState } from "preact/hooks";
 import { duration, size } from "../../format";
 import { get, post, request } from "../api";
-import { go, useAction, useLoad } from "../hooks";
+import { useAction, useLoad } from "../hooks";
 import { Ago, Badge, Card, Facts, Header, Notice, Problem, Text, When } from "../parts/basics";
 import { Danger } from "../parts/dialog";
-import { Preview } from "../parts/files";
 import { Fold } from "../parts/fold";
 import { Icon } from "../parts/icon";
+import { Preview } from "../parts/preview";
+import { useGo } from "../route";
 import type { Run, RunRequest, Step } from "../types";
 import { between, shortRunId } from "./runs";
 
@@ -140,6 +141,7 @@ export function RunPage({ id }: { id: string }) {
   const status = loaded.data?.status;
   useEffect(() => setEnded(status !== undefined && status !== "queued" && status !== "running"), [status]);
   const action = useAction(loaded.reload);
+  const go = useGo();
   const retry = async () => go(`runs/${(await post<{ id: string }>(`runs/${id}/retry`)).id}`);
   return (
     <>

@@ -1,11 +1,12 @@
 import { useState } from "preact/hooks";
 import { get, hasStatus, request } from "../api";
-import { go, useAction, useLoad } from "../hooks";
+import { useAction, useLoad } from "../hooks";
 import { Ago, Card, Empty, Facts, Header, Notice, Problem, When } from "../parts/basics";
 import { Danger } from "../parts/dialog";
 import { Files } from "../parts/files";
 import { Icon } from "../parts/icon";
 import { SHELL, useTerminal } from "../parts/terminal";
+import { useGo } from "../route";
 import type { Runner } from "../types";
 import { Controls, State, setBehavior, shortId } from "./runners";
 
@@ -67,6 +68,7 @@ export function RunnerPage({ id }: { id: string }) {
   const load = () =>
     get<Runner>(`runners/${id}`).catch((error) => (hasStatus(error, 404, 410) ? null : Promise.reject(error)));
   const loaded = useLoad(id, load, ["runner", "execution"]);
+  const go = useGo();
   const action = useAction(loaded.reload);
   return (
     <>

@@ -3,6 +3,7 @@ import { count } from "../../format";
 import { get, listEnvironments, nameOf, request } from "../api";
 import { type Action, useAction, useLoad } from "../hooks";
 import { Ago, Badge, Card, Empty, Header, Problem, Table, When } from "../parts/basics";
+import { useQuery } from "../route";
 import { type IdleBehavior, RUNNER_STATES, type Runner } from "../types";
 
 const PAGE = 100;
@@ -54,8 +55,9 @@ function matches(runner: Runner, environment: string, state: string, search: str
   );
 }
 
-export function Runners(initial: { environment: string }) {
-  const [environment, setEnvironment] = useState(initial.environment);
+export function Runners() {
+  const [query] = useQuery();
+  const [environment, setEnvironment] = useState(query.get("environment") ?? "");
   const [state, setState] = useState("");
   const [search, setSearch] = useState("");
   const [shown, setShown] = useState(PAGE);

@@ -2,6 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
 import { duration } from "../../format";
 import { messageOf } from "../api";
+import { moveBetweenRows } from "../focus";
 import type { Loaded } from "../hooks";
 import { Icon, type IconName } from "./icon";
 
@@ -162,7 +163,7 @@ export function Table({ columns, children }: Children & { columns: string[] }) {
           ))}
         </tr>
       </thead>
-      <tbody>{children}</tbody>
+      <tbody onKeyDown={moveBetweenRows}>{children}</tbody>
     </table>
   );
 }

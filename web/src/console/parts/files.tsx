@@ -3,49 +3,13 @@ import { size } from "../../format";
 import { get, request } from "../api";
 import { useLoad } from "../hooks";
 import type { FileEntry } from "../types";
-import { Card, Empty, Text, When } from "./basics";
-import { Dialog } from "./dialog";
+import { Card, Empty, When } from "./basics";
 import { Icon } from "./icon";
+import { Preview } from "./preview";
 
 const SHOWN_ENTRIES = 500;
 /** A file passes through the page's memory, since a plain link cannot carry the token. */
 const LARGEST_FILE = 64 << 20;
-const PREVIEW_BYTES = 200_000;
-
-/** Without a type of its own, so that the browser never renders a learner's file. */
-export function save(path: string, content: BlobPart) {
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
-  link.download = path.slice(path.lastIndexOf("/") + 1);
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-}
-
-export function Preview({ name, load, closed }: { name: string; load(): Promise<Blob>; closed(): void }) {
-  const loaded = useLoad(name, async () => {
-    const blob = await load();
-    return { blob, text: await blob.slice(0, PREVIEW_BYTES).text() };
-  });
-  const { data } = loaded;
-  const download = data && (
-    <button type="button" class="primary" onClick={() => save(name, data.blob)}>
-      Download
-    </button>
-  );
-  return (
-    <Dialog title={name} closed={closed} buttons={download}>
-      <When loaded={loaded}>
-        {({ blob, text }) =>
-          text === "" || text.includes("\0") ? (
-            <p class="muted">{text ? `This is not text. It has ${size(blob.size)}.` : "This file is empty."}</p>
-          ) : (
-            <Text label={size(blob.size)} text={text} />
-          )
-        }
-      </When>
-    </Dialog>
-  );
-}
 
 /** A runner's workspace. It is listed again when `version` changes. */
 export function Files({ runner, inspect, version }: { runner: string; inspect: boolean; version: number }) {
