@@ -19,8 +19,9 @@ use super::ApiError;
 #[folder = "$OUT_DIR/console"]
 struct Files;
 
-/// The content security policy: no inline code, no other origin, and no string that becomes markup.
-const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+/// The content security policy: no inline code, no other origin, and no string that becomes markup. A
+/// user's picture is shown from a blob.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 const NOT_BUILT: &str = "\

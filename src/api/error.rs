@@ -224,11 +224,13 @@ impl From<RunError> for ApiError {
     fn from(error: RunError) -> Self {
         let message = error.to_string();
         match error {
-            RunError::UnknownRun | RunError::UnknownCase | RunError::UnknownEnvironment(_) => Self::not_found(message),
+            RunError::UnknownRun | RunError::UnknownCase | RunError::UnknownPart | RunError::UnknownEnvironment(_) => {
+                Self::not_found(message)
+            }
             RunError::Invalid(field) => field.into(),
             RunError::Forbidden(_) => Self::forbidden(message),
             RunError::Conflict(_) => Self::conflict(message),
-            RunError::RequestDropped => Self::new(StatusCode::GONE, message),
+            RunError::RequestDropped | RunError::ProblemReplaced => Self::new(StatusCode::GONE, message),
             RunError::QueueFull(_) | RunError::Busy(_) => Self::too_many(message, Duration::from_secs(5)),
             RunError::Store(StoreError::Failed(_)) | RunError::Unreadable(_) => Self::internal(message),
             RunError::Store(StoreError::Full | StoreError::Closed | StoreError::OutOfService(_)) => {

@@ -36,6 +36,7 @@ mod status;
 mod surface;
 mod tls;
 mod tokens;
+mod verification;
 mod workspaces;
 
 use body::Body;

@@ -12,12 +12,15 @@ use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::{
     ApiError, Body, Caller, Query,
-    runs::{audit, read_request, submitter},
+    runs::{audit, raw_response, read_request, submitter},
     spooled,
 };
 use crate::{
     problems::{CasePart, Changes, PackageOptions, ProblemDetails, ProblemError, ProblemList, ProblemSummary},
-    runs::{RetriedRuns, RunError, RunRequest, Runs},
+    runs::{
+        RetriedRuns, RunError, RunRequest, Runs,
+        results::{Format, ProblemResults},
+    },
 };
 
 /// The second is what Windows calls a zip.
@@ -29,7 +32,7 @@ type Answer = Result<HttpResponse, ApiError>;
 
 pub fn configure(config: &mut ServiceConfig) {
     config.service(list_problems).service(put_problem).service(get_problem).service(change_problem);
-    config.service(delete_problem).service(regrade_problem).service(get_problem_case);
+    config.service(delete_problem).service(regrade_problem).service(get_problem_case).service(get_results);
 }
 
 /// Sends JSON that may be large.
@@ -37,6 +40,16 @@ async fn json(runs: &Runs, caller: &Caller, value: &impl Serialize) -> Answer {
     let body = serde_json::to_vec(value).expect("a problem is valid JSON");
     let room = runs.spool().reserve(&caller.name, body.len()).await.map_err(RunError::from)?;
     Ok(HttpResponse::Ok().content_type(ContentType::json()).body(spooled::body(runs.spool().keep(room, body).await)))
+}
+
+pub(super) fn package_options(query: &Query) -> Result<PackageOptions, ApiError> {
+    Ok(PackageOptions {
+        shared_with: query.all("sharedWith"),
+        accept: query.all("accept"),
+        environment: query.parse("executionEnvironmentId")?,
+        cpu_time_limit: query.parse("cpuTimeLimit")?,
+        normalize: query.flag("normalize", true)?,
+    })
 }
 
 /// List the problems that this token may submit to
@@ -51,7 +64,12 @@ async fn list_problems(runs: web::Data<Runs>, caller: Caller) -> Answer {
     tag = "Problems",
     request_body(
         description = "A run's fields without a submission, or a package in the ICPC format",
-        content((RunRequest = "application/json"), (String = "application/zip")),
+        content(
+            (RunRequest = "application/json", example = json!({
+                "cpuTimeLimit": 1,
+                "cases": [{"stdin": "1 2\n", "expectedOutput": "3\n", "hidden": true}],
+            })),
+            (String = "application/zip")),
     ),
     params(
         ("sharedWith" = Option<Vec<String>>, Query, description = "For a package: tokens that may submit to it"),
@@ -79,15 +97,9 @@ async fn put_problem(
     let (problems, submitter) = (runs.problems().await?, submitter(&caller));
     let (requester, environments) = (submitter.requester(), runs.environments_of(&submitter).await?);
     let is_new = if ZIP_TYPES.iter().any(|zip| zip.eq_ignore_ascii_case(http.content_type())) {
-        let options = PackageOptions {
-            shared_with: query.all("sharedWith"),
-            accept: query.all("accept"),
-            environment: query.parse("executionEnvironmentId")?,
-            cpu_time_limit: query.parse("cpuTimeLimit")?,
-            normalize: query.flag("normalize", true)?,
-        };
+        let options = package_options(&query)?;
         let zip = body.stream_within(problems.package_limit()).await?;
-        problems.put_package(&requester, &id, zip, options, &environments).await?
+        problems.put_package(&requester, &id, zip, options, &environments).await?.is_new
     } else {
         if let Some(name) = PACKAGE_PARAMETERS.into_iter().find(|name| query.text(name).is_some()) {
             return Err(ApiError::invalid(name, "is a parameter for application/zip; with JSON it is a field"));
@@ -139,9 +151,7 @@ async fn get_problem_case(runs: web::Data<Runs>, caller: Caller, path: web::Path
     let number = number.parse().map_err(|_| ProblemError::UnknownCase)?;
     let part: CasePart = serde_json::from_value(part.into()).map_err(|_| ProblemError::UnknownCase)?;
     let (size, chunks) = runs.problems().await?.case_data(&submitter(&caller).requester(), &id, number, part).await?;
-    let mut response = HttpResponse::Ok();
-    response.content_type(ContentType::octet_stream()).insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));
-    Ok(response.body(SizedStream::new(size, chunks)))
+    Ok(raw_response().body(SizedStream::new(size, chunks)))
 }
 
 /// Change a problem's sharing or limits, without sending its data again
@@ -201,4 +211,27 @@ async fn regrade_problem(
 ) -> Answer {
     audit(&caller, &http);
     Ok(HttpResponse::Accepted().json(runs.regrade(&submitter(&caller), &id, query.flag("outdated", false)?).await?))
+}
+
+/// Read the latest result of each submission
+///
+/// The problem's owner and admins get those of every token, and another token its own.
+#[utoipa::path(
+    tag = "Problems",
+    params(("format" = Option<String>, Query, description = "`json` (the default), or `csv` for a spreadsheet")),
+    responses(
+        (status = 200, description = "In the order of arrival", content((ProblemResults = "application/json"), (String = "text/csv"))),
+        (status = 404, description = "The token has no such problem, and no runs of it"),
+        (status = 409, description = "The results have more than 64 MiB"),
+    ),
+)]
+#[get("/problems/{id}/results")]
+async fn get_results(runs: web::Data<Runs>, caller: Caller, id: web::Path<String>, query: Query) -> Answer {
+    let (format, media_type) = match query.text("format").map(str::to_ascii_lowercase).as_deref() {
+        None | Some("json") => (Format::Json, "application/json"),
+        Some("csv") => (Format::Csv, "text/csv; charset=utf-8"),
+        Some(_) => return Err(ApiError::invalid("format", "must be json or csv")),
+    };
+    let body = runs.show_results(&submitter(&caller), &id, format).await?;
+    Ok(raw_response().content_type(media_type).body(spooled::body(body)))
 }

@@ -7,7 +7,7 @@ use super::{
     archives, console, dialects, environments, events, executions, files, languages, previews, problems, runners, runs,
     socket, status,
     surface::{PREFIX, Surface},
-    tokens, workspaces,
+    tokens, verification, workspaces,
 };
 
 /// Adds the routes of `surface`, except the OpenAPI document, which is made from them.
@@ -42,6 +42,7 @@ fn api(config: &mut ServiceConfig) {
         .configure(workspaces::configure)
         .configure(runs::configure)
         .configure(problems::configure)
+        .service(verification::verify_package)
         .configure(languages::configure)
         .configure(environments::configure)
         .configure(status::configure)

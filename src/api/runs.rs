@@ -1,7 +1,9 @@
 //! The routes of graded runs and their queue.
 
 use actix_web::{
-    HttpRequest, HttpResponse, delete, get,
+    HttpRequest, HttpResponse, HttpResponseBuilder,
+    body::SizedStream,
+    delete, get,
     http::{
         StatusCode,
         header::{self, ContentType},
@@ -18,7 +20,7 @@ use crate::{
     model::{EnvironmentId, InvalidField},
     runs::{
         Accepted, Filter, JsonView, OutputStream, Queue, RequestSize, RetriedRuns, Run, RunError, RunPage, RunRequest,
-        RunStatus, Runs, Scope, ShownRun, StreamView, Submission, Submitter, Verdict,
+        RunSetup, RunStatus, Runs, Scope, SetupPart, ShownRun, StreamView, Submission, Submitter, Verdict,
     },
 };
 
@@ -31,7 +33,7 @@ type Answer = Result<HttpResponse, ApiError>;
 
 pub fn configure(config: &mut ServiceConfig) {
     config.service(submit_run).service(list_runs).service(get_run).service(delete_run);
-    config.service(get_case_stdout).service(get_case_stderr);
+    config.service(get_case_stdout).service(get_case_stderr).service(get_run_setup).service(get_case_part);
     config.service(get_run_request).service(retry_run);
     config.service(get_queue).service(put_queue).service(flush_queue).service(retry_failed_runs);
 }
@@ -90,12 +92,32 @@ async fn show(runs: &Runs, id: Uuid, scope: Scope<'_>, wait: bool, reveal: bool)
 /// Reads `?reveal`, and checks that the caller may see the run's hidden cases.
 async fn reveal(runs: &Runs, caller: &Caller, id: Uuid, query: &Query) -> Result<bool, ApiError> {
     let reveal = query.flag("reveal", false)?;
-    if reveal && !caller.is_admin() && runs.summary(id, scope(caller)).await?.teacher() != caller.name {
+    if reveal && !is_teacher(runs, caller, id).await? {
         return Err(ApiError::forbidden(
             "reveal: only the owner of the run's problem, and admins, may see hidden cases",
         ));
     }
     Ok(reveal)
+}
+
+async fn is_teacher(runs: &Runs, caller: &Caller, id: Uuid) -> Result<bool, RunError> {
+    Ok(caller.is_admin() || runs.summary(id, scope(caller)).await?.teacher() == caller.name)
+}
+
+/// Parses the id of a run whose cases' data the caller asks for, and checks that it may read that.
+async fn teachers_run(runs: &Runs, caller: &Caller, id: &str) -> Result<Uuid, ApiError> {
+    let id = run_id(id)?;
+    if !is_teacher(runs, caller, id).await? {
+        return Err(ApiError::forbidden("only the owner of the run's problem, and admins, may read its cases"));
+    }
+    Ok(id)
+}
+
+/// Starts a response with a user's bytes, which no browser may take for a page.
+pub(super) fn raw_response() -> HttpResponseBuilder {
+    let mut response = HttpResponse::Ok();
+    response.content_type(ContentType::octet_stream()).insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));
+    response
 }
 
 async fn show_stream(
@@ -112,9 +134,7 @@ async fn show_stream(
         reveal: reveal(runs, caller, id, query).await?,
     };
     let shown = runs.show(id, scope(caller), None, view).await?;
-    let mut response = HttpResponse::Ok();
-    response.content_type(ContentType::octet_stream()).insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));
-    Ok(response.body(spooled::body(shown.body)))
+    Ok(raw_response().body(spooled::body(shown.body)))
 }
 
 /// Grade a submission in a fresh runner
@@ -161,7 +181,7 @@ async fn submit_run(runs: web::Data<Runs>, caller: Caller, query: Query, http: H
         ("verdict" = Option<Verdict>, Query),
         ("problem" = Option<String>, Query, description = "Its owner sees the runs of every token"),
         ("executionEnvironmentId" = Option<u32>, Query),
-        ("search" = Option<String>, Query, description = "A part of the id, the key or a value in `metadata`"),
+        ("search" = Option<String>, Query, description = "A part of the key or of a value in `metadata`, or 6 or more characters of the id"),
         ("latest" = Option<bool>, Query, description = "Leave out the runs that were retried or regraded"),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "100 by default"),
         ("cursor" = Option<String>, Query, description = "`nextCursor` of the page before"),
@@ -255,6 +275,61 @@ async fn get_case_stderr(
     query: Query,
 ) -> Answer {
     show_stream(&runs, &caller, &path, OutputStream::Stderr, &query).await
+}
+
+/// Read each case's command, files and limits
+///
+/// For the owner of the run's problem (without one, of the run) and admins.
+#[utoipa::path(
+    tag = "Runs",
+    responses(
+        (status = 200, description = "With what the language and the problem supply", body = RunSetup),
+        (status = 404, description = "There is no such run, or it is another client's"),
+        (status = 409, description = "The run came through a foreign API"),
+        (status = 410, description = "The request has been dropped, or the problem has changed since"),
+    ),
+)]
+#[get("/runs/{id}/cases")]
+async fn get_run_setup(runs: web::Data<Runs>, caller: Caller, id: web::Path<String>) -> Answer {
+    let body = runs.show_setup(teachers_run(&runs, &caller, &id).await?).await?;
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).body(spooled::body(body)))
+}
+
+/// Read a case's input, its expected output or one of its files
+///
+/// For the owner of the run's problem (without one, of the run) and admins.
+#[utoipa::path(
+    tag = "Runs",
+    params(
+        ("id" = String, Path),
+        ("n" = u32, Path, minimum = 1, description = "The case's position"),
+        ("part" = String, Path, example = "stdin", description = "`stdin`, `expectedOutput` or `file`"),
+        ("path" = Option<String>, Query, description = "For `file`: one of the case's, or of the run's"),
+    ),
+    responses(
+        (status = 200, description = "The bytes as they were graded", body = String, content_type = "application/octet-stream"),
+        (status = 404, description = "There is no such run, case or part"),
+        (status = 409, description = "The run came through a foreign API"),
+        (status = 410, description = "The request has been dropped, or the problem has changed since"),
+    ),
+)]
+#[get("/runs/{id}/cases/{n}/{part}")]
+async fn get_case_part(
+    runs: web::Data<Runs>,
+    caller: Caller,
+    path: web::Path<(String, String, String)>,
+    query: Query,
+) -> Answer {
+    let (id, number, part) = path.into_inner();
+    let id = teachers_run(&runs, &caller, &id).await?;
+    let part = match &*part {
+        "stdin" => SetupPart::Stdin,
+        "expectedOutput" => SetupPart::ExpectedOutput,
+        "file" => SetupPart::File(query.parse("path")?.ok_or_else(|| ApiError::invalid("path", "is required"))?),
+        _ => return Err(RunError::UnknownPart.into()),
+    };
+    let (size, chunks) = runs.setup_data(id, number.parse().map_err(|_| RunError::UnknownPart)?, part).await?;
+    Ok(raw_response().body(SizedStream::new(size, chunks)))
 }
 
 /// Read what was submitted

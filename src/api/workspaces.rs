@@ -5,7 +5,7 @@ use serde::Serialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{ApiError, Caller, Query, State, archives::TAR};
+use super::{ApiError, Caller, Query, State, archives::TAR, runs::audit};
 use crate::{
     model::{InvalidField, WorkspaceName},
     workspaces::WorkspaceView,
@@ -33,6 +33,26 @@ impl WorkspacePath {
     }
 }
 
+/// The token whose workspaces a request is about.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Owner {
+    /// For admins: the name of another token, whose workspaces are meant.
+    owner: Option<String>,
+}
+
+impl Owner {
+    fn name(caller: &Caller, request: &HttpRequest) -> Result<String, ApiError> {
+        let given = Self { owner: Query::of(request).parse("owner")? };
+        match given.owner {
+            Some(other) if other != caller.name && !caller.is_admin() => {
+                Err(ApiError::forbidden("owner: only admins may reach another token's workspaces"))
+            }
+            owner => Ok(owner.unwrap_or_else(|| caller.name.clone())),
+        }
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 struct WorkspaceList {
     workspaces: Vec<WorkspaceView>,
@@ -42,20 +62,28 @@ struct WorkspaceList {
 
 /// List workspaces
 ///
-/// The caller's own, by name.
+/// One token's, by name.
 #[utoipa::path(tag = "Workspaces",
     params(
+        Owner,
         ("after" = Option<String>, Query, description = "Only names that follow this one"),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "1000 unless given"),
     ),
     responses((status = 200, description = "One page", body = WorkspaceList)),
 )]
 #[get("/workspaces")]
-async fn list_workspaces(caller: Caller, query: Query, state: web::Data<State>) -> Result<HttpResponse, ApiError> {
+async fn list_workspaces(
+    caller: Caller,
+    request: HttpRequest,
+    query: Query,
+    state: web::Data<State>,
+) -> Result<HttpResponse, ApiError> {
     let limit = query.parse("limit")?.unwrap_or(MAX_PAGE);
     InvalidField::check_range("limit", limit, 1..=MAX_PAGE)?;
-    let mut workspaces =
-        state.workspaces.list(&caller.name, query.text("after").unwrap_or_default(), limit + 1).await?;
+    let mut workspaces = state
+        .workspaces
+        .list(&Owner::name(&caller, &request)?, query.text("after").unwrap_or_default(), limit + 1)
+        .await?;
     let has_more = workspaces.len() > limit as usize;
     workspaces.truncate(limit as usize);
     let next = workspaces.last().filter(|_| has_more).map(|last| last.name.clone());
@@ -63,7 +91,7 @@ async fn list_workspaces(caller: Caller, query: Query, state: web::Data<State>) 
 }
 
 /// Get a workspace
-#[utoipa::path(tag = "Workspaces", params(WorkspacePath), responses(
+#[utoipa::path(tag = "Workspaces", params(WorkspacePath, Owner), responses(
     (status = 200, description = "The workspace", body = WorkspaceView),
     (status = 404, description = "This token has no such workspace"),
 ))]
@@ -73,11 +101,12 @@ async fn get_workspace(
     request: HttpRequest,
     state: web::Data<State>,
 ) -> Result<HttpResponse, ApiError> {
-    Ok(HttpResponse::Ok().json(state.workspaces.get(&caller.name, &WorkspacePath::of(&request)?.name).await?))
+    Ok(HttpResponse::Ok()
+        .json(state.workspaces.get(&Owner::name(&caller, &request)?, &WorkspacePath::of(&request)?.name).await?))
 }
 
 /// Delete a workspace
-#[utoipa::path(tag = "Workspaces", params(WorkspacePath), responses(
+#[utoipa::path(tag = "Workspaces", params(WorkspacePath, Owner), responses(
     (status = 204, description = "It is gone"),
     (status = 404, description = "This token has no such workspace"),
     (status = 409, description = "The lease of `runnerId` has it"),
@@ -88,14 +117,15 @@ async fn delete_workspace(
     request: HttpRequest,
     state: web::Data<State>,
 ) -> Result<HttpResponse, ApiError> {
-    state.workspaces.delete(&caller.name, &WorkspacePath::of(&request)?.name).await?;
+    audit(&caller, &request);
+    state.workspaces.delete(&Owner::name(&caller, &request)?, &WorkspacePath::of(&request)?.name).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
 /// Download a workspace
 ///
 /// The kept copy. During a lease that is the one of the latest save.
-#[utoipa::path(tag = "Workspaces", params(WorkspacePath), responses(
+#[utoipa::path(tag = "Workspaces", params(WorkspacePath, Owner), responses(
     (status = 200, description = "The tar", content_type = "application/x-tar"),
     (status = 404, description = "This token has no such workspace"),
 ))]
@@ -106,7 +136,7 @@ async fn download_workspace(
     state: web::Data<State>,
 ) -> Result<HttpResponse, ApiError> {
     let WorkspacePath { name } = WorkspacePath::of(&request)?;
-    let archive = state.workspaces.archive(&caller.name, &name).await?;
+    let archive = state.workspaces.archive(&Owner::name(&caller, &request)?, &name).await?;
     Ok(HttpResponse::Ok()
         .content_type(TAR)
         .insert_header(header::ContentDisposition::attachment(format!("{name}.tar")))

@@ -36,7 +36,7 @@ pub struct Definition {
 /// What can be changed without sending a problem's data again. A field that is absent stays as it is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schema(as = ProblemChanges)]
+#[schema(as = ProblemChanges, example = json!({"cpuTimeLimit": 2}))]
 pub struct Changes {
     /// The names of further tokens that may list the problem and submit to it. It is no part of the version.
     #[serde(skip_serializing_if = "Option::is_none")]

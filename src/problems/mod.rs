@@ -19,5 +19,5 @@ pub use self::{
     service::Problems,
     stored::{Problem, Requester},
     upload::PackageOptions,
-    view::{CasePart, ProblemDetails, ProblemList, ProblemSummary},
+    view::{CasePart, JudgedBy, ProblemDetails, ProblemList, ProblemSummary},
 };

@@ -13,7 +13,7 @@ use tokio::{
 use super::{
     definition::Definition,
     error::ProblemError,
-    package::{self, Archive},
+    package::{self, Archive, Solutions},
     service::{Problems, check_shared_with},
     stored::Requester,
 };
@@ -35,6 +35,13 @@ pub struct PackageOptions {
     pub cpu_time_limit: Option<f64>,
     /// Whether text files lose their byte-order marks and CRLF line ends.
     pub normalize: bool,
+}
+
+/// A package that has become a problem.
+pub struct StoredPackage {
+    pub is_new: bool,
+    /// A file without a name, which is gone once it is dropped.
+    pub zip: File,
 }
 
 impl Problems {
@@ -67,7 +74,7 @@ impl Problems {
         self.put(requester, id, definition, shared_with, self.stage()).await
     }
 
-    /// Imports a zip as a problem, and tells whether it is new. The caller holds the stream to `package_limit`.
+    /// Imports a zip as a problem. The caller holds the stream to `package_limit`.
     pub async fn put_package<E: From<ProblemError>>(
         &self,
         requester: &Requester,
@@ -75,13 +82,23 @@ impl Problems {
         zip: impl Stream<Item = Result<Bytes, E>>,
         options: PackageOptions,
         environments: &[Arc<Environment>],
-    ) -> Result<bool, E> {
+    ) -> Result<StoredPackage, E> {
         self.check_may_put(requester, id).await?;
         check_shared_with(options.shared_with.as_deref()).map_err(ProblemError::from)?;
         // A token's uploads go one at a time, which bounds the disk that they take and leaves others their turn.
         let _turn = self.turn(format!("upload by {}", requester.name)).await;
         let zip = self.spool(zip).await?;
-        Ok(self.import(requester, id, zip, options, environments).await?)
+        let imported = zip.try_clone().map_err(ProblemError::from)?;
+        Ok(StoredPackage { is_new: self.import(requester, id, imported, options, environments).await?, zip })
+    }
+
+    /// Reads the solutions of a package, which are no part of its problem.
+    pub async fn read_solutions(&self, zip: File) -> Result<Solutions, ProblemError> {
+        let service = self.0.clone();
+        let read = spawn_blocking(move || {
+            Solutions::read(&mut Archive::open(zip, &service.settings.problems, true)?, &service.catalogue)
+        });
+        Ok(read.await??)
     }
 
     /// Writes a stream to a file without a name. A zip can only be read from its end.

@@ -131,7 +131,7 @@ impl Problems {
             languages: task.languages.clone(),
             has_command: !task.job.run.command.is_empty(),
             accept: task.accept.clone(),
-            judged_by: judged_by(&task.job),
+            judged_by: JudgedBy::of(&task.job),
             time_limit: task.job.run.time_limit.as_secs_f64(),
             cpu_time_limit: task.job.run.cpu_time_limit.map(|limit| limit.as_secs_f64()),
             has_default_time_limit: definition.has_default_time_limit,
@@ -156,7 +156,12 @@ impl Problems {
             CasePart::Stdin => Some(&case.stdin),
             CasePart::ExpectedOutput => case.expected.as_ref(),
         });
-        match data.ok_or(ProblemError::UnknownCase)? {
+        self.stream(data.ok_or(ProblemError::UnknownCase)?).await
+    }
+
+    /// Gives the size and the bytes of a problem's data.
+    pub async fn stream(&self, data: &Data) -> Result<(u64, BoxStream<'static, io::Result<Bytes>>), ProblemError> {
+        match data {
             Data::Inline(bytes) => Ok((bytes.len() as u64, futures_util::stream::iter([Ok(bytes.clone())]).boxed())),
             Data::Blob(blob) => Ok((blob.size, self.0.blobs.stream(blob).await?)),
         }
@@ -176,14 +181,16 @@ fn summary(id: &str, record: &ProblemRecord, requester: &Requester) -> ProblemSu
     }
 }
 
-fn judged_by(job: &Job) -> JudgedBy {
-    if job.interactor.is_some() {
-        JudgedBy::Interactor
-    } else if !job.checkers.is_empty() {
-        JudgedBy::Checker
-    } else if job.report.is_some() {
-        JudgedBy::Report
-    } else {
-        JudgedBy::Comparison
+impl JudgedBy {
+    pub fn of(job: &Job) -> Self {
+        if job.interactor.is_some() {
+            Self::Interactor
+        } else if !job.checkers.is_empty() {
+            Self::Checker
+        } else if job.report.is_some() {
+            Self::Report
+        } else {
+            Self::Comparison
+        }
     }
 }

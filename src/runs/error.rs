@@ -15,6 +15,8 @@ pub enum RunError {
     UnknownRun,
     #[error("the run has no result for a case with that number")]
     UnknownCase,
+    #[error("the run has no such case, or the case has no such part")]
+    UnknownPart,
     #[error("executionEnvironmentId: there is no environment {0}")]
     UnknownEnvironment(EnvironmentId),
     #[error(transparent)]
@@ -32,6 +34,8 @@ pub enum RunError {
     Unreadable(&'static str),
     #[error("the run's request has been dropped to make room for newer runs")]
     RequestDropped,
+    #[error("the run's problem has been changed or deleted since, and its former cases are not kept")]
+    ProblemReplaced,
     #[error(transparent)]
     Busy(#[from] Busy),
     #[error(transparent)]

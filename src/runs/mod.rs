@@ -18,13 +18,16 @@ pub(crate) mod outcome;
 mod problems;
 mod queue;
 mod report;
+pub(crate) mod results;
 mod retention;
 mod retry;
 mod served;
 mod service;
+mod setup;
 pub(crate) mod stored;
 mod submitter;
 mod tasks;
+pub(crate) mod verification;
 mod webhooks;
 
 pub use self::{
@@ -38,6 +41,7 @@ pub use self::{
     retry::RetriedRuns,
     served::{InstalledLanguage, LanguageList, ServedLanguage},
     service::{Runs, Scope, ShownRun},
+    setup::{RunSetup, SetupPart},
     submitter::Submitter,
     webhooks::Judge0Callback,
 };

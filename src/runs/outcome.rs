@@ -132,6 +132,40 @@ pub struct CaseOutcome {
     /// The job lists no tests, so their names are something that the case wrote.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub names_from_report: bool,
+    /// Set for a wrong answer that a comparison found. It is only for the teacher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mismatch: Option<Box<Mismatch>>,
+}
+
+/// The first place at which a case's stdout is not the expected output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Mismatch {
+    pub expected: Excerpt,
+    pub actual: Excerpt,
+}
+
+/// A place in an output, with the text around it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Excerpt {
+    /// The bytes before the place.
+    pub offset: u64,
+    /// The place's line, counted from 1.
+    pub line: u64,
+    /// Up to 10 lines or 1 KiB that end at the place.
+    pub before: String,
+    /// Up to 20 lines or 1 KiB that start there.
+    pub after: String,
+    /// `before` starts inside a line.
+    pub starts_inside_line: bool,
+    /// The output ends with `after`.
+    pub reaches_end: bool,
+}
+
+impl Mismatch {
+    pub fn texts(&self) -> [&str; 4] {
+        [&self.expected.before, &self.expected.after, &self.actual.before, &self.actual.after]
+    }
 }
 
 /// The result of one test of a report.
@@ -218,8 +252,10 @@ impl Outcome {
         self.cases.iter().any(|case| case.hidden)
     }
 
-    /// Removes all that hidden cases read, printed or wrote. Their verdicts, scores and usage stay.
+    /// Removes all that hidden cases read, printed or wrote, and every excerpt of an expected output. Verdicts, scores
+    /// and usage stay.
     pub fn redact(&mut self) {
+        self.cases.iter_mut().for_each(|case| case.mismatch = None);
         let hidden: HashSet<&str> = self.cases.iter().filter(|case| case.hidden).map(|case| &*case.name).collect();
         self.files.retain(|file| !hidden.contains(&*file.case));
         self.cases.iter_mut().filter(|case| case.hidden).for_each(CaseOutcome::redact);
@@ -280,12 +316,14 @@ impl CaseOutcome {
     fn drop_texts(&mut self) {
         self.feedback = None;
         self.notes = None;
+        self.mismatch = None;
         self.tests.iter_mut().flatten().for_each(|test| test.message = None);
     }
 
     fn text_bytes(&self) -> usize {
         let messages = self.tests.iter().flatten().map(|test| &test.message);
-        messages.chain([&self.feedback, &self.notes]).flatten().map(String::len).sum()
+        let excerpts = self.mismatch.iter().flat_map(|mismatch| mismatch.texts());
+        messages.chain([&self.feedback, &self.notes]).flatten().map(String::as_str).chain(excerpts).map(str::len).sum()
     }
 }
 

@@ -84,12 +84,16 @@ fn routes() -> Vec<(&'static str, Who, u16, Value)> {
         ("GET /api/v1/runs/{id}/request", Owner(404), 200, none()),
         ("GET /api/v1/runs/{id}/cases/{n}/stdout", Owner(404), 200, none()),
         ("GET /api/v1/runs/{id}/cases/{n}/stderr", Owner(404), 200, none()),
+        ("GET /api/v1/runs/{id}/cases", Owner(404), 200, none()),
+        ("GET /api/v1/runs/{id}/cases/{n}/{part}", Owner(404), 200, none()),
         ("POST /api/v1/runs/{id}/retry", Owner(404), 202, none()),
         ("DELETE /api/v1/runs/{id}", Owner(404), 204, none()),
         ("GET /api/v1/problems", AnyToken, 200, none()),
         ("PUT /api/v1/problems/{id}", Owner(403), 204, problem()),
         ("GET /api/v1/problems/{id}", Owner(404), 200, none()),
         ("GET /api/v1/problems/{id}/cases/{n}/{part}", Owner(404), 200, none()),
+        ("GET /api/v1/problems/{id}/results", Owner(404), 200, none()),
+        ("POST /api/v1/verifications", Admin, 400, json!("no zip")),
         ("PATCH /api/v1/problems/{id}", Owner(404), 204, json!({"cpuTimeLimit": 1})),
         ("POST /api/v1/problems/{id}/regrade", Owner(404), 202, none()),
         ("DELETE /api/v1/problems/{id}", Owner(404), 204, none()),
@@ -137,7 +141,7 @@ async fn every_route_admits_only_those_whom_it_should_and_answers_as_documented(
             .replace("runners/{id}", &format!("runners/{}", runner.id))
             .replace("runs/{id}", &format!("runs/{}", run["id"].as_str().unwrap()))
             .replace("{id}", "0")
-            .replace("{n}/{part}", "1/expectedOutput")
+            .replace("{n}/{part}", "1/stdin")
             .replace("{n}", "1")
             .replace("{executionId}", &execution)
             .replace("{name}", "new");

@@ -1,10 +1,8 @@
 //! `tidepool problems`.
 
-mod agreement;
 mod folder;
 mod pack;
 mod results;
-mod trial;
 mod upload;
 mod verify;
 

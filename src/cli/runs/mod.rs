@@ -16,11 +16,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use self::result::{ended, print_accepted, report};
-pub(super) use self::{
-    problem::problem_path,
-    result::NOT_OK,
-    submit::{DEFAULT_ENVIRONMENT, finite},
-};
+pub(super) use self::{problem::problem_path, result::NOT_OK, submit::finite};
 use super::{client::Client, output};
 use crate::runs::{RetriedRuns, RunPage, RunStatus, RunSummary, Verdict};
 

@@ -187,14 +187,14 @@ impl Solutions {
     pub fn read(archive: &mut Archive, catalogue: &Catalogue) -> Checked<Self> {
         let metadata = Metadata::read(archive)?;
         let rules = read_rules(archive, metadata.is_legacy)?;
-        let mut list = Vec::new();
+        let (mut list, mut reader) = (Vec::new(), ProgramReader::new(&metadata.constants));
         for folder in archive.children("submissions") {
             // An entry with the folder's own name takes the place of what the folder stands for.
             let is_redefined = rules.iter().any(|rule| rule.pattern.glob().glob() == folder);
             let of_folder = Expectation::of_folder(&folder, metadata.is_legacy).filter(|_| !is_redefined);
             for name in archive.children(&format!("submissions/{folder}")) {
                 let path = format!("{folder}/{name}");
-                let files = ProgramReader::new(&metadata.constants).read(archive, &format!("submissions/{path}"))?;
+                let files = reader.read(archive, &format!("submissions/{path}"))?;
                 let own: Vec<&Rule> = rules.iter().filter(|rule| matches_or_inside(&rule.pattern, &path)).collect();
                 let language = match own.iter().find_map(|rule| rule.language.as_ref()) {
                     Some(code) => programs::language_of_code(catalogue, code)

@@ -7,13 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::RunSettings,
-    runs::{job::Job, outcome::TestResult},
+    runs::{
+        job::Job,
+        outcome::{Mismatch, TestResult},
+    },
 };
 
 /// More than the JSON of a step takes without its name and its outputs.
 const STEP_BYTES: usize = 768;
 /// More than the JSON of a group, or of a test, takes without its name and its message.
 const ENTRY_BYTES: usize = 112;
+/// More than the JSON of a mismatch takes without its texts.
+const MISMATCH_BYTES: usize = 320;
 /// More than the JSON of a file takes without its names and its content.
 const FILE_BYTES: usize = 96;
 /// More than the rest of a result takes, apart from the bytes that the job reserves.
@@ -68,6 +73,11 @@ impl Budget {
         let is_cut = kept < tests.len();
         tests.truncate(kept);
         tests.iter_mut().fold(is_cut, |is_cut, test| self.fit_text(&mut test.message) || is_cut)
+    }
+
+    /// Spends the budget on a mismatch. Tells whether there was room for it.
+    pub fn fit_mismatch(&mut self, mismatch: &Mismatch) -> bool {
+        self.spend(MISMATCH_BYTES + mismatch.texts().into_iter().map(json_text_len).sum::<usize>())
     }
 
     /// Spends the budget on a file's entry. Tells whether there was room for it.

@@ -19,6 +19,8 @@ const FAILED_STREAM_BYTES: usize = 16 << 10;
 /// Once its cases have kept this much, the later ones keep only `LATE_STREAM_BYTES`.
 const PROBLEM_STREAM_BYTES: usize = 64 << 10;
 const LATE_STREAM_BYTES: usize = 256;
+/// The wrong answers of a run whose mismatches are kept.
+const MAX_MISMATCHES: usize = 32;
 
 /// The part of a job's outcome that is known. It changes only when a whole step has been graded, so grading can be
 /// interrupted at any time and go on later.
@@ -110,6 +112,8 @@ impl Progress {
         truncated |= case.tests.as_mut().is_some_and(|tests| budget.fit_tests(tests));
         truncated |= budget.fit_text(&mut case.notes);
         truncated |= fit_streams(&mut case.step, &mut budget);
+        let kept_mismatches = || self.outcome.cases.iter().filter(|case| case.mismatch.is_some()).count();
+        case.mismatch.take_if(|mismatch| kept_mismatches() >= MAX_MISMATCHES || !budget.fit_mismatch(mismatch));
         CaseDraft { case, files: Vec::new(), truncated, budget }
     }
 

@@ -38,6 +38,7 @@ pub fn judge_answer(case: &mut CaseOutcome, expected: &[u8], comparison: Compari
         message = format!("{message}: {hint}");
     }
     case.feedback = Some(found.feedback(stdout));
+    case.mismatch = Some(Box::new(found.mismatch(stdout, expected)));
     case.step.judgement.fail(Verdict::WrongAnswer, message);
 }
 

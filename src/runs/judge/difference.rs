@@ -34,6 +34,11 @@ impl<'a> Difference<'a> {
         }
     }
 
+    /// The bytes at the start of both sides that are the same.
+    pub fn common_bytes(&self) -> usize {
+        self.actual.zip(self.expected).map_or(0, |(a, b)| a.iter().zip(b).take_while(|(a, b)| a == b).count())
+    }
+
     /// Says where. It never quotes the expected output.
     pub fn message(&self) -> String {
         let Self { unit, position, .. } = self;
@@ -51,8 +56,7 @@ impl<'a> Difference<'a> {
             let offset = actual.as_ptr().addr() - output.as_ptr().addr();
             place += &format!(", on line {}", output[..offset].iter().filter(|byte| **byte == b'\n').count() + 1);
         }
-        let common =
-            self.actual.zip(self.expected).map_or(0, |(a, b)| a.iter().zip(b).take_while(|(a, b)| a == b).count());
+        let common = self.common_bytes();
         let quote = |side: Option<&[u8]>| side.map_or("the end of the output".into(), |text| excerpt(text, common));
         format!("{place}: expected {}, but got {}", quote(self.expected), quote(self.actual))
     }

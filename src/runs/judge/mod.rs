@@ -4,6 +4,7 @@ mod answer;
 mod checker;
 mod compare;
 mod difference;
+mod mismatch;
 mod number;
 mod report;
 mod score;

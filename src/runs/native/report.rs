@@ -10,8 +10,8 @@ use utoipa::ToSchema;
 use crate::{
     model::{Megabytes, run::Verdict},
     runs::outcome::{
-        CaseOutcome, FileOutcome, GroupOutcome, Judgement, Limits, Outcome, Provenance, StepOutcome, TestResult,
-        Toolchain,
+        CaseOutcome, FileOutcome, GroupOutcome, Judgement, Limits, Mismatch, Outcome, Provenance, StepOutcome,
+        TestResult, Toolchain,
     },
 };
 
@@ -99,6 +99,9 @@ pub struct CaseResult {
     /// Given for a run with `report`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tests: Option<Vec<TestResult>>,
+    /// With `reveal`, for a run's first 32 wrong answers that a comparison found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mismatch: Option<Mismatch>,
 }
 
 /// The result of a group of cases.
@@ -163,6 +166,7 @@ impl From<Outcome> for RunReport {
                 feedback: case.feedback,
                 notes: case.notes,
                 tests: case.tests,
+                mismatch: case.mismatch.map(|mismatch| *mismatch),
             });
         }
         let groups = outcome.groups.into_iter().map(|GroupOutcome { name, verdict, score }| GroupResult {

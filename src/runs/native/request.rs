@@ -15,6 +15,12 @@ use crate::{
 /// A submission. Unknown fields are refused, since a misspelt `expectedOutput` would pass every case.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(example = json!({
+    "language": "python",
+    "source": "print(sum(map(int, input().split())))",
+    "cases": [{"stdin": "1 2\n", "expectedOutput": "3\n"}],
+    "metadata": {"student": "s1024"},
+}))]
 pub struct RunRequest {
     /// Required without `language`. With it, the default is the lowest id that serves the language.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -114,7 +120,7 @@ pub struct RunRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub metadata: Option<Metadata>,
-    /// Where the result is posted. Its host must be on the server's allow-list.
+    /// A webhook: the result is posted there. Its host must be on the server's allow-list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub callback_url: Option<String>,
     /// Only in a problem: patterns for the files that a submission may bring.

@@ -3,38 +3,54 @@
 use anyhow::Context;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::Method;
 use serde_json::json;
 
 use crate::{
-    cli::{client::Client, output, runs::DEFAULT_ENVIRONMENT},
     languages::{Catalogue, SourceFile},
+    model::EnvironmentId,
     problems::{Changes, ProblemDetails, package::Solution},
-    runs::{LanguageList, Run, RunFile, RunRequest, RunSummary, ServedLanguage},
+    runs::{LanguageList, Run, RunFile, RunRequest, ServedLanguage},
 };
 
 /// Runs that are queued at once. A token may have a cap on them.
 const RUNS_AT_ONCE: usize = 4;
 
+/// The start of the id of a problem that is stored only to be verified.
+pub const TEMPORARY_PREFIX: &str = "verify-";
+
+pub fn temporary_id() -> String {
+    format!("{TEMPORARY_PREFIX}{}", uuid::Uuid::new_v4().simple())
+}
+
+/// What a trial asks of a server, as one token.
+pub trait Grading {
+    async fn problem(&self, id: &str) -> anyhow::Result<ProblemDetails>;
+
+    async fn languages(&self) -> anyhow::Result<LanguageList>;
+
+    async fn change(&self, id: &str, changes: Changes) -> anyhow::Result<()>;
+
+    /// Submits a run, and gives it once it has ended, with hidden cases revealed.
+    async fn grade(&self, request: RunRequest) -> anyhow::Result<Run>;
+}
+
 /// A stored problem, and the languages in which it can be solved here.
-pub struct Trial<'a> {
-    client: &'a Client,
+pub struct Trial<'a, G> {
+    server: &'a G,
     catalogue: &'a Catalogue,
-    path: String,
     pub problem: ProblemDetails,
     /// Empty if no environment lists its languages. Every language is then tried.
     served: Vec<ServedLanguage>,
 }
 
-impl<'a> Trial<'a> {
-    pub async fn open(client: &'a Client, catalogue: &'a Catalogue, id: &str) -> anyhow::Result<Self> {
-        let path = format!("/problems/{id}");
-        let problem: ProblemDetails = client.get(&path).await?;
-        let mut served = client.get::<LanguageList>("/languages").await?.languages;
+impl<'a, G: Grading> Trial<'a, G> {
+    pub async fn open(server: &'a G, catalogue: &'a Catalogue, id: &str) -> anyhow::Result<Self> {
+        let problem = server.problem(id).await?;
+        let mut served = server.languages().await?.languages;
         served.retain(|language| {
             problem.execution_environment_id.is_none_or(|id| id == language.execution_environment_id)
         });
-        Ok(Self { client, catalogue, path, problem, served })
+        Ok(Self { server, catalogue, problem, served })
     }
 
     /// Says why a solution is not graded, if it is not.
@@ -58,12 +74,11 @@ impl<'a> Trial<'a> {
     pub async fn set_time_limit(&self, seconds: f64, stop_on_failure: bool) -> anyhow::Result<()> {
         let changes =
             Changes { cpu_time_limit: Some(seconds), stop_on_failure: Some(stop_on_failure), shared_with: None };
-        Client::send(self.client.request(Method::PATCH, &self.path).json(&changes)).await.map(drop)
+        self.server.change(&self.problem.summary.id, changes).await
     }
 
     /// Grades solutions, and gives their runs in the same order, with hidden cases revealed.
     pub async fn grade(&self, solutions: &[&Solution]) -> anyhow::Result<Vec<Run>> {
-        let _spinner = output::spinner(format!("grading {} solutions", solutions.len()));
         let grade = async |solution: &&Solution| {
             self.grade_one(solution).await.with_context(|| format!("cannot grade submissions/{}", solution.path))
         };
@@ -71,14 +86,7 @@ impl<'a> Trial<'a> {
     }
 
     async fn grade_one(&self, solution: &Solution) -> anyhow::Result<Run> {
-        let submit = self.client.request(Method::POST, "/runs?wait=true").json(&self.request(solution)?);
-        let RunSummary { id, .. } = Client::fetch(submit).await?;
-        loop {
-            let run: Run = self.client.get(&format!("/runs/{id}?wait=true&reveal=true")).await?;
-            if run.summary.status.has_ended() {
-                return Ok(run);
-            }
-        }
+        self.server.grade(self.request(solution)?).await
     }
 
     fn request(&self, solution: &Solution) -> anyhow::Result<RunRequest> {
@@ -99,7 +107,7 @@ impl<'a> Trial<'a> {
             self.problem.execution_environment_id.is_none() && (self.served.is_empty() || !has_language);
         let mut request = RunRequest {
             problem: Some(self.problem.summary.id.clone()),
-            execution_environment_id: needs_environment.then_some(DEFAULT_ENVIRONMENT),
+            execution_environment_id: needs_environment.then_some(EnvironmentId::default()),
             language,
             files: Some(files.collect()),
             metadata: json!({"solution": solution.path}).as_object().cloned(),
