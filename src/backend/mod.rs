@@ -13,7 +13,7 @@ pub mod nomad;
 mod observed;
 mod slurm;
 
-pub use capacity::Capacity;
+pub use capacity::{Capacity, raise_descriptor_limit};
 pub use contract::{
     Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Finding, Hint, Leadership, Parts, Phase,
     Progress, RecordStore, RunnerInfo, RunnerLimits, Severity,
@@ -23,7 +23,7 @@ use crate::config::{BackendKind, DataDir, Settings};
 
 /// Opens the configured backend. It checks the host or the settings, and changes nothing that another server may be using.
 pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> {
-    capacity::raise_descriptor_limit();
+    raise_descriptor_limit();
     let parts = match settings.server.backend {
         BackendKind::Local => local::open(settings, data).await?,
         BackendKind::Nomad => nomad::open(settings, data).await?,

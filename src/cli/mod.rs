@@ -9,6 +9,7 @@ mod lease;
 mod options;
 mod output;
 mod problems;
+mod rehearse;
 mod run;
 mod runners;
 mod runs;
@@ -75,6 +76,8 @@ enum Command {
     /// Create, list and revoke tokens
     #[command(subcommand)]
     Token(tokens::Command),
+    /// Play an exam against the server, and say whether it would hold
+    Rehearse(rehearse::Rehearse),
     /// Say what this host or cluster lacks, and try a real sandbox
     Doctor(doctor::Doctor),
     /// Print a script that completes these commands in a shell
@@ -133,6 +136,7 @@ fn dispatch(Cli { json, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Problems(command) => block_on(problems::run(command, json)),
         Command::Languages => block_on(languages::run(json)).map(done),
         Command::Token(command) => block_on(tokens::run(command, json)).map(done),
+        Command::Rehearse(flags) => block_on(rehearse::run(flags, json)),
         Command::Doctor(command) => block_on(doctor::run(command, json)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
