@@ -180,7 +180,7 @@ impl Exam {
     }
 
     async fn show_progress(&self) {
-        let mut progress = Progress::new(self.plan.duration);
+        let mut progress = Progress::new(self.plan.duration, self.plan.id);
         loop {
             let status = progress.status(&self.recording.lock());
             progress.show(self.start.elapsed(), status);

@@ -10,6 +10,7 @@ use anyhow::{bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
 
 use super::{
     cause::Cause,
@@ -84,7 +85,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(duration: Duration) -> Self {
+    /// Prints the rehearsal's `id` first, by which its runs can be found if this process is killed.
+    pub fn new(duration: Duration, id: Uuid) -> Self {
+        drop(writeln!(std::io::stderr(), "rehearsal {id}"));
         let style = ProgressStyle::with_template("{bar:16} {wide_msg}").expect("the template is valid");
         let bar = ProgressBar::new(duration.as_millis() as u64).with_style(style).with_finish(ProgressFinish::AndClear);
         Self { bar, duration, next_line: Duration::ZERO, counted: 0, done: [0; _], errors: 0 }
