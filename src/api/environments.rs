@@ -17,7 +17,7 @@ use super::{Admin, ApiError, Body, Caller, Query, State, audit};
 use crate::{
     config::nearest,
     model::{EnvironmentId, EnvironmentSpec, Megabytes, Megahertz, Mount, Placement, WarmUp},
-    pool::{PoolError, PoolStatus, Preview, Put},
+    pool::{PoolError, PoolStatus, Preview, Put, UpdateView},
 };
 
 /// The most unknown fields that a dry run names.
@@ -29,7 +29,8 @@ pub fn configure(config: &mut ServiceConfig) {
         .service(get_environment)
         .service(put_environment)
         .service(delete_environment)
-        .service(get_environment_status);
+        .service(get_environment_status)
+        .service(list_environment_updates);
 }
 
 #[derive(IntoParams)]
@@ -248,6 +249,14 @@ fn condition_of(request: &HttpRequest) -> Result<Option<IfMatch>, ApiError> {
     IfMatch::parse(request).map(Some).map_err(|_| ApiError::invalid("If-Match", "must be an ETag in quotes, or *"))
 }
 
+/// Whether the request has `If-None-Match: *`, and so must not replace an environment.
+fn is_create_only(request: &HttpRequest) -> Result<bool, ApiError> {
+    match request.headers().get(header::IF_NONE_MATCH) {
+        Some(value) if value != "*" => Err(ApiError::invalid("If-None-Match", "must be *")),
+        given => Ok(given.is_some()),
+    }
+}
+
 /// The fields of an update that are ignored.
 #[derive(Deserialize)]
 struct IgnoredFields {
@@ -286,12 +295,13 @@ impl IgnoredFields {
         ("keepLeases" = Option<bool>, Query, description = "Let leases run to their end instead of draining them"),
         ("dryRun" = Option<bool>, Query, description = "Change nothing, and say what would happen"),
         ("If-Match" = Option<String>, Header, description = "Update only if the environment still has this `ETag`"),
+        ("If-None-Match" = Option<String>, Header, pattern = r"^\*$", description = "With `*`, only create: never replace"),
     ),
     responses(
         (status = 200, description = "With `dryRun`: what the update would do", body = Preview),
         (status = 201, description = "Created"),
         (status = 204, description = "Replaced"),
-        (status = 412, description = "The environment does not have the `ETag` in `If-Match`"),
+        (status = 412, description = "The environment does not have the `ETag` in `If-Match`, or exists despite `If-None-Match`"),
     ),
 )]
 #[put("/execution-environments/{id}")]
@@ -304,11 +314,15 @@ async fn put_environment(
 ) -> Result<HttpResponse, ApiError> {
     let (id, keep_leases) = (EnvironmentPath::of(&request)?.id, query.flag("keepLeases", false)?);
     let (dry_run, condition) = (query.flag("dryRun", false)?, condition_of(&request)?);
+    let create_only = is_create_only(&request)?;
     let body = body.read(state.settings.limits.body_size).await?;
     let update: EnvironmentUpdate = body.parse().await?;
     audit::describe(&request, format!("{}image {:.200}", if dry_run { "dry run, " } else { "" }, update.image));
     let edit = move |present: Option<&EnvironmentSpec>| {
         check_condition(condition.as_ref(), present)?;
+        if create_only && present.is_some() {
+            return Err(PoolError::Changed("If-None-Match: there is an environment with this id already".into()));
+        }
         Ok(update.apply(id, present.cloned().unwrap_or_default()))
     };
     if dry_run {
@@ -346,4 +360,19 @@ async fn get_environment_status(
     state: web::Data<State>,
 ) -> Result<HttpResponse, ApiError> {
     Ok(HttpResponse::Ok().json(state.pool.status(EnvironmentPath::of(&request)?.id).await?))
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = EnvironmentUpdateList)]
+struct UpdateList {
+    updates: Vec<UpdateView>,
+}
+
+/// See how updates of environments are going
+///
+/// Those under way, and each environment's last one since this server started, whether or not its caller waited.
+#[utoipa::path(tag = "Environments", responses((status = 200, description = "Oldest first", body = UpdateList)))]
+#[get("/environment-updates")]
+async fn list_environment_updates(_: Admin, state: web::Data<State>) -> HttpResponse {
+    HttpResponse::Ok().json(UpdateList { updates: state.pool.updates() })
 }

@@ -222,18 +222,31 @@ struct IdleBehaviorUpdate {
 }
 
 /// Hold, drain or resume a runner
-#[utoipa::path(tag = "Runners", params(RunnerPath), request_body = IdleBehaviorUpdate, responses(
-    (status = 204, description = "The choice is stored with the runner"),
-))]
+#[utoipa::path(tag = "Runners", request_body = IdleBehaviorUpdate,
+    params(
+        RunnerPath,
+        ("keepRunner" = Option<bool>, Query, description = "With `run`: refuse if the runner would then be destroyed, or its lease drained"),
+    ),
+    responses(
+        (status = 204, description = "The choice is stored with the runner"),
+        (status = 412, description = "With `keepRunner`: the runner would not be kept, and nothing has changed"),
+    ),
+)]
 #[put("/runners/{id}/idle-behavior")]
 async fn set_idle_behavior(
     _: Admin,
     request: HttpRequest,
+    query: Query,
     body: Body,
     state: web::Data<State>,
 ) -> Result<HttpResponse, ApiError> {
     let IdleBehaviorUpdate { idle_behavior } = body.json().await?;
     audit::describe(&request, format!("{idle_behavior:?}").to_lowercase());
-    state.pool.set_idle_behavior(RunnerPath::of(&request).id()?, idle_behavior).await?;
+    let path = RunnerPath::of(&request);
+    if query.flag("keepRunner", false)? && idle_behavior == IdleBehavior::Run {
+        state.pool.resume_if_kept(path.id()?).await?;
+    } else {
+        state.pool.set_idle_behavior(path.id()?, idle_behavior).await?;
+    }
     Ok(HttpResponse::NoContent().finish())
 }

@@ -81,6 +81,10 @@ pub struct Report {
     memory_kb: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
+    /// True with `runner_gone` where only the lease has ended: the runner is held, and an admin still reaches it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    runner_held: Option<bool>,
 }
 
 impl Report {
@@ -91,11 +95,13 @@ impl Report {
             End::RunnerLost(EndReason::Ended(ending @ Ending::OutOfMemory)) => ("memory_limit", ending.to_string()),
             End::RunnerLost(EndReason::Ended(ending)) => ("runner_gone", ending.to_string()),
             End::RunnerLost(EndReason::Deleted) => ("runner_gone", "the runner was deleted".into()),
-            End::RunnerLost(EndReason::TimedOut) => ("runner_gone", "the runner's lease timed out".into()),
+            End::RunnerLost(EndReason::Held { timed_out: false }) => ("runner_gone", "the runner's lease has ended".into()),
+            End::RunnerLost(EndReason::TimedOut | EndReason::Held { timed_out: true }) => ("runner_gone", "the runner's lease timed out".into()),
             End::RunnerLost(EndReason::LinkBroke) => ("error", "the link to the runner broke".into()),
             End::Failed(cause) => ("error", cause.clone()),
         };
-        Self { reason, message: Some(message), wall_time_ms: elapsed.as_millis(), ..Self::default() }
+        let runner_held = matches!(end, End::RunnerLost(EndReason::Held { .. })).then_some(true);
+        Self { reason, message: Some(message), runner_held, wall_time_ms: elapsed.as_millis(), ..Self::default() }
     }
 
     pub(super) fn not_started() -> Self {
@@ -123,6 +129,7 @@ impl Report {
             cpu_time_ms: exit.cpu_time.as_millis(),
             memory_kb: exit.memory_kb,
             message: None,
+            runner_held: None,
         }
     }
 }

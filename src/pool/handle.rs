@@ -258,6 +258,11 @@ impl<L: AgentLink> Pool<L> {
         self.ask(Request::SetIdleBehavior(id.clone(), behavior)).await.map(drop)
     }
 
+    /// Sets the idle behaviour `run`, unless the runner would then be destroyed or its lease drained.
+    pub async fn resume_if_kept(&self, id: &RunnerId) -> Result<(), PoolError> {
+        self.ask(Request::ResumeIfKept(id.clone())).await.map(drop)
+    }
+
     /// Refuses waiting and further claims, and makes no more runners.
     pub fn stop_claims(&self) {
         self.mailbox.tell(Event::StopClaims);

@@ -23,6 +23,7 @@ mod term;
 mod turns;
 mod types;
 mod update;
+mod update_log;
 
 pub use capacity::{capacity, size_warnings};
 pub use guard::RunnerGuard;
@@ -32,3 +33,4 @@ pub use types::{
     Access, AccessKind, Claim, Claimed, EndReason, EndedLease, LeaseState, PoolError, PoolStatus, Put, RunnerView,
     StateCounts,
 };
+pub use update_log::UpdateView;

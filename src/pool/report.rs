@@ -12,6 +12,7 @@ use serde_json::json;
 use super::{
     machine::{ClaimOutcome, Notice},
     types::PoolStatus,
+    update_log::UpdateLog,
 };
 use crate::{
     events::{Audience, Events},
@@ -24,6 +25,7 @@ type Observe = fn(&PoolStatus, &dyn AsyncInstrument<u64>);
 
 /// Turns the pool's notices into log lines, metrics and events.
 pub struct Reporter {
+    pub updates: UpdateLog,
     events: Events,
     statuses: Statuses,
     claim_wait: Histogram<f64>,
@@ -64,6 +66,7 @@ impl Reporter {
             meter.u64_observable_gauge(name).with_description(description).with_callback(callback).build();
         }
         Self {
+            updates: UpdateLog::default(),
             events,
             statuses,
             claim_wait: telemetry::seconds("tidepool_claim_wait", "Time from a claim to its answer"),
@@ -143,6 +146,7 @@ impl Reporter {
     }
 
     pub fn progress(&self, id: EnvironmentId, step: &str, done: u64, total: u64) {
+        self.updates.progress(id, step, done, total);
         let fields =
             json!({"executionEnvironmentId": id, "change": "progress", "step": step, "done": done, "total": total});
         self.events.publish("environment", Audience::Admins, fields);

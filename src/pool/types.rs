@@ -22,7 +22,7 @@ pub enum PoolError {
     UnknownEnvironment,
     #[error("the runner is gone, or is not leased to this client")]
     RunnerGone,
-    /// The caller's condition on the present environment does not hold.
+    /// The caller's condition on the present environment or runner does not hold.
     #[error("{0}")]
     Changed(String),
     /// The caller's input is at fault.
@@ -152,6 +152,10 @@ pub enum EndReason {
     Deleted,
     /// By inactivity, or by the environment's `maxLeaseTime`.
     TimedOut,
+    /// The lease has ended, and the runner stays because it is held.
+    Held {
+        timed_out: bool,
+    },
     Ended(Ending),
 }
 
@@ -238,7 +242,7 @@ pub struct RunnerView {
     pub node: Option<String>,
     /// From the backend: a job id, a partition, GPUs.
     pub attributes: BTreeMap<String, String>,
-    /// Why it cannot be used yet, or any more.
+    /// Why it cannot be used yet or any more, or why its lease drains without an admin's wish.
     pub reason: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,

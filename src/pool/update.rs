@@ -18,6 +18,7 @@ use super::{
     probes,
     turns::Reservation,
     types::{PoolError, Put},
+    update_log::{LoggedUpdate, UpdateView},
 };
 use crate::{
     backend::{BackendError, Progress},
@@ -55,13 +56,19 @@ impl<L: AgentLink> Pool<L> {
         keep_leases: bool,
         edit: impl FnOnce(Option<&EnvironmentSpec>) -> Result<EnvironmentSpec, PoolError> + Send + 'static,
     ) -> Result<Put, PoolError> {
-        let pool = self.clone();
+        let (pool, logged) = (self.clone(), self.shared.reporter.updates.begin(id));
         let work = async move {
-            let outcome = pool.put(id, keep_leases, edit).await;
+            let outcome = pool.put(id, keep_leases, edit, &logged).await;
+            logged.finish(&outcome);
             pool.report_update(id, &outcome);
             outcome
         };
         self.in_turn(id, work).instrument(info_span!("environment.update", environment = id.0)).await
+    }
+
+    /// The updates under way, and each environment's last one, oldest first.
+    pub fn updates(&self) -> Vec<UpdateView> {
+        self.shared.reporter.updates.list()
     }
 
     pub(super) fn report_update(&self, id: EnvironmentId, outcome: &Result<Put, PoolError>) {
@@ -85,6 +92,7 @@ impl<L: AgentLink> Pool<L> {
                     Err(error) => return Err(error.into()),
                 }
             }
+            pool.shared.reporter.updates.environment_deleted(id);
             pool.shared.reporter.environment(id, "deleted", None);
             Ok(())
         };
@@ -127,10 +135,12 @@ impl<L: AgentLink> Pool<L> {
         id: EnvironmentId,
         keep_leases: bool,
         edit: impl FnOnce(Option<&EnvironmentSpec>) -> Result<EnvironmentSpec, PoolError>,
+        logged: &LoggedUpdate,
     ) -> Result<Put, PoolError> {
         let former = self.present(id).await?;
         let spec = EnvironmentSpec { id, ..edit(former.as_ref().map(|former| &former.spec))? };
         self.validate(&spec)?;
+        logged.runs(&spec);
         let _reservation = if former.is_none() { Some(self.reserve(id).await?) } else { None };
         self.update(former.as_deref(), spec, Origin::Admin { keep_leases }).await
     }

@@ -192,7 +192,8 @@ async fn a_detached_program_ends_with_its_time_limit_a_stop_or_its_lease_even_in
     let watcher = attach(&runner, &last, "watch").await;
     runner.set_idle_behavior("hold").await;
     runner.delete().await.expect(204);
-    assert_eq!(watcher.finish().await.exit["reason"], "runner_gone");
+    let exit = watcher.finish().await.exit;
+    assert_eq!((&exit["reason"], &exit["runnerHeld"]), (&json!("runner_gone"), &json!(true)));
     // The lease's end also kills a command of the admin's that begins in that moment.
     let gone = "! grep -qas '^sleep.917' /proc/[0-9]*/cmdline";
     eventually("the program has ended", async || runner.inspected().run(gone).await.end == End::Exit(0)).await;

@@ -58,6 +58,7 @@ fn routes() -> Vec<(&'static str, Who, u16, Value)> {
         ("GET /api/v1/execution-environments", AnyToken, 200, none()),
         ("GET /api/v1/execution-environments/{id}", AnyToken, 200, none()),
         ("GET /api/v1/execution-environments/{id}/status", AnyToken, 200, none()),
+        ("GET /api/v1/environment-updates", Admin, 200, none()),
         ("POST /api/v1/runners", AnyToken, 200, json!({"executionEnvironmentId": 0})),
         ("GET /api/v1/runners", Admin, 200, none()),
         ("GET /api/v1/runners/{id}", Admin, 200, none()),

@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use reqwest::Method;
 use serde_json::json;
 
-use crate::{fixtures::client, support::Server};
+use crate::{fixtures::client, support::{Reply, Server, environment}};
 
 const PATH: &str = "/execution-environments/1";
 
@@ -40,4 +41,36 @@ async fn an_environment_whose_file_is_damaged_goes_on_serving_and_a_put_repairs_
     server.put_environment(1, json!({})).await;
     server.restart().await;
     assert_eq!(server.get(PATH).await.expect(200)["name"], "kept");
+}
+
+#[tokio::test]
+async fn if_none_match_creates_an_environment_and_never_replaces_one() {
+    let server = Server::start().await;
+    let create = async |name: &str, condition: &str| {
+        let request = server.request(Method::PUT, PATH).header("If-None-Match", condition);
+        Reply::of(request.json(&environment(json!({"name": name})))).await
+    };
+    create("tagged", "\"a\"").await.expect_error(400, "If-None-Match");
+    create("first", "*").await.expect(201);
+    create("second", "*").await.expect_error(412, "already");
+    assert_eq!(server.get(PATH).await.expect(200)["name"], "first");
+}
+
+#[tokio::test]
+async fn each_environments_last_update_is_listed_until_it_is_deleted() {
+    let server = Server::start().await;
+    let listed = async || {
+        let list = server.get("/environment-updates").await.expect(200);
+        let updates = list["updates"].as_array().unwrap().iter();
+        json!(updates.map(|update| json!([update["executionEnvironmentId"], update["state"]])).collect::<Vec<_>>())
+    };
+    server.put_environment(1, json!({})).await;
+    server.put_environment(2, json!({})).await;
+    server.put(PATH, environment(json!({"memoryLimit": 1}))).await.expect(400);
+    assert_eq!(listed().await, json!([[1, "succeeded"], [2, "succeeded"]]));
+
+    server.put(PATH, environment(json!({"image": "dir:missing"}))).await.expect(400);
+    assert_eq!(listed().await, json!([[2, "succeeded"], [1, "failed"]]));
+    server.delete(PATH).await.expect(204);
+    assert_eq!(listed().await, json!([[2, "succeeded"]]));
 }

@@ -38,9 +38,9 @@ pub fn last(end: &End) -> String {
     let message = match end {
         End::Exit(exit) if matches!(exit.reason, ExitReason::TimeLimit | ExitReason::CpuTimeLimit) => Message::Timeout,
         End::Exit(exit) => Message::Exit(exit.code),
-        End::RunnerLost(EndReason::TimedOut) => Message::Timeout,
+        End::RunnerLost(EndReason::TimedOut | EndReason::Held { timed_out: true }) => Message::Timeout,
         End::RunnerLost(EndReason::Ended(Ending::OutOfMemory)) => Message::Error("the allocation was OOM Killed"),
-        End::RunnerLost(EndReason::Deleted) => Message::Error("the allocation stopped as expected"),
+        End::RunnerLost(EndReason::Deleted | EndReason::Held { timed_out: false }) => Message::Error("the allocation stopped as expected"),
         End::RunnerLost(EndReason::Ended(_) | EndReason::LinkBroke) | End::Failed(_) => {
             Message::Error("Error executing the request")
         }

@@ -1,6 +1,7 @@
 //! The route that opens an execution's socket: to start the execution, to attach to it, or to resume.
 
-use actix_web::{HttpRequest, HttpResponse, get, rt, web};
+use actix_web::{FromRequest, HttpRequest, HttpResponse, ResponseError, dev::Payload, get, rt, web};
+use actix_ws::CloseReason;
 use tokio::sync::oneshot;
 
 use super::{
@@ -15,6 +16,11 @@ use crate::{
     model::{RunnerId, RunnerState},
     pool::PoolError,
 };
+
+/// A refusal's close code is this plus its HTTP status.
+const REFUSAL_CODES: u16 = 4000;
+/// The most that a close frame has room for.
+const MAX_REASON_BYTES: usize = 123;
 
 /// What the ticket in a socket's URL is for.
 enum Purpose {
@@ -33,6 +39,7 @@ enum Purpose {
         ("offset" = Option<u64>, Query, description = "With `resumeUrl`: the offset of the next output byte"),
         ("stdinAcks" = Option<bool>, Query, description = "With `tidepool.v1`: tell how much input the program took"),
         ("resumes" = Option<bool>, Query, description = "With `tidepool.v1`: the client resumes by itself, so a stopping server need not wait for it"),
+        ("closeCodes" = Option<bool>, Query, description = "In place of a 4xx, which a browser hides from scripts, open the socket and close it with 4000 plus that status"),
     ),
     responses(
         (status = 101, description = "The socket is open"),
@@ -49,7 +56,33 @@ pub async fn connect(
     payload: web::Payload,
     state: web::Data<State>,
 ) -> Result<HttpResponse, ApiError> {
-    let path = RunnerPath::of(&request);
+    let wants_close_codes = query.flag("closeCodes", false)?;
+    match open(&request, query, payload, state).await {
+        Err(refusal) if wants_close_codes && refusal.status_code().is_client_error() => close_with(&request, refusal).await,
+        outcome => outcome,
+    }
+}
+
+/// Completes the handshake only to tell `refusal` in a close frame.
+async fn close_with(request: &HttpRequest, refusal: ApiError) -> Result<HttpResponse, ApiError> {
+    let Ok(no_input) = web::Payload::from_request(request, &mut Payload::None).await else { return Err(refusal) };
+    let Ok((response, sender, _)) = actix_ws::handle_with_protocols(request, no_input, &[v1::NAME]) else {
+        return Err(refusal);
+    };
+    let mut text = refusal.to_string();
+    text.truncate(text.floor_char_boundary(MAX_REASON_BYTES));
+    let code = REFUSAL_CODES + refusal.status_code().as_u16();
+    drop(sender.close(Some(CloseReason { code: code.into(), description: Some(text) })).await);
+    Ok(response)
+}
+
+async fn open(
+    request: &HttpRequest,
+    query: Query,
+    payload: web::Payload,
+    state: web::Data<State>,
+) -> Result<HttpResponse, ApiError> {
+    let path = RunnerPath::of(request);
     let runner = path.id()?;
     let text = query.text("executionID").unwrap_or_default();
     let purpose = match text.parse() {
@@ -62,10 +95,10 @@ pub async fn connect(
     let wishes = Wishes { stdin_acks: query.flag("stdinAcks", false)?, resumes: query.flag("resumes", false)? };
     let offset = query.parse("offset")?.unwrap_or(0);
     let (response, connection) =
-        Connection::accept(&request, payload, v1::NAME, state.settings.limits.message_size).await?;
+        Connection::accept(request, payload, v1::NAME, state.settings.limits.message_size).await?;
     let limits = &state.settings.limits;
     let greeting = Greeting {
-        resume_url: url(&request, runner, ""),
+        resume_url: url(request, runner, ""),
         resume_time: wishes.resumes.then_some(limits.resume_time.max(limits.restart_time)),
         attachment: None,
     };

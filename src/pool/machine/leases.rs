@@ -103,6 +103,8 @@ impl Machine {
     pub(super) fn end_lease(&mut self, id: &RunnerId, reason: EndReason, cause: &str) {
         if let Some(runner) = self.runner(id).filter(|runner| !runner.is_stopping()) {
             runner.end_lease(cause);
+            let timed_out = reason == EndReason::TimedOut;
+            let reason = if runner.is_held() { EndReason::Held { timed_out } } else { reason };
             self.evict(id, reason);
         }
     }
@@ -112,11 +114,13 @@ impl Machine {
         match runner.info().record.idle_behavior {
             IdleBehavior::Hold => false,
             IdleBehavior::Drain => true,
-            IdleBehavior::Run => {
-                runner.lease().is_some()
-                    && self.group_of(runner).is_some_and(|group| group.drains(runner.fingerprint()))
-            }
+            IdleBehavior::Run => self.is_drained_by_update(runner),
         }
+    }
+
+    /// Whether an update drains the runner's lease, or would without a hold.
+    pub(super) fn is_drained_by_update(&self, runner: &Runner) -> bool {
+        runner.lease().is_some() && self.group_of(runner).is_some_and(|group| group.drains(runner.fingerprint()))
     }
 
     /// The first of the ends that the runner's lease is heading for. No lease ends during an outage.

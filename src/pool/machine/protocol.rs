@@ -54,6 +54,8 @@ pub enum Request {
     Release(RunnerId, Access),
     Enter(RunnerId, Access, AccessKind),
     SetIdleBehavior(RunnerId, IdleBehavior),
+    /// Sets the idle behaviour `run`, unless that costs the runner or its lease.
+    ResumeIfKept(RunnerId),
     /// Reads the environments from the backend again.
     Fetch,
     /// Boots a trial runner, looks for languages in it, and destroys it.

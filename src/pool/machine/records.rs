@@ -33,6 +33,21 @@ impl Machine {
         self.queue_change(id, Change::IdleBehavior(request, behavior))
     }
 
+    /// The check and the change are one step, so a lease that ended after the admin last looked is noticed.
+    pub(super) fn resume_if_kept(&mut self, request: RequestId, id: &RunnerId) -> Result<(), PoolError> {
+        let runner = self.runners.get(id).filter(|runner| !runner.is_stopping()).ok_or(PoolError::RunnerGone)?;
+        let loss = if runner.has_ended() {
+            "its sandbox has ended, so without a hold it is removed"
+        } else if runner.is_used() && runner.lease().is_none() {
+            "it has been used and has no lease, so without a hold it is destroyed with its files"
+        } else if self.is_drained_by_update(runner) {
+            "an update of its environment drains its lease, which only a hold prevents"
+        } else {
+            return self.set_idle_behavior(request, id, IdleBehavior::Run);
+        };
+        Err(PoolError::Changed(format!("keepRunner: {loss}")))
+    }
+
     /// Queues a change, which `settle` writes in its turn.
     pub(super) fn queue_change(&mut self, id: &RunnerId, change: Change) -> Result<(), PoolError> {
         if let Some(outage) = &self.listings.outage {

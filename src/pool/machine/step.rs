@@ -77,6 +77,7 @@ impl Machine {
             Request::Claim(claim) => self.claim(id, claim)?,
             Request::Release(runner, access) => self.release(id, &runner, &access)?,
             Request::Enter(runner, access, kind) => self.enter(id, &runner, &access, kind)?,
+            Request::ResumeIfKept(runner) => self.resume_if_kept(id, &runner)?,
             Request::SetIdleBehavior(runner, behavior) => self.set_idle_behavior(id, &runner, behavior)?,
             Request::Fetch => self.listings.fetches.push(id),
             Request::Trial(plan) => self.queue_trial(id, plan)?,

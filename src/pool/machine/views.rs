@@ -59,6 +59,7 @@ impl Machine {
 
     pub fn view(&self, id: &RunnerId) -> Option<RunnerView> {
         let runner = self.runners.get(id)?;
+        let is_drained = self.is_drained_by_update(runner) && !runner.is_held();
         Some(RunnerView {
             id: id.clone(),
             execution_environment_id: runner.environment()?,
@@ -67,7 +68,7 @@ impl Machine {
             owner: runner.lease().and_then(|lease| lease.owner.clone()),
             node: runner.info().node.clone(),
             attributes: runner.info().attributes.clone(),
-            reason: runner.reason(),
+            reason: runner.reason().or_else(|| is_drained.then(|| "an update of its environment drains its lease".into())),
             created_at: runner.info().created_at,
             last_activity_at: runner.activity().last().wall,
             running_executions: runner.activity().executions(),

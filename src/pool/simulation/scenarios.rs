@@ -232,6 +232,7 @@ async fn a_guard_learns_why_its_link_ended() {
         (0, EndReason::Deleted, 0),
         (20, EndReason::TimedOut, 20),
         (0, EndReason::TimedOut, 100),
+        (20, EndReason::Held { timed_out: true }, 20),
     ] {
         let (id, start) = (lease(&pool, timeout).await, Instant::now());
         let guard = pool.enter(&id, Access::Admin, AccessKind::Execution).await.unwrap();
@@ -241,6 +242,7 @@ async fn a_guard_learns_why_its_link_ended() {
             EndReason::Ended(ending) => fake.world().end(&id, ending.clone()),
             EndReason::Deleted => pool.release(&id, Access::Admin).await.unwrap(),
             EndReason::TimedOut => {}
+            EndReason::Held { .. } => pool.set_idle_behavior(&id, IdleBehavior::Hold).await.unwrap(),
         }
         crate::pool::agent_link::AgentLink::closed(&link).await;
         assert_eq!(

@@ -130,7 +130,8 @@ impl<'a> Runner<'a> {
             }
             EndReason::Ended(ending) => format!("its runner was lost: {ending}"),
             EndReason::Deleted => "its runner was deleted".into(),
-            EndReason::TimedOut => "its runner's lease ran out".into(),
+            EndReason::Held { timed_out: false } => "its runner's lease was ended".into(),
+            EndReason::TimedOut | EndReason::Held { timed_out: true } => "its runner's lease ran out".into(),
             EndReason::LinkBroke => error.to_string(),
         };
         Err(Halt::fault(cause))
