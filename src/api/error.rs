@@ -18,6 +18,7 @@ use crate::{
     pool::PoolError,
     problems::ProblemError,
     runs::{RunError, StoreError},
+    store::tokens::TokenStoreError,
     workspaces::WorkspaceError,
 };
 
@@ -159,6 +160,7 @@ impl From<AuthError> for ApiError {
                 Self::conflict(message)
             }
             AuthError::Standby | AuthError::TokensUnreadable => Self::unavailable(message),
+            AuthError::Store(TokenStoreError::Database(error)) if error.is_outage() => Self::unavailable(message),
             AuthError::Store(_) => Self::internal(message),
         }
     }
@@ -194,6 +196,7 @@ impl From<WorkspaceError> for ApiError {
             WorkspaceError::TooLarge { .. } | WorkspaceError::OverQuota(_) | WorkspaceError::DoesNotFit(_) => {
                 Self::does_not_fit(message)
             }
+            error if error.is_outage() => Self::unavailable(message),
             WorkspaceError::Store(_) => Self::internal(message),
             // `internal` would log the learner's file names.
             WorkspaceError::Files(_) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, message),
@@ -233,9 +236,7 @@ impl From<RunError> for ApiError {
             RunError::RequestDropped | RunError::ProblemReplaced => Self::new(StatusCode::GONE, message),
             RunError::QueueFull(_) | RunError::Busy(_) => Self::too_many(message, Duration::from_secs(5)),
             RunError::Store(StoreError::Failed(_)) | RunError::Unreadable(_) => Self::internal(message),
-            RunError::Store(StoreError::Full | StoreError::Closed | StoreError::OutOfService(_)) => {
-                Self::unavailable(message)
-            }
+            RunError::Store(_) => Self::unavailable(message),
             RunError::Pool(error) => error.into(),
             RunError::Problem(error) => error.into(),
         }
@@ -250,7 +251,7 @@ impl From<ProblemError> for ApiError {
             ProblemError::NotOwner(_) => Self::forbidden(message),
             ProblemError::Invalid(field) => field.into(),
             ProblemError::Quota(_) => Self::conflict(message),
-            ProblemError::DiskFull => Self::unavailable(message),
+            ProblemError::DiskFull | ProblemError::Outage(_) => Self::unavailable(message),
             ProblemError::Damaged { .. } | ProblemError::Failed(_) => Self::internal(message),
         }
     }

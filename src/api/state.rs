@@ -8,12 +8,12 @@ use tokio_util::sync::CancellationToken;
 use super::{body::BodyBudget, previews::Upstreams};
 use crate::{
     auth::Tokens,
-    config::{DataDir, Settings, SigningKey},
+    config::{Settings, SigningKey},
     events::Events,
     executions::Executions,
     pool::Pool,
     runs::Runs,
-    store::file_cache::FileCache,
+    store::{Stores, file_cache::FileCache},
     workspaces::Workspaces,
 };
 
@@ -37,16 +37,16 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(
+    pub async fn new(
         settings: Settings,
-        data: &DataDir,
+        stores: &Stores,
         pool: Pool,
         runs: Runs,
         events: Events,
         tokens: Arc<Tokens>,
     ) -> anyhow::Result<Self> {
-        let workspaces = Workspaces::start(pool.clone(), &settings, data, events.clone())?;
-        let signing_key = SigningKey::open(data)?;
+        let (data, workspaces) = (stores.data(), Workspaces::start(pool.clone(), &settings, stores, events.clone()));
+        let signing_key = SigningKey::new(&stores.secret(SigningKey::NAME, SigningKey::generate()).await?)?;
         Ok(Self {
             runs: web::Data::new(runs),
             tokens: tokens.into(),

@@ -1,19 +1,26 @@
 //! The set of valid tokens. Only the hashes of their secrets are kept, in memory and in the store.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, ensure};
 use parking_lot::{Mutex, RwLock};
+use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use super::{AuthError, Identity, Token, secret};
 use crate::{
-    config::{DataDir, Limit, Secret, Settings},
+    config::{Limit, Secret, Settings, write_atomically},
     model::stored::Unreadable,
-    store::tokens::{StoredToken, TokenStore, TokenStoreError},
+    store::{
+        Stores,
+        tokens::{StoredToken, TokenStore, TokenStoreError},
+    },
 };
 
 /// The name of the token from the settings or the file `token`, and of every caller when tokens are off.
@@ -21,6 +28,8 @@ const ADMIN: &str = "admin";
 /// The name of the token that a sign-in code is exchanged for.
 const CONSOLE: &str = "console";
 const SIGN_IN_CODE_LIFETIME: Duration = Duration::from_secs(3600);
+/// How often a database's tokens are read.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Authenticates callers, and creates and revokes named tokens.
 pub struct Tokens {
@@ -35,6 +44,8 @@ pub struct Tokens {
     owns_store: AtomicBool,
     /// Whether the last attempt to load the store failed.
     is_unreadable: AtomicBool,
+    stores: Stores,
+    loaded_at: Mutex<Instant>,
     sign_in_code: Mutex<Option<SignInCode>>,
 }
 
@@ -56,27 +67,47 @@ impl ValidToken {
 
 impl Tokens {
     /// Loads the tokens. Writes the file `token` if the settings give no admin token and there is none yet.
-    pub fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Self> {
+    pub async fn open(settings: &Settings, stores: &Stores) -> anyhow::Result<Arc<Self>> {
         let mut valid = Vec::new();
         let mut anonymous = None;
         if settings.server.no_auth {
             anonymous = Some(Identity::new(Token::built_in(ADMIN)));
         } else {
-            valid.push(ValidToken::new(Token::built_in(ADMIN), secret::hash(admin_secret(settings, data)?)));
+            valid.push(ValidToken::new(Token::built_in(ADMIN), secret::hash(admin_secret(settings, stores).await?)));
         }
-        let tokens = Self {
+        let tokens = Arc::new(Self {
             max_tokens: settings.limits.tokens,
             anonymous,
             valid: RwLock::new(valid),
-            store: Mutex::new(TokenStore::new(data)),
+            store: Mutex::new(TokenStore::new(stores)),
             owns_store: AtomicBool::new(false),
             is_unreadable: AtomicBool::new(false),
+            stores: stores.clone(),
+            loaded_at: Mutex::new(Instant::now()),
             sign_in_code: Mutex::default(),
-        };
-        match tokens.reload() {
-            // A damaged file costs only the named tokens. It is read again for each request, until it is repaired.
-            Err(AuthError::Store(TokenStoreError::Decode { cause: Unreadable::Json(_), .. })) | Ok(()) => Ok(tokens),
+        });
+        let loading = tokens.clone();
+        spawn_blocking(move || loading.catch_up()).await??;
+        if stores.postgres().is_some() {
+            tokio::spawn(tokens.clone().follow_database());
+        }
+        Ok(tokens)
+    }
+
+    /// Loads the stored tokens now. This blocks. Damage costs only the named tokens until it is repaired, so it is no error.
+    pub fn catch_up(&self) -> anyhow::Result<()> {
+        match self.load(&self.store.lock()) {
+            Err(TokenStoreError::Decode { cause: Unreadable::Json(_), .. }) | Ok(()) => Ok(()),
             Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Keeps up with the database in the background, so that no request waits for it.
+    async fn follow_database(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let tokens = self.clone();
+            let _ = spawn_blocking(move || tokens.catch_up()).await;
         }
     }
 
@@ -88,10 +119,11 @@ impl Tokens {
     /// Finds the token with this secret. It compares with every token, so that the time taken reveals nothing.
     pub fn authenticate(&self, presented: &[u8]) -> Result<Identity, AuthError> {
         let refusal = if self.reload().is_ok() { AuthError::WrongSecret } else { AuthError::TokensUnreadable };
+        let is_outdated = self.is_outdated();
         let sha256 = secret::hash(presented);
         let mut found = Err(refusal);
         for valid in self.valid.read().iter() {
-            if secret::same_hash(&valid.sha256, &sha256) {
+            if secret::same_hash(&valid.sha256, &sha256) && (!is_outdated || is_built_in(&valid.identity.name)) {
                 found = Ok(valid.identity.clone());
             }
         }
@@ -104,7 +136,8 @@ impl Tokens {
             tracing::warn!("{error}");
         }
         let valid = self.valid.read();
-        valid.iter().map(|valid| &valid.identity).find(|token| token.name == name && !token.is_admin()).cloned()
+        let found = valid.iter().map(|valid| &valid.identity).find(|token| token.name == name && !token.is_admin());
+        found.filter(|_| !self.is_outdated()).cloned()
     }
 
     /// Returns the stored tokens, oldest first.
@@ -112,7 +145,7 @@ impl Tokens {
         self.stored().into_iter().map(|stored| stored.token).collect()
     }
 
-    /// Stores a token and returns its secret. Blocks on the disk.
+    /// Stores a token and returns its secret. This blocks.
     pub fn create(&self, token: Token) -> Result<Secret, AuthError> {
         token.validate()?;
         let secret = secret::generate();
@@ -129,7 +162,7 @@ impl Tokens {
         Ok(Secret::new(secret))
     }
 
-    /// Makes a token invalid. Blocks on the disk.
+    /// Makes a token invalid. This blocks.
     pub fn revoke(&self, name: &str) -> Result<(), AuthError> {
         match name {
             ADMIN => Err(AuthError::AdminIsConfigured),
@@ -167,14 +200,33 @@ impl Tokens {
         Ok((token, Secret::new(secret)))
     }
 
-    /// Loads the stored tokens, unless they are known to be current. So a standby loads them for each
-    /// request, since the active server may have changed them.
+    /// Whether a token may have been revoked unnoticed: this is a standby, and cut off from the database. The active
+    /// server is the only one that revokes, so it goes on with what it knows.
+    fn is_outdated(&self) -> bool {
+        let database = self.stores.postgres();
+        database
+            .is_some_and(|database| self.loaded_at.lock().elapsed() > database.timeout() && database.term().is_none())
+    }
+
+    /// Makes the stored tokens current for a request. The standby of a data directory loads them each time, since the
+    /// active server may have changed them.
     fn reload(&self) -> Result<(), AuthError> {
+        if self.stores.postgres().is_some() {
+            let is_unknown = self.is_outdated() || self.is_unreadable.load(Ordering::Relaxed);
+            return if is_unknown { Err(AuthError::TokensUnreadable) } else { Ok(()) };
+        }
         if self.owns_store.load(Ordering::Acquire) {
             return Ok(());
         }
-        let store = self.store.lock();
+        Ok(self.load(&self.store.lock())?)
+    }
+
+    fn load(&self, store: &TokenStore) -> Result<(), TokenStoreError> {
+        let began = Instant::now();
         let loaded = store.try_own().and_then(|owns_store| Ok((owns_store, store.load()?)));
+        if let Err(error @ TokenStoreError::Database(_)) = loaded {
+            return Err(error);
+        }
         let was_unreadable = self.is_unreadable.swap(loaded.is_err(), Ordering::Relaxed);
         let (owns_store, tokens) = loaded.inspect_err(|error| {
             if !was_unreadable {
@@ -182,20 +234,25 @@ impl Tokens {
             }
         })?;
         self.replace_stored(tokens);
+        *self.loaded_at.lock() = began;
         self.owns_store.store(owns_store, Ordering::Release);
         Ok(())
     }
 
-    /// Edits the stored tokens. The change takes effect only once it is on disk.
+    /// Edits the stored tokens. The change takes effect only once it is stored.
     fn change(
         &self,
         edit: impl FnOnce(&mut Vec<StoredToken<Token>>) -> Result<(), AuthError>,
     ) -> Result<(), AuthError> {
         self.reload()?;
+        let store = self.store.lock();
+        if self.stores.postgres().is_some() {
+            // An earlier revocation may have been stored though its answer was lost, and must not be written over.
+            store.settle().and_then(|()| self.load(&store))?;
+        }
         if !self.owns_store.load(Ordering::Acquire) {
             return Err(AuthError::Standby);
         }
-        let store = self.store.lock();
         let mut tokens = self.stored();
         edit(&mut tokens)?;
         store.save(&tokens)?;
@@ -227,16 +284,18 @@ impl Tokens {
     }
 }
 
-/// Returns the admin's secret from the settings, or else from the file `token`, which is created if missing.
-fn admin_secret(settings: &Settings, data: &DataDir) -> anyhow::Result<String> {
+/// Returns the admin's secret from the settings, or else the stored one, which is created if missing. The command line
+/// finds it in the file `token`.
+async fn admin_secret(settings: &Settings, stores: &Stores) -> anyhow::Result<String> {
     if let Some(secret) = &settings.server.token {
         return Ok(secret.expose().to_owned());
     }
-    let file = data.path().join("token");
-    let secret = data
-        .read_or_create("token", secret::generate)
-        .with_context(|| format!("cannot read or write {}", file.display()))?;
+    let (file, secret) = (stores.data().path().join("token"), stores.secret("token", secret::generate()).await?);
     ensure!(!secret.is_empty(), "{} is empty: remove it, or set TIDEPOOL_TOKEN", file.display());
+    if stores.postgres().is_some() {
+        let line = format!("{secret}\n");
+        write_atomically(&file, line.as_bytes()).with_context(|| format!("cannot write {}", file.display()))?;
+    }
     Ok(secret)
 }
 

@@ -232,6 +232,11 @@ pub trait Leadership: Send + Sync + 'static {
 
     /// Gives the lock up, so that a standby need not wait for it to expire.
     async fn release(&self);
+
+    /// What a server says while it waits for the lock.
+    fn standby_reason(&self) -> &'static str {
+        "this server is the standby: it waits for the lock in the engine"
+    }
 }
 
 /// Keeps environments from one server to the next.

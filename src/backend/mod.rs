@@ -11,6 +11,7 @@ pub mod kubernetes;
 mod local;
 pub mod nomad;
 mod observed;
+mod share;
 mod slurm;
 
 pub use capacity::{Capacity, raise_descriptor_limit};
@@ -18,6 +19,7 @@ pub use contract::{
     Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Finding, Hint, Leadership, Parts, Phase,
     Progress, RecordStore, RunnerInfo, RunnerLimits, Severity,
 };
+pub use share::share;
 
 use crate::config::{BackendKind, DataDir, Settings};
 

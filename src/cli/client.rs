@@ -64,6 +64,7 @@ impl Client {
         });
         let token = token.or_else(|| stored("token").filter(|_| is_own));
         let http = reqwest::Client::builder()
+            .http1_only()
             .connect_timeout(Duration::from_secs(10))
             .redirect(reqwest::redirect::Policy::none());
         let http = if loopback { http.no_proxy() } else { http };

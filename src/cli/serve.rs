@@ -23,6 +23,7 @@ use crate::{
     languages::Catalogue,
     pool::Pool,
     runs::Runs,
+    store::Stores,
 };
 
 /// Runs the server until a signal stops it.
@@ -35,17 +36,24 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let listeners = Listeners::bind(&settings, inherited)?;
     let (address, sockets) = (listeners.address()?, listeners.sockets_address()?);
     let data = DataDir::open(settings.server.data_dir.as_deref())?;
-    let tokens = Arc::new(Tokens::open(&settings, &data)?);
-    let backend = tokio::select! {
-        backend = backend::open(&settings, &data) => backend?,
+    let open = async {
+        let stores = Stores::open(&settings, &data).await?;
+        let tokens = Tokens::open(&settings, &stores).await?;
+        let (parts, followed) = (backend::open(&settings, &data).await?, tokens.clone());
+        let backend = backend::share(parts, &settings, &stores, Arc::new(move || followed.catch_up()));
+        anyhow::Ok((stores, tokens, backend))
+    };
+    let (stores, tokens, backend) = tokio::select! {
+        opened = open => opened?,
         () = signals.next() => return Ok(()),
     };
 
     let events = Events::new(settings.limits.event_history.as_usize());
     let pool = Pool::start(backend, &settings, &data, events.clone(), catalogue.probes());
     let started = async {
-        let runs = Runs::start(pool.clone(), catalogue, &settings, &data, events.clone(), api::JUDGE0_CALLBACK)?;
-        let state = State::new(settings.clone(), &data, pool.clone(), runs.clone(), events, tokens.clone());
+        let runs =
+            Runs::start(pool.clone(), catalogue, &settings, &stores, events.clone(), api::JUDGE0_CALLBACK).await?;
+        let state = State::new(settings.clone(), &stores, pool.clone(), runs.clone(), events, tokens.clone()).await;
         match state.and_then(|state| Ok(listeners.serve(state, systemd::watchdog())?)) {
             Ok(serving) => Ok((runs, serving)),
             Err(error) => {

@@ -24,6 +24,7 @@ mod server;
 mod signing_key;
 mod slurm;
 mod sources;
+mod stores;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -39,7 +40,7 @@ pub use value::{Json, Limit, Secret, Value, variable};
 
 pub use self::{
     dialects::*, images::*, kubernetes::*, labs::*, limits::*, local::*, log::*, nomad::*, pool::*, problems::*,
-    runs::*, server::*, slurm::*,
+    runs::*, server::*, slurm::*, stores::*,
 };
 use crate::model::run::Dialect;
 
@@ -75,6 +76,8 @@ impl Settings {
 
 sections! {
     server: ServerSettings, "Server";
+    database: DatabaseSettings, "Database";
+    blobs: BlobSettings, "Blob store";
     log: LogSettings, "Logs";
     limits: LimitSettings, "Limits";
     pool: PoolSettings, "Pools";

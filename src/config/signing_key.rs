@@ -1,28 +1,29 @@
 //! The key with which URLs are signed, so that they need not be remembered.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use uuid::Uuid;
 
-use super::data_dir::DataDir;
-
-const FILE_NAME: &str = "signing-key";
 /// The bytes in a signature: the first half of an HMAC-SHA-256.
 const SIGNATURE_BYTES: usize = 16;
 
-/// Every server on one data directory has the same key, and so accepts the others' URLs.
+/// Every server on one data directory or database has the same key, and so accepts the others' URLs.
 #[derive(Clone)]
 pub struct SigningKey(Hmac<Sha256>);
 
 impl SigningKey {
-    /// Reads the key, which the first start makes.
-    pub fn open(data: &DataDir) -> anyhow::Result<Self> {
-        let path = data.path().join(FILE_NAME);
-        let random = || format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
-        let key = data.read_or_create(FILE_NAME, random).with_context(|| format!("cannot use {}", path.display()))?;
-        ensure!(key.len() >= 32, "{} is too short to be a key; delete it to get a new one", path.display());
-        Ok(Self(Hmac::new_from_slice(key.as_bytes())?))
+    /// The name under which the key is stored.
+    pub const NAME: &str = "signing-key";
+
+    /// Makes the text of a new key.
+    pub fn generate() -> String {
+        format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
+    }
+
+    pub fn new(text: &str) -> anyhow::Result<Self> {
+        ensure!(text.len() >= 32, "the stored {} is too short to be a key; delete it to get a new one", Self::NAME);
+        Ok(Self(Hmac::new_from_slice(text.as_bytes())?))
     }
 
     /// Appends a signature to `message`. It holds only for the same `context`, which must have no NUL.

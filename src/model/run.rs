@@ -140,6 +140,9 @@ pub struct RunSummary {
     /// The id of the run that last retried this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retried_as: Option<String>,
+    /// The id of the run that this one repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_of: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub callback: Option<Callback>,
     /// The foreign API that it came through.

@@ -20,7 +20,6 @@ use crate::{backend::Parts, backoff::Jitter, config::DataDir};
 const STANDBY_AFTER: Duration = Duration::from_secs(5);
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-const ENGINE_STANDBY: &str = "this server is the standby: it waits for the lock in the engine";
 const DIRECTORY_STANDBY: &str = "this server is the standby: another one holds the data directory's lock";
 
 /// All that the task owns between its terms.
@@ -44,7 +43,7 @@ impl<L: AgentLink> Task<L> {
                 break;
             }
             tracing::warn!("another server has taken the lead; standing by");
-            self.mode.send_replace(Mode::Standby(ENGINE_STANDBY));
+            self.mode.send_replace(Mode::Standby(standby_reason(&self.shared.parts)));
         }
         self.mode.send_replace(Mode::Stopped);
     }
@@ -76,7 +75,7 @@ async fn take_lead(parts: &Parts, data: Option<&DataDir>, mode: &watch::Sender<M
         let outcome = match timeout(STANDBY_AFTER, &mut lead).await {
             Ok(outcome) => outcome,
             Err(_) => {
-                stand_by(mode, ENGINE_STANDBY);
+                stand_by(mode, standby_reason(parts));
                 lead.await
             }
         };
@@ -104,6 +103,10 @@ async fn lock_directory(data: &DataDir, mode: &watch::Sender<Mode>) {
         }
         sleep(LOCK_POLL_INTERVAL).await;
     }
+}
+
+fn standby_reason(parts: &Parts) -> &'static str {
+    parts.leadership.as_ref().map_or("the backend is slow to start", |lock| lock.standby_reason())
 }
 
 /// Becomes the standby, and logs the reason once.

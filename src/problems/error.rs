@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::model::InvalidField;
+use crate::{model::InvalidField, store::StoreError};
 
 /// Why a call about problems was refused, or failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -23,6 +23,8 @@ pub enum ProblemError {
     Damaged { id: String, cause: String },
     #[error("the disk of the server's data directory is full")]
     DiskFull,
+    #[error(transparent)]
+    Outage(StoreError),
     #[error("the store of problems failed: {0}")]
     Failed(String),
 }
@@ -31,7 +33,7 @@ impl From<io::Error> for ProblemError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull,
-            _ => Self::Failed(error.to_string()),
+            _ => StoreError::outage_in(&error).cloned().map_or_else(|| Self::Failed(error.to_string()), Self::Outage),
         }
     }
 }

@@ -9,7 +9,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, OnceCell, OwnedMutexGuard, Semaphore},
+    sync::{Notify, OwnedMutexGuard, Semaphore},
     task::spawn_blocking,
 };
 
@@ -19,12 +19,13 @@ use super::{
     stored::{Problem, Requester},
 };
 use crate::{
-    config::{DataDir, Settings},
+    config::Settings,
     keyed_locks::KeyedLocks,
     languages::Catalogue,
     model::{InvalidField, blob::BlobId, problem::MAX_SHARED_WITH},
     runs::{job::Data, stored},
     store::{
+        Stores,
         blobs::{Blobs, Namespace, Pinned},
         problems::{ProblemIndex, ProblemRecord},
     },
@@ -40,11 +41,13 @@ pub struct Problems(pub(super) Arc<Service>);
 pub(super) struct Service {
     pub settings: Settings,
     pub catalogue: Catalogue,
-    pub data: DataDir,
+    pub stores: Stores,
     pub blobs: Blobs,
     index: ProblemIndex,
-    /// Loaded at the first use, since a standby would miss the active server's changes.
-    records: OnceCell<Mutex<Records>>,
+    /// Loaded at the first use in each term, since a standby misses the active server's changes.
+    records: Mutex<Records>,
+    /// Held while the records are loaded or written.
+    syncing: Mutex<()>,
     /// Held while the index is changed.
     changing: Arc<tokio::sync::Mutex<()>>,
     turns: KeyedLocks<String>,
@@ -55,6 +58,8 @@ pub(super) struct Service {
 
 #[derive(Default)]
 pub(super) struct Records {
+    /// The term in which they were loaded, as long as they are known to be the stored ones.
+    term: Option<i64>,
     /// By id. A record that cannot be read is kept as its error.
     pub current: BTreeMap<String, Result<Arc<ProblemRecord>, String>>,
     /// Former records. One that is still alive is held by a `Problem`.
@@ -74,16 +79,33 @@ impl Drop for Staged {
     }
 }
 
+impl Service {
+    /// Reads the records, unless another caller has done that for `term` meanwhile. This blocks.
+    fn load_records(&self, term: Option<i64>) -> std::io::Result<()> {
+        let _syncing = self.syncing.lock();
+        if self.records.lock().term == term {
+            return Ok(());
+        }
+        let current = self.index.load()?.into_iter().map(|(id, record)| (id, record.map(Arc::new))).collect();
+        let mut records = self.records.lock();
+        let former = std::mem::replace(&mut records.current, current);
+        records.replaced.extend(former.values().flatten().map(Arc::downgrade));
+        records.term = term;
+        Ok(())
+    }
+}
+
 impl Problems {
     /// Reads no problem yet. This blocks.
-    pub fn open(data: &DataDir, settings: &Settings, catalogue: Catalogue) -> anyhow::Result<Self> {
+    pub fn open(stores: &Stores, settings: &Settings, catalogue: Catalogue) -> anyhow::Result<Self> {
         Ok(Self(Arc::new(Service {
             settings: settings.clone(),
             catalogue,
-            data: data.clone(),
-            blobs: Blobs::open(data, Namespace::Problems)?,
-            index: ProblemIndex::open(data).context("cannot make the directory of problems")?,
-            records: OnceCell::new(),
+            stores: stores.clone(),
+            blobs: stores.blobs(Namespace::Problems),
+            index: ProblemIndex::open(stores).context("cannot make the directory of problems")?,
+            records: Mutex::default(),
+            syncing: Mutex::default(),
             changing: Arc::default(),
             turns: KeyedLocks::default(),
             imports: Arc::new(Semaphore::new(IMPORTS_AT_ONCE)),
@@ -97,7 +119,10 @@ impl Problems {
         let found = self.records().await?.lock().current.get(id).cloned().transpose().map_err(damaged)?;
         let record =
             found.filter(|record| requester.may_use(record)).ok_or_else(|| ProblemError::Unknown(id.into()))?;
-        let definition = self.definition(record.definition.id).await.map_err(|error| damaged(error.to_string()))?;
+        let definition = self.definition(record.definition.id).await.map_err(|error| match error {
+            ProblemError::Outage(_) => error,
+            other => damaged(other.to_string()),
+        })?;
         Ok(Problem { id: id.into(), definition, record })
     }
 
@@ -238,7 +263,7 @@ impl Problems {
         Ok(())
     }
 
-    /// Stores or deletes a record, on disk and in memory. Both happen even if this future is dropped.
+    /// Stores or deletes a record, in the store and in memory. Both happen even if this future is dropped.
     async fn write(
         &self,
         id: &str,
@@ -248,11 +273,10 @@ impl Problems {
     ) -> Result<(), ProblemError> {
         let (service, id) = (self.0.clone(), id.to_owned());
         let write = spawn_blocking(move || {
-            match &record {
-                Some(record) => service.index.store(&id, record)?,
-                None => service.index.delete(&id)?,
-            }
-            let mut records = service.records.get().expect("they were read before the change").lock();
+            let _syncing = service.syncing.lock();
+            // A write that fails may have been carried out, and a sweep must then know of it.
+            service.index.write(&id, record.as_ref()).inspect_err(|_| service.records.lock().term = None)?;
+            let mut records = service.records.lock();
             let former = match record {
                 Some(record) => records.current.insert(id, Ok(Arc::new(record))),
                 None => records.current.remove(&id),
@@ -265,13 +289,12 @@ impl Problems {
     }
 
     pub(super) async fn records(&self) -> Result<&Mutex<Records>, ProblemError> {
-        let load = async || {
-            let index = self.0.index.clone();
-            let loaded = spawn_blocking(move || index.load()).await??;
-            let current = loaded.into_iter().map(|(id, record)| (id, record.map(Arc::new))).collect();
-            Ok(Mutex::new(Records { current, replaced: Vec::new() }))
-        };
-        self.0.records.get_or_try_init(load).await
+        let term = Some(self.0.stores.term_number().map_err(ProblemError::Outage)?);
+        if self.0.records.lock().term != term {
+            let service = self.0.clone();
+            spawn_blocking(move || service.load_records(term)).await??;
+        }
+        Ok(&self.0.records)
     }
 
     pub(super) async fn definition(&self, version: BlobId) -> Result<Definition, ProblemError> {

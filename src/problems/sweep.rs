@@ -8,6 +8,7 @@ use crate::model::blob::BlobId;
 /// The least time between sweeps, and how often the runs of former versions are looked at.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_secs(600);
+const OUTAGE_DELAY: Duration = Duration::from_secs(10);
 
 /// The versions whose data is needed.
 struct Needed {
@@ -36,6 +37,7 @@ impl Problems {
                             tokio::time::sleep(POLL_INTERVAL).await;
                         }
                     }
+                    Err(ProblemError::Outage(_)) => tokio::time::sleep(OUTAGE_DELAY).await,
                     Err(_) => tokio::time::sleep(RETRY_DELAY).await,
                 }
             };

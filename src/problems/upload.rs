@@ -103,7 +103,7 @@ impl Problems {
 
     /// Writes a stream to a file without a name. A zip can only be read from its end.
     async fn spool<E: From<ProblemError>>(&self, chunks: impl Stream<Item = Result<Bytes, E>>) -> Result<File, E> {
-        let directory = self.0.data.path().to_owned();
+        let directory = self.0.stores.data().path().to_owned();
         let file = spawn_blocking(|| tempfile::tempfile_in(directory)).await.map_err(ProblemError::from)?;
         let file = tokio::fs::File::from_std(file.map_err(ProblemError::from)?);
         let mut writer = BufWriter::with_capacity(SPOOL_BUFFER_BYTES, file);

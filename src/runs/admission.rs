@@ -125,10 +125,13 @@ impl Runs {
             .await;
         // A repeat is answered even if the queue has filled, or the environment or the problem has gone since.
         let owner = retried.as_ref().map_or(&submitter.name, |retried| &retried.owner).clone();
-        if let Some(idempotency) = idempotency.clone()
-            && let Some(earlier) = self.ledger().await?.store.find_earlier(owner.clone(), idempotency).await?
-        {
-            return self.repeated(earlier).await;
+        if let Some(idempotency) = idempotency.clone() {
+            let ledger = self.ledger().await?;
+            // During an outage the earlier run may be one that was refused, and is about to be discarded.
+            ledger.require_reachable()?;
+            if let Some(earlier) = ledger.store.find_earlier(owner.clone(), idempotency).await? {
+                return self.repeated(earlier).await;
+            }
         }
 
         let problem = match &request.problem {

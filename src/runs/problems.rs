@@ -17,7 +17,7 @@ use crate::{
         run::{RunStatus, RunSummary},
     },
     problems::{ProblemError, Problems},
-    store::runs::Filter,
+    store::{Stores, runs::Filter},
 };
 
 impl Runs {
@@ -83,13 +83,19 @@ impl Runs {
         self.delete(id, None, false).await
     }
 
-    /// Frees the data of replaced and deleted problems for as long as this server is the active one.
-    pub(super) async fn free_problem_data(self) {
-        self.0.pool.active().await;
+    /// Frees the data of replaced and deleted problems whenever this server is the active one.
+    pub(super) async fn free_problem_data(self, stores: Stores) {
         let in_use = || async {
             let versions = async { Ok::<_, RunError>(self.ledger().await?.store.problem_versions_in_use().await?) };
-            versions.await.map_err(|error| ProblemError::Failed(error.to_string()))
+            versions.await.map_err(|error| match error {
+                RunError::Store(error) if error.is_outage() => ProblemError::Outage(error),
+                other => ProblemError::Failed(other.to_string()),
+            })
         };
-        self.0.problems.sweep_for_ever(in_use).await;
+        loop {
+            let lost = stores.leading().await;
+            self.0.pool.active().await;
+            lost.run_until_cancelled(self.0.problems.sweep_for_ever(&in_use)).await;
+        }
     }
 }

@@ -18,7 +18,7 @@ use super::{
     webhooks::{Judge0Callback, Webhooks},
 };
 use crate::{
-    config::{DataDir, Limit, RunSettings, Settings},
+    config::{Limit, RunSettings, Settings},
     events::Events,
     languages::Catalogue,
     model::{
@@ -29,7 +29,8 @@ use crate::{
     problems::Problems,
     spool::{Spool, Spooled},
     store::{
-        blobs::{Blobs, Namespace},
+        Stores,
+        blobs::Namespace,
         runs::{Filter, StoreError},
     },
 };
@@ -68,21 +69,21 @@ pub(super) struct Service {
 
 impl Runs {
     /// Starts the service, and returns at once. The store is opened when the pool becomes active.
-    pub fn start(
+    pub async fn start(
         pool: Pool,
         catalogue: Catalogue,
         settings: &Settings,
-        data: &DataDir,
+        stores: &Stores,
         events: Events,
         judge0: Judge0Callback,
     ) -> anyhow::Result<Self> {
-        let spool = Spool::new(&settings.limits, data);
+        let spool = Spool::new(&settings.limits, stores.data());
         let runs = Self(Arc::new(Service {
             pool,
-            problems: Problems::open(data, settings, catalogue.clone())?,
+            problems: Problems::open(stores, settings, catalogue.clone())?,
             catalogue,
             settings: settings.clone(),
-            webhooks: Arc::new(Webhooks::new(&settings.runs, data, spool.clone(), judge0)?),
+            webhooks: Arc::new(Webhooks::new(&settings.runs, stores, spool.clone(), judge0).await?),
             spool,
             retrying: tokio::sync::Mutex::default(),
             ledger: watch::Sender::new(None),
@@ -91,16 +92,18 @@ impl Runs {
         }));
         let tasks = Tasks {
             pool: runs.0.pool.clone(),
-            grader: Grader::new(runs.0.pool.clone(), Blobs::open(data, Namespace::Problems)?, settings),
+            grader: Grader::new(runs.0.pool.clone(), stores.blobs(Namespace::Problems), settings),
             settings: Arc::new(settings.clone()),
-            data: data.clone(),
+            stores: stores.clone(),
             events,
             webhooks: runs.0.webhooks.clone(),
             ledger: runs.0.ledger.clone(),
             stopping: runs.0.stopping.clone(),
         };
         runs.0.tasks.spawn(tasks.serve());
-        runs.0.tasks.spawn(runs.0.stopping.clone().run_until_cancelled_owned(runs.clone().free_problem_data()));
+        runs.0
+            .tasks
+            .spawn(runs.0.stopping.clone().run_until_cancelled_owned(runs.clone().free_problem_data(stores.clone())));
         Ok(runs)
     }
 

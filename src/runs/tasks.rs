@@ -13,11 +13,14 @@ use super::{
     webhooks::Webhooks,
 };
 use crate::{
-    config::{DataDir, Settings},
+    config::Settings,
     events::Events,
     model::run::Millis,
     pool::Pool,
-    store::runs::{RunStore, StoreError},
+    store::{
+        Stores,
+        runs::{RunStore, StoreError},
+    },
 };
 
 const RESTART_DELAY: Duration = Duration::from_secs(5);
@@ -30,7 +33,7 @@ pub struct Tasks {
     pub pool: Pool,
     pub grader: Grader,
     pub settings: Arc<Settings>,
-    pub data: DataDir,
+    pub stores: Stores,
     pub events: Events,
     pub webhooks: Arc<Webhooks>,
     pub ledger: watch::Sender<OpenLedger>,
@@ -38,10 +41,24 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    /// Grades runs from when the pool is active until `stopping`.
+    /// Grades runs whenever the pool is active, until `stopping`.
     ///
     /// While the store cannot be opened or the queue has died, the routes of runs fail and leases stay in service.
     pub async fn serve(self) {
+        while let Some(lost) = self.stopping.run_until_cancelled(self.stores.leading()).await {
+            self.ledger.send_replace(None);
+            if lost.run_until_cancelled(self.serve_term()).await.is_some() {
+                return;
+            }
+            // Another server has the queue now. If this one leads again, it starts from what is stored then.
+            if let Some(Ok(ledger)) = self.ledger.send_replace(Some(Err(StoreError::Deposed))) {
+                ledger.retire().await;
+            }
+        }
+        self.ledger.send_replace(Some(Err(StoreError::Closed)));
+    }
+
+    async fn serve_term(&self) {
         if let Some(store) = self.stopping.run_until_cancelled(self.open_store()).await {
             while let Err(error) = self.serve_once(&store).await {
                 self.report(error);
@@ -57,9 +74,7 @@ impl Tasks {
     async fn open_store(&self) -> RunStore {
         self.pool.active().await;
         loop {
-            let directory = self.data.path().to_owned();
-            let opened = async { tokio::task::spawn_blocking(move || RunStore::open(&directory)).await? };
-            match opened.await {
+            match self.stores.open_runs().await {
                 Ok(store) => return store,
                 Err(error) => self.report(StoreError::OutOfService(format!("{error:#}"))),
             }
@@ -128,7 +143,7 @@ mod tests {
     use uuid::Uuid;
 
     use super::*;
-    use crate::store::runs::NewRun;
+    use crate::{config::DataDir, store::runs::NewRun};
 
     const RULES: Rules = Rules {
         at_once: 1,
@@ -151,7 +166,8 @@ mod tests {
     #[tokio::test]
     async fn a_queue_that_has_died_says_so_accepts_nothing_and_leaves_its_runs_to_the_next() {
         let directory = tempfile::tempdir().unwrap();
-        let store = RunStore::open(directory.path()).unwrap();
+        let store = Stores::open(&Settings::default(), &DataDir::open(Some(directory.path())).unwrap()).await.unwrap();
+        let store = store.open_runs().await.unwrap();
         for (accepted, dies_in_a_change) in [(1, false), (2, true)] {
             let ledger = Arc::new(Ledger::recover(store.clone(), RULES, Events::new(9)).await.unwrap());
             let open = watch::Sender::new(Some(Ok(ledger.clone())));

@@ -24,13 +24,16 @@ use super::{
 };
 use crate::{
     backoff::{Backoff, Jitter},
-    config::{DataDir, RunSettings, Value, WebhookSecret, variable},
+    config::{RunSettings, Value, WebhookSecret, variable},
     model::{
         InvalidField,
         run::{Callback, CallbackStatus, Dialect, RunSummary},
     },
     spool::{Spool, Spooled},
-    store::runs::{PendingWebhook, RunStore},
+    store::{
+        Stores,
+        runs::{PendingWebhook, RunStore, StoreError},
+    },
 };
 
 const SECRET_FILE: &str = "webhook-secret";
@@ -85,7 +88,12 @@ impl Failure {
 }
 
 impl Webhooks {
-    pub fn new(settings: &RunSettings, data: &DataDir, spool: Spool, judge0: Judge0Callback) -> anyhow::Result<Self> {
+    pub async fn new(
+        settings: &RunSettings,
+        stores: &Stores,
+        spool: Spool,
+        judge0: Judge0Callback,
+    ) -> anyhow::Result<Self> {
         let mut webhooks =
             Self { settings: settings.clone(), secrets: settings.webhook_secrets.clone(), spool, judge0, client: None };
         if settings.webhook_hosts.is_empty() {
@@ -93,13 +101,13 @@ impl Webhooks {
         }
         if webhooks.secrets.is_empty() {
             let random = || [Uuid::new_v4().into_bytes(), Uuid::new_v4().into_bytes()].concat();
-            let text = data.read_or_create(SECRET_FILE, || format!("whsec_{}", STANDARD.encode(random())))?;
+            let text = stores.secret(SECRET_FILE, format!("whsec_{}", STANDARD.encode(random()))).await?;
             match WebhookSecret::parse(&text, "") {
                 Ok(secret) => webhooks.secrets.push(secret),
                 Err(problem) => tracing::error!("{DAMAGED_SECRET}: it {problem}. Restore or remove it, and restart"),
             }
         }
-        let client = reqwest::Client::builder().redirect(redirect::Policy::none()).no_proxy();
+        let client = reqwest::Client::builder().http1_only().redirect(redirect::Policy::none()).no_proxy();
         let client =
             client.timeout(settings.webhook_timeout).user_agent(concat!("Tidepool/", env!("CARGO_PKG_VERSION")));
         webhooks.client = Some(client.build().context("cannot make the client for webhooks")?);
@@ -184,10 +192,14 @@ impl Webhooks {
             return Err(Failure::new(DAMAGED_SECRET));
         }
         let run = pending.id;
-        let (method, body) = match self.message(&ledger.store, run).await {
-            Ok(message) => message,
-            Err(RunError::UnknownRun) => return Err(Failure { last: true, ..Failure::new("the run was erased") }),
-            Err(error) => return Err(Failure::new(error)),
+        let (method, body) = loop {
+            match self.message(&ledger.store, run).await {
+                Ok(message) => break message,
+                // The receiver is not at fault, so this costs it no attempt.
+                Err(RunError::Store(StoreError::Unreachable(_))) => tokio::time::sleep(POLL_INTERVAL).await,
+                Err(RunError::UnknownRun) => return Err(Failure { last: true, ..Failure::new("the run was erased") }),
+                Err(error) => return Err(Failure::new(error)),
+            }
         };
         let (id, timestamp) = (format!("msg_{}", run.simple()), Timestamp::now().as_second());
         let signature = signatures(&self.secrets, &id, timestamp, body.clone().chunks()).await.map_err(Failure::new)?;

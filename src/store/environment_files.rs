@@ -9,9 +9,19 @@ use anyhow::Context;
 
 use super::read::{ReadError, read_text, remove_durably};
 use crate::{
-    config::write_atomically,
+    config::{BackendKind, DataDir, Settings, write_atomically},
     model::{DamagedEnvironment, Environment, EnvironmentId, StoredEnvironments, stored},
 };
+
+/// Where a backend without an engine has its environments. With a database that is a copy, which lies apart from what
+/// the data directory has stored for itself.
+pub fn directory(settings: &Settings, data: &DataDir) -> PathBuf {
+    data.path().join(match settings.server.backend {
+        _ if settings.database.url.is_some() => "database/environments",
+        BackendKind::Slurm => "slurm/environments",
+        _ => "local/environments",
+    })
+}
 
 /// A directory that holds `<id>.json` for each environment.
 #[derive(Clone)]

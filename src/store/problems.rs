@@ -1,15 +1,12 @@
-//! The index of problems, as one file each in the data directory. Their content is in the blob store. The calls block.
+//! The index of problems. Their content is in the blob store. The calls block.
 
-use std::{collections::BTreeMap, fs, io, path::PathBuf};
+use std::{collections::BTreeMap, fs, io};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::read::{ReadError, read_text, remove_durably};
-use crate::{
-    config::{DataDir, write_atomically},
-    model::{blob::Blob, stored},
-};
+use super::{documents::Documents, postgres::Kind, stores::Stores};
+use crate::model::{blob::Blob, stored};
 
 /// A problem's newest version, and who may use it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,49 +24,28 @@ pub struct ProblemRecord {
     pub updated_at: Timestamp,
 }
 
-/// A directory that holds `<id>.json` for each problem. The caller checks that an id is fit for a file's name.
+/// The record of each problem, under its id. The caller checks that an id is fit for a file's name.
 #[derive(Clone)]
-pub struct ProblemIndex {
-    directory: PathBuf,
-}
+pub struct ProblemIndex(pub(super) Documents);
 
 impl ProblemIndex {
-    /// Makes the directory if it is missing.
-    pub fn open(data: &DataDir) -> io::Result<Self> {
-        let directory = data.path().join("problems");
-        fs::create_dir_all(&directory)?;
-        Ok(Self { directory })
+    /// Without a database, it makes its directory if that is missing.
+    pub fn open(stores: &Stores) -> io::Result<Self> {
+        let Some(postgres) = stores.postgres() else {
+            let directory = stores.data().path().join("problems");
+            return fs::create_dir_all(&directory).map(|()| Self(Documents::Directory(directory)));
+        };
+        Ok(Self(Documents::Database(postgres.clone(), Kind::Problem)))
     }
 
     /// Reads every record, by its id. A damaged one is given as its error, and does not affect the others.
     pub fn load(&self) -> io::Result<BTreeMap<String, Result<ProblemRecord, String>>> {
-        let mut records = BTreeMap::new();
-        for entry in fs::read_dir(&self.directory)? {
-            let entry = entry?;
-            let name = entry.file_name();
-            let Some(id) = name.to_str().and_then(|name| name.strip_suffix(".json")) else { continue };
-            let record = match read_text(&entry.path()).and_then(|text| Ok(stored::decode(&text)?)) {
-                Ok(record) => Ok(record),
-                Err(ReadError::Missing) => continue,
-                Err(ReadError::Damaged(cause)) => Err(cause),
-                Err(ReadError::Exhausted(error)) => return Err(error),
-            };
-            records.insert(id.to_owned(), record);
-        }
-        Ok(records)
+        let decode = |text: String| stored::decode(&text).map_err(|error| error.to_string());
+        Ok(self.0.load()?.into_iter().map(|(id, text)| (id, text.and_then(decode))).collect())
     }
 
-    /// Creates or replaces a record. A crash leaves the old one or the new one.
-    pub fn store(&self, id: &str, record: &ProblemRecord) -> io::Result<()> {
-        write_atomically(&self.path(id), stored::encode(record).as_bytes())
-    }
-
-    /// Succeeds if the record is already gone.
-    pub fn delete(&self, id: &str) -> io::Result<()> {
-        remove_durably(&self.path(id))
-    }
-
-    fn path(&self, id: &str) -> PathBuf {
-        self.directory.join(format!("{id}.json"))
+    /// Creates or replaces a record, or deletes it. A crash leaves the old one or the new one.
+    pub fn write(&self, id: &str, record: Option<&ProblemRecord>) -> io::Result<()> {
+        self.0.write(id, record.map(stored::encode).as_deref())
     }
 }

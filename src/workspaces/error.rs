@@ -7,6 +7,7 @@ use crate::{
     link::{ArchiveError, FileError, OldAgent, WriteFailure},
     model::RunnerId,
     pool::PoolError,
+    store::StoreError,
 };
 
 /// An error of an operation on a workspace. Clients see the texts.
@@ -38,6 +39,11 @@ pub enum WorkspaceError {
 }
 
 impl WorkspaceError {
+    /// Whether the database or the blob store is away.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Store(error) if StoreError::outage_in(error).is_some())
+    }
+
     /// Converts a failed transfer. `limit` is the bound on a workspace's size.
     pub(super) fn of_archive(error: ArchiveError, limit: Limit) -> Self {
         match error {

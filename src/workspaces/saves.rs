@@ -18,11 +18,16 @@ use crate::{
     wire::Packing,
 };
 
-/// The time between two attempts to reach the runner for the last save.
+/// The time between two attempts at the last save.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// Saves the changes of a leased workspace at every interval, until its lease ends.
+/// Saves the changes of a leased workspace at every interval, until its lease or this server's term ends.
 pub async fn save_periodically(shared: Arc<Shared>, key: WorkspaceKey, runner: RunnerId, first: Instant) {
+    let lost = shared.stores.leading().await;
+    lost.run_until_cancelled(save_at_intervals(shared, key, runner, first)).await;
+}
+
+async fn save_at_intervals(shared: Arc<Shared>, key: WorkspaceKey, runner: RunnerId, first: Instant) {
     let mut ticks = interval_at(first, shared.settings.save_interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut saved_fingerprint = None;
@@ -55,20 +60,27 @@ pub async fn save_periodically(shared: Arc<Shared>, key: WorkspaceKey, runner: R
     }
 }
 
-/// Saves the workspace of a lease that has ended, and frees it. The runner stays until this returns.
+/// Saves the workspace of a lease that has ended, and frees it. The runner stays until this returns, which it
+/// does not while the database or the blob store is away.
 pub async fn save_finally(shared: Arc<Shared>, ended: EndedLease) {
     let (Some(owner), Some(name)) = (ended.lease.owner.clone(), ended.lease.options.workspace.clone()) else { return };
     let key = WorkspaceKey { owner, name };
-    let saved = async {
+    let save = || async {
+        shared.blobs.outage().map_or(Ok(()), Err).map_err(std::io::Error::from)?;
         let _turn = shared.turn(&key).await;
         // A runner whose restore never finished has only a part of the files.
         let Some(mut entry) = shared.held_by(&key, &ended.runner).await? else { return Ok(()) };
-        let stored = async { shared.store(&mut entry, shared.pack_ended(&key.owner, &ended).await?).await };
-        let failure = stored.await.err().map(|error| error.to_string());
-        shared.free(entry, failure).await.map(drop)
+        match async { shared.store(&mut entry, shared.pack_ended(&key.owner, &ended).await?).await }.await {
+            Err(error) if error.is_outage() => Err(error),
+            stored => shared.free(entry, stored.err().map(|error| error.to_string())).await.map(drop),
+        }
     };
-    if let Err(error) = saved.await {
-        tracing::error!(runner = %ended.runner, %error, "cannot record the last save of a workspace");
+    let term = shared.stores.term_number();
+    while let Err(error) = save().await {
+        if !error.is_outage() || term.is_err() || shared.stores.term_number() != term {
+            return tracing::error!(runner = %ended.runner, %error, "cannot record the last save of a workspace");
+        }
+        sleep(RETRY_DELAY).await;
     }
 }
 

@@ -18,12 +18,15 @@ use super::{
     view::WorkspaceView,
 };
 use crate::{
-    config::{DataDir, Settings},
+    config::Settings,
     events::Events,
     link::{Owners, UnpackOptions},
     model::{RunnerId, WorkspaceName, blob::Blob},
     pool::{Access, AccessKind, Claim, Claimed, Pool},
-    store::workspaces::{WorkspaceEntry, WorkspaceKey},
+    store::{
+        Stores,
+        workspaces::{WorkspaceEntry, WorkspaceKey},
+    },
 };
 
 /// A tar with no member.
@@ -59,15 +62,14 @@ fn key(owner: &str, name: &WorkspaceName) -> WorkspaceKey {
 
 impl Workspaces {
     /// Returns at once. Its tasks begin their work when this server is the active one.
-    pub fn start(pool: Pool, settings: &Settings, data: &DataDir, events: Events) -> anyhow::Result<Self> {
-        // Taken first: if this fails, dropping it keeps the pool from waiting for saves.
+    pub fn start(pool: Pool, settings: &Settings, stores: &Stores, events: Events) -> Self {
         let ended = pool.ended_leases();
-        let shared = Arc::new(Shared::new(pool, &settings.workspaces, data, events)?);
+        let shared = Arc::new(Shared::new(pool, &settings.workspaces, stores, events));
         if let Some(ended) = ended {
             tokio::spawn(upkeep::save_ended_leases(shared.clone(), ended));
         }
         tokio::spawn(upkeep::run(shared.clone()));
-        Ok(Self(shared))
+        Self(shared)
     }
 
     fn view(&self, entry: WorkspaceEntry) -> WorkspaceView {

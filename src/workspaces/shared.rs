@@ -13,12 +13,13 @@ use tokio::{
 use super::error::WorkspaceError;
 use crate::{
     budget::{Reservation, SharedBudget},
-    config::{DataDir, WorkspaceSettings, variable},
+    config::{WorkspaceSettings, variable},
     disk,
     events::{Audience, Events},
     keyed_locks::KeyedLocks,
     pool::{LeaseState, Pool},
     store::{
+        Stores,
         blobs::{Blobs, Namespace},
         workspaces::{Usage, WorkspaceEntry, WorkspaceIndex, WorkspaceKey},
     },
@@ -43,7 +44,7 @@ pub struct Shared {
     pub restoring: SharedBudget,
     /// A blob may have become unused.
     pub has_garbage: Notify,
-    data: DataDir,
+    pub stores: Stores,
     index: OnceCell<WorkspaceIndex>,
     turns: KeyedLocks<WorkspaceKey>,
     /// Some workspace has lost its holder.
@@ -53,34 +54,33 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(pool: Pool, settings: &WorkspaceSettings, data: &DataDir, events: Events) -> anyhow::Result<Self> {
+    pub fn new(pool: Pool, settings: &WorkspaceSettings, stores: &Stores, events: Events) -> Self {
         let saves = telemetry::meter()
             .u64_counter("tidepool_workspace_saves")
             .with_description("Saves of workspaces that stored a change or failed")
             .build();
         // The series starts at 0, since one that starts at its first failure raises no alert.
         saves.add(0, &[KeyValue::new("outcome", "failed")]);
-        Ok(Self {
+        Self {
             pool,
-            blobs: Blobs::open(data, Namespace::Workspaces)?,
+            blobs: stores.blobs(Namespace::Workspaces),
             settings: settings.clone(),
             saving: SharedBudget::of_places(TRANSFERS_AT_ONCE),
             restoring: SharedBudget::of_places(TRANSFERS_AT_ONCE),
             has_garbage: Notify::new(),
-            data: data.clone(),
+            stores: stores.clone(),
             index: OnceCell::new(),
             turns: KeyedLocks::default(),
             freed: Notify::new(),
             events,
             saves,
-        })
+        }
     }
 
     /// The index, which only the active server opens.
     pub async fn index(&self) -> Result<&WorkspaceIndex, WorkspaceError> {
         self.pool.recovered().await?;
-        let open = || async { WorkspaceIndex::open(self.data.path(), !self.blobs.is_empty().await?).await };
-        Ok(self.index.get_or_try_init(open).await?)
+        Ok(self.index.get_or_try_init(|| self.stores.open_workspaces()).await?)
     }
 
     /// Waits for one of `places`.
@@ -100,7 +100,7 @@ impl Shared {
     /// Fails if `bytes` more would take the room that graded runs need.
     pub fn check_room(&self, bytes: usize) -> Result<(), WorkspaceError> {
         let full = || io::Error::new(io::ErrorKind::StorageFull, "the server's disk is nearly full").into();
-        disk::has_room_for_buffer(self.data.path(), bytes).then_some(()).ok_or_else(full)
+        disk::has_room_for_buffer(self.stores.data().path(), bytes).then_some(()).ok_or_else(full)
     }
 
     pub fn quota(&self) -> Usage {

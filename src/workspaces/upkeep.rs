@@ -29,7 +29,14 @@ pub async fn save_ended_leases(shared: Arc<Shared>, mut ended: mpsc::UnboundedRe
     }
 }
 
+/// Looks after the workspaces in each of this server's terms.
 pub async fn run(shared: Arc<Shared>) {
+    loop {
+        shared.stores.leading().await.run_until_cancelled(look_after(shared.clone())).await;
+    }
+}
+
+async fn look_after(shared: Arc<Shared>) {
     let mut has_recovered = false;
     loop {
         shared.pool.active().await;

@@ -9,6 +9,7 @@ mod process;
 mod runner;
 mod server;
 mod socket;
+mod stores;
 mod wait;
 
 pub use api::{Api, Reply, environment, merged};
@@ -18,4 +19,5 @@ pub use process::{at_exit, binary, proc_number};
 pub use runner::{Runner, Ticket, base64};
 pub use server::{Options, Server};
 pub use socket::{End, Frame, Outcome, Socket, Terminal, Transcript, WebSocket, connect, refusal};
+pub use stores::Stores;
 pub use wait::{Probe, WAIT_TIMEOUT, block_on, eventually, in_time, patiently};

@@ -87,7 +87,8 @@ pub struct Api {
 
 fn http_client() -> reqwest::Client {
     _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).tls_danger_accept_invalid_certs(true);
+    let builder =
+        reqwest::Client::builder().http1_only().no_proxy().tls_certs_only([]).tls_danger_accept_invalid_certs(true);
     // Shorter than the server keeps a connection, or a request could meet its closing.
     builder.pool_idle_timeout(Duration::from_secs(2)).read_timeout(WAIT_TIMEOUT).build().expect("an HTTP client")
 }

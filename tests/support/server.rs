@@ -14,7 +14,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::{
-    Api, Backend,
+    Api, Backend, Stores,
     backend::{self, Tenant},
     block_on, eventually, patiently, process,
 };
@@ -28,6 +28,8 @@ pub struct Options {
     arguments: Vec<OsString>,
     files: Vec<(PathBuf, Vec<u8>)>,
     open_files: Option<u64>,
+    /// `None` follows the suite, and `Some(None)` is the data directory alone.
+    stores: Option<Option<Stores>>,
 }
 
 impl Options {
@@ -59,6 +61,16 @@ impl Options {
         Self { open_files: Some(limit), ..self }
     }
 
+    /// A schema and a prefix of its own in these stores.
+    pub fn stores(self, stores: &Stores) -> Self {
+        Self { stores: Some(Some(stores.clone())), ..self }
+    }
+
+    /// No database, even where the suite runs on one: for a test of the data directory's own files.
+    pub fn sqlite(self) -> Self {
+        Self { stores: Some(None), ..self }
+    }
+
     /// Makes the directories and the tenant, and starts nothing.
     pub fn prepare(self) -> Server {
         let directory = tempfile::Builder::new().prefix("tidepool-").tempdir().expect("a temporary directory");
@@ -67,7 +79,9 @@ impl Options {
             fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, content)).expect("a file");
         }
         let data = directory.path().join("data");
-        Server::at(Arc::new(Shared { directory, tenant: Tenant::new() }), data, self)
+        let (tenant, stores) = (Tenant::new(), self.stores.clone().unwrap_or_else(Stores::current));
+        let store_variables = stores.iter().flat_map(|stores| stores.tenant(&tenant.name)).collect();
+        Server::at(Arc::new(Shared { directory, tenant, stores, store_variables }), data, self)
     }
 
     /// Returns once `/ready` answers 204.
@@ -90,6 +104,8 @@ impl Options {
 struct Shared {
     directory: TempDir,
     tenant: Tenant,
+    stores: Option<Stores>,
+    store_variables: Vec<(String, String)>,
 }
 
 /// A server process. It dereferences to the admin's `Api`. Dropping it removes its environments and sandboxes, and fails the test
@@ -151,7 +167,7 @@ impl Server {
         let starts = |name: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();
-            if starts(&text, &["TIDEPOOL_", "POSEIDON_", "OTEL_"])
+            if starts(&text, &["TIDEPOOL_", "POSEIDON_", "OTEL_", "AWS_"])
                 && !starts(&text, &["TIDEPOOL_LOCAL_", "TIDEPOOL_SLURM_", "TIDEPOOL_LOG_LEVEL"])
             {
                 command.env_remove(&name);
@@ -159,6 +175,7 @@ impl Server {
         }
         command.current_dir(self.directory()).env("TIDEPOOL_DATA_DIR", &self.data).stdin(Stdio::null());
         command.env("TIDEPOOL_BACKEND", Backend::current().name()).envs(self.shared.tenant.variables.iter().cloned());
+        command.envs(self.store_variables().iter().cloned());
         command
     }
 
@@ -303,6 +320,29 @@ impl Server {
     /// The name of its namespace on an engine.
     pub fn tenant(&self) -> &str {
         &self.shared.tenant.name
+    }
+
+    /// The variables that name its database and its blob store. There are none on SQLite.
+    pub fn store_variables(&self) -> &[(String, String)] {
+        &self.shared.store_variables
+    }
+
+    fn stores(&self) -> &Stores {
+        self.shared.stores.as_ref().expect("the server has a database")
+    }
+
+    /// Runs SQL in its schema, and returns the rows, one to a line.
+    pub fn sql(&self, text: &str) -> String {
+        self.stores().sql(self.tenant(), text)
+    }
+
+    /// The names of the blobs in `problems`, `workspaces` or `outputs`, on either store.
+    pub fn blobs(&self, namespace: &str) -> Vec<String> {
+        if self.shared.stores.is_some() {
+            return self.stores().objects(self.tenant(), namespace);
+        }
+        let entries = fs::read_dir(self.data.join("blobs").join(namespace)).into_iter().flatten().flatten();
+        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).filter(|name| name != "staging").collect()
     }
 
     /// The ids of the runners that really exist, according to the backend and not the server.

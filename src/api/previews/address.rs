@@ -78,12 +78,10 @@ fn regroup(numbers: Vec<u8>, from: u32, to: u32) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::DataDir;
 
     #[test]
     fn fuzzed_host_names_lead_to_their_own_preview_or_to_none() {
-        let directory = tempfile::tempdir().unwrap();
-        let key = SigningKey::open(&DataDir::open(Some(directory.path())).unwrap()).unwrap();
+        let key = SigningKey::new(&SigningKey::generate()).unwrap();
         let address = Address { runner: RunnerId::new(EnvironmentId(u32::MAX), Uuid::max()), port: 8080 };
         let label = address.label(&key);
         assert_eq!(label.len(), 61);

@@ -21,7 +21,7 @@ use crate::{
     },
     config::{DataDir, Settings},
     model::{Environment, EnvironmentSpec, Record, RunnerId},
-    store::environment_files::EnvironmentFiles,
+    store::environment_files::{self, EnvironmentFiles},
 };
 
 /// The time between two removals of leftovers and unused images.
@@ -35,7 +35,7 @@ pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> 
         for weakness in host.weaknesses() {
             tracing::warn!("{}", weakness.detail);
         }
-        let environments = EnvironmentFiles::open(data.path().join("local/environments"))?;
+        let environments = EnvironmentFiles::open(environment_files::directory(&settings, &data))?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let fleet = Arc::new(Fleet::new(host, cores, &settings, &data)?);
         let local = Arc::new(Local { environments: environments.clone(), fleet, cores });

@@ -78,6 +78,8 @@ impl HostPaths {
 pub struct Images {
     host: HostPaths,
     store: Store,
+    /// Another machine may have pinned an environment, whose image is then not unpacked here.
+    has_shared_pins: bool,
 }
 
 impl Images {
@@ -88,7 +90,11 @@ impl Images {
             Ids::Single => Ownership::Single,
         };
         let store = Store::open(data.path(), &settings.images, ownership)?;
-        Ok(Self { host: HostPaths::new(&settings.local.host_paths, data)?, store })
+        Ok(Self {
+            host: HostPaths::new(&settings.local.host_paths, data)?,
+            store,
+            has_shared_pins: settings.database.url.is_some(),
+        })
     }
 
     /// Fetches and unpacks the image, and returns its digest.
@@ -101,10 +107,12 @@ impl Images {
         image.map(|image| image.digest).map_err(|error| BackendError::Rejected(error.to_string()))
     }
 
-    /// Whether the environment's image is `host`, and has changed since it was pinned.
+    /// Whether the environment's image is `host`, and has changed since it was pinned, or is missing on this machine.
     pub fn has_changed(&self, environment: &Environment) -> bool {
         let pinned = environment.pin.digest.as_deref().unwrap_or_default();
-        environment.spec.image == HOST && split(pinned).0 != self.host.digest()
+        let (is_host, (base, setup)) = (environment.spec.image == HOST, split(pinned));
+        let is_missing = |digest| self.has_shared_pins && self.store.get(digest).is_none();
+        is_host && base != self.host.digest() || setup.or((!is_host).then_some(base)).is_some_and(is_missing)
     }
 
     /// The environment's digest, if its setup has already run on the image with the digest `base`.

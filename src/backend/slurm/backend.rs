@@ -11,14 +11,14 @@ use crate::{
     backend::{Backend, ByteStream, Capabilities, Hint, Parts, Progress, RecordStore, RunnerInfo, RunnerLimits},
     config::{DataDir, Settings},
     model::{Environment, EnvironmentSpec, Record, RunnerId},
-    store::environment_files::EnvironmentFiles,
+    store::environment_files::{self, EnvironmentFiles},
 };
 
 /// Opens the backend, and checks only the settings. The cluster may be out of reach: `/ready` then says so.
 pub async fn open(settings: &Settings, data: &DataDir) -> anyhow::Result<Parts> {
     let directory = data.path().join("slurm");
     let cluster = Cluster::new(settings, data.server_id(), directory.join("ssh"))?;
-    let environments = Arc::new(EnvironmentFiles::open(directory.join("environments"))?);
+    let environments = Arc::new(EnvironmentFiles::open(environment_files::directory(settings, data))?);
     let slurm = Arc::new(Slurm { fleet: Arc::new(Fleet::new(cluster, directory.join("runners"))) });
     // The lock on the data directory is enough, since jobs are named for that directory's id.
     Ok(Parts { backend: slurm.clone(), leadership: None, environments, records: slurm })

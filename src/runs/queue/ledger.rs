@@ -287,6 +287,7 @@ impl Ledger {
             due: new.due,
             attempts: 0,
         };
+        self.require_reachable()?;
         let seq = self.state().broker.admit(run.clone(), owner_cap).map_err(Refusal::Full)?;
         let was_in_service = self.state().outage.is_none();
         let refusal = match self.store.insert(seq, new).await {
@@ -302,15 +303,31 @@ impl Ledger {
                     self.stall(&error);
                 }
                 // A write at which an outage begins may have been carried out. Later ones are refused before that.
-                if was_in_service && matches!(error, StoreError::OutOfService(_)) {
-                    let ledger = self.clone();
-                    drop(self.detach(async move { ledger.persist(|| ledger.store.discard(seq)).await }));
+                let is_first = was_in_service && matches!(error, StoreError::OutOfService(_));
+                if is_first || matches!(error, StoreError::Unreachable(_)) {
+                    self.discard(seq);
                 }
                 Refusal::Store(error)
             }
         };
         self.state().broker.remove(seq);
         Err(refusal)
+    }
+
+    /// Removes a run that was refused and may have been stored. The queue stays stalled until that is done.
+    fn discard(self: &Arc<Self>, seq: Seq) {
+        self.state().retried_writes += 1;
+        let ledger = self.clone();
+        drop(self.detach(async move {
+            let discarded = ledger.persist(|| ledger.store.discard(seq)).await;
+            ledger.state().retried_writes -= 1;
+            discarded
+        }));
+    }
+
+    /// Fails while the database or the blob store is away.
+    pub fn require_reachable(&self) -> Result<(), StoreError> {
+        self.state().outage.clone().filter(|outage| matches!(outage, StoreError::Unreachable(_))).map_or(Ok(()), Err)
     }
 
     /// Stores the result of a delivery that the broker has acked. It waits in memory while the store is out of service.

@@ -13,10 +13,8 @@ use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
 
-use super::objects::Objects;
+use super::objects::{CHUNK_BYTES, Objects};
 use crate::model::blob::BlobId;
-
-const CHUNK_BYTES: usize = 256 << 10;
 
 /// A directory on the same file system as the staged files. Each blob is named by its id.
 pub struct Directory(pub PathBuf);

@@ -2,14 +2,12 @@
 
 use std::{
     collections::HashSet,
-    fs,
     io::{self, Write},
     path::PathBuf,
     pin::pin,
     sync::Arc,
 };
 
-use anyhow::{Context, bail};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
@@ -17,32 +15,38 @@ use sha2::{Digest, Sha256};
 use tokio::{sync::RwLock, task::spawn_blocking};
 
 use super::{
-    directory::Directory,
+    gate::Gate,
+    health::Health,
     objects::Objects,
     pins::{Pinned, Pins, SweepGuard},
     writer::BlobWriter,
 };
 use crate::{
-    config::DataDir,
     model::blob::{Blob, BlobId},
+    store::error::StoreError,
 };
 
-const FORMAT: &str = "1";
 /// A stream's chunks are gathered up to this size, since each write is a trip to another thread.
 const WRITE_BYTES: usize = 256 << 10;
 
 /// Whose blobs they are. A sweep of one namespace never touches another.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Namespace {
     Problems,
     Workspaces,
+    /// The large outcomes of runs that are in PostgreSQL.
+    Outputs,
 }
 
 impl Namespace {
-    fn name(self) -> &'static str {
+    pub const ALL: [Self; 3] = [Self::Problems, Self::Workspaces, Self::Outputs];
+
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Problems => "problems",
             Self::Workspaces => "workspaces",
+            Self::Outputs => "outputs",
         }
     }
 }
@@ -60,31 +64,27 @@ struct Shared {
     /// Held for writing while a blob is deleted, so that a `put` of the same content comes wholly before or after.
     deleting: Arc<RwLock<()>>,
     sweeping: tokio::sync::Mutex<()>,
+    gate: Gate,
+    health: Health,
 }
 
 impl Blobs {
-    /// Opens a namespace, and changes none of its content. This blocks.
-    ///
-    /// Clones share their pins, so whoever writes or sweeps opens it once. A reader may open a handle of its own.
-    pub fn open(data: &DataDir, namespace: Namespace) -> anyhow::Result<Self> {
-        let root = data.path().join("blobs");
-        let context = || format!("cannot use {}", root.display());
-        fs::create_dir_all(&root).with_context(context)?;
-        let format = data.read_or_create("blobs/format", || FORMAT.into()).with_context(context)?;
-        if format != FORMAT {
-            bail!("{} has format {format}, and this release of Tidepool reads format {FORMAT}", root.display());
-        }
-        let directory = root.join(namespace.name());
-        let staging = directory.join("staging");
-        fs::create_dir_all(&staging).with_context(context)?;
-        Ok(Self(Arc::new(Shared {
-            objects: Box::new(Directory(directory)),
+    pub(super) fn new(objects: Box<dyn Objects>, staging: PathBuf, gate: Gate, health: Health) -> Self {
+        Self(Arc::new(Shared {
+            objects,
             staging,
             staging_prefix: format!("{}-", uuid::Uuid::new_v4()),
             pins: Arc::default(),
             deleting: Arc::default(),
             sweeping: tokio::sync::Mutex::default(),
-        })))
+            gate,
+            health,
+        }))
+    }
+
+    /// Why the blob store is away, if it is. Answers from memory.
+    pub fn outage(&self) -> Option<StoreError> {
+        self.0.health.outage()
     }
 
     /// Stores bytes. They are on disk when this returns.
@@ -117,6 +117,7 @@ impl Blobs {
 
     /// Stores what has been written. It is on disk when this returns.
     pub async fn commit(&self, writer: BlobWriter) -> io::Result<Pinned> {
+        self.outage().map_or(Ok(()), Err)?;
         let (blob, file) = writer.finish();
         let pinned = {
             let _no_deletion = self.0.deleting.read().await;
@@ -156,8 +157,13 @@ impl Blobs {
         Ok(checked.boxed())
     }
 
-    pub async fn is_empty(&self) -> io::Result<bool> {
-        Ok(self.0.objects.list().await?.is_empty())
+    pub async fn list(&self) -> io::Result<Vec<BlobId>> {
+        self.0.objects.list().await
+    }
+
+    /// Like `stream`, for a blob whose size is not known.
+    pub async fn stream_unchecked(&self, id: BlobId) -> io::Result<BoxStream<'static, io::Result<Bytes>>> {
+        self.0.objects.stream(id).await
     }
 
     /// Deletes every blob that is neither pinned nor among those that `needed` reads from the owner's index.
@@ -169,8 +175,10 @@ impl Blobs {
     ) -> Result<(), E> {
         let _only_sweep = self.0.sweeping.lock().await;
         let _guard = SweepGuard::begin(&self.0.pins);
+        let permit = self.0.gate.begin()?;
         let needed = needed.await?;
         for id in self.0.objects.list().await?.into_iter().filter(|id| !needed.contains(id)) {
+            permit.wait().await?;
             let deleting = self.0.deleting.clone().write_owned().await;
             if self.0.pins.lock().is_spared(id) {
                 continue;

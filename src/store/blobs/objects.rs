@@ -9,7 +9,10 @@ use tempfile::NamedTempFile;
 
 use crate::model::blob::BlobId;
 
-/// Immutable objects in one namespace. These are the operations that an S3 bucket has too.
+/// The most bytes in a chunk of a stream.
+pub(super) const CHUNK_BYTES: usize = 256 << 10;
+
+/// Immutable objects in one namespace.
 #[async_trait]
 pub trait Objects: Send + Sync {
     /// Stores a finished local file. The object is durable when this returns, and is never seen in part.

@@ -3,11 +3,12 @@ use std::{collections::HashSet, fs, io};
 use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
 
-use super::{Blobs, Namespace};
+use super::{Blobs, Gate, Location, Namespace, hold_sweeps};
 use crate::{config::DataDir, model::blob::Blob};
 
 fn open(directory: &tempfile::TempDir, namespace: Namespace) -> Blobs {
-    Blobs::open(&DataDir::open(Some(directory.path())).unwrap(), namespace).unwrap()
+    let data = DataDir::open(Some(directory.path())).unwrap();
+    Location::of_directory(data.path().join("blobs")).open(namespace, Gate::new(&data, None)).unwrap()
 }
 
 async fn put(blobs: &Blobs, content: &'static str) -> Blob {
@@ -87,11 +88,25 @@ async fn a_truncated_blob_is_an_error_until_it_is_stored_again() {
     assert_eq!(blobs.read(&blob).await.unwrap(), "content");
 }
 
-#[test]
-fn a_later_format_is_refused() {
+#[tokio::test]
+async fn a_sweep_waits_for_a_backup() {
+    let directory = tempfile::tempdir().unwrap();
+    let blobs = open(&directory, Namespace::Problems);
+    let blob = put(&blobs, "held").await;
+    let hold = hold_sweeps(&DataDir::open(Some(directory.path())).unwrap()).unwrap();
+    let mut sweeping = std::pin::pin!(sweep(&blobs, &[]));
+    assert!(tokio::time::timeout(std::time::Duration::from_millis(200), &mut sweeping).await.is_err());
+    assert_eq!(blobs.read(&blob).await.unwrap(), "held");
+    hold.unlock().unwrap();
+    sweeping.await;
+    assert!(blobs.read(&blob).await.is_err());
+}
+
+#[tokio::test]
+async fn a_later_format_is_refused() {
     let directory = tempfile::tempdir().unwrap();
     open(&directory, Namespace::Problems);
     fs::write(directory.path().join("blobs/format"), "2\n").unwrap();
-    let refusal = Blobs::open(&DataDir::open(Some(directory.path())).unwrap(), Namespace::Problems).err().unwrap();
+    let refusal = Location::of_directory(directory.path().join("blobs")).prepare().await.unwrap_err();
     assert!(refusal.to_string().contains("has format 2"), "{refusal}");
 }

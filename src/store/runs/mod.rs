@@ -1,20 +1,15 @@
-//! Keeps graded runs in SQLite. Jobs and outcomes are opaque bytes here.
+//! Keeps graded runs, in SQLite or PostgreSQL. Jobs and outcomes are opaque bytes here.
 
-mod callbacks;
-mod database;
-mod dialects;
-mod files;
-mod holdings;
-mod listing;
-mod operations;
+mod contract;
+mod copy;
+pub(super) mod postgres;
 mod records;
-mod reserve;
-mod rows;
-#[cfg(test)]
-mod tests;
+pub(super) mod sqlite;
 
-pub use database::StoreError;
-pub use operations::RunStore;
+pub use contract::RunStore;
+pub use copy::RunCopy;
 pub use records::{
     Backlog, EarlierRun, End, EndedRun, Filter, Holding, Idempotency, NewRun, PendingWebhook, StoredJob, Tally, Trace,
 };
+
+pub use super::error::StoreError;

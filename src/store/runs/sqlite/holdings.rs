@@ -3,11 +3,11 @@
 use rusqlite::{Connection, Result, Row, params};
 use uuid::Uuid;
 
-use super::{
-    records::{EndedRun, Holding},
-    rows::SIZE,
+use super::rows::SIZE;
+use crate::{
+    model::run::{Millis, Seq},
+    store::runs::records::{EndedRun, Holding},
 };
-use crate::model::run::{Millis, Seq};
 
 const ENDED: &str = "SELECT seq, id, size, callbacks.due IS NOT NULL FROM runs LEFT JOIN callbacks USING (seq)";
 

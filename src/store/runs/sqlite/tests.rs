@@ -13,8 +13,7 @@ use uuid::Uuid;
 use super::{
     database::{Database, FILE_NAME, connect, prepare},
     holdings, listing,
-    operations::RunStore,
-    records::{End, Filter, Holding, NewRun, StoredJob},
+    operations::open,
     rows,
 };
 use crate::model::{
@@ -22,6 +21,7 @@ use crate::model::{
     problem::ProblemRef,
     run::{Dialect, RunStatus, Seq, Verdict},
 };
+use crate::store::runs::{End, Filter, Holding, NewRun, RunCopy, StoredJob};
 
 fn insert(db: &Connection, seq: Seq) -> rusqlite::Result<()> {
     let run = NewRun {
@@ -30,7 +30,7 @@ fn insert(db: &Connection, seq: Seq) -> rusqlite::Result<()> {
         job: "job".into(),
         ..NewRun::default()
     };
-    rows::insert(db, seq, &run).map(drop)
+    rows::insert(db, &RunCopy::queued(seq, run), None).map(drop)
 }
 
 fn ending(seq: Seq, status: RunStatus, finished_at: i64) -> End {
@@ -134,7 +134,8 @@ fn a_foreign_run_keeps_its_job_unless_it_is_done() -> anyhow::Result<()> {
     let db = prepare(Path::new(":memory:"))?;
     for (seq, status) in [(1, RunStatus::Done), (2, RunStatus::Failed)] {
         let id = Uuid::from_u128(seq as u128);
-        rows::insert(&db, seq, &NewRun { id, dialect: Some(Dialect::Jobe), job: "job".into(), ..NewRun::default() })?;
+        let run = NewRun { id, dialect: Some(Dialect::Jobe), job: "job".into(), ..NewRun::default() };
+        rows::insert(&db, &RunCopy::queued(seq, run), None)?;
         rows::save_progress(&db, seq, b"some cases")?;
         rows::end(&db, &ending(seq, status, 0))?;
     }
@@ -155,7 +156,7 @@ fn each_filter_finds_its_runs_alone_and_with_the_others() -> anyhow::Result<()> 
         metadata: Some(r#"{"learner": {"names": ["ÄNNE 100%"], "number": 4711}}"#.into()),
         ..NewRun::default()
     };
-    rows::insert(&db, 2, &run)?;
+    rows::insert(&db, &RunCopy::queued(2, run), None)?;
     rows::end(&db, &End { verdict: Some(Verdict::TimeLimit), ..ending(2, RunStatus::Done, 0) })?;
     let found = |filter: &Filter| -> Vec<Seq> {
         listing::list(&db, &Filter { limit: 9, ..filter.clone() }, &[]).unwrap().iter().map(|run| run.0).collect()
@@ -188,10 +189,10 @@ fn each_filter_finds_its_runs_alone_and_with_the_others() -> anyhow::Result<()> 
 fn a_file_of_a_later_format_is_refused_and_left_alone() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join(FILE_NAME);
-    Connection::open(&path).unwrap().pragma_update(None, "user_version", 4).unwrap();
+    Connection::open(&path).unwrap().pragma_update(None, "user_version", 5).unwrap();
     let before = std::fs::read(&path).unwrap();
     let error = format!("{:#}", Database::open(directory.path()).err().unwrap());
-    assert!(error.contains("runs.db: it has format 4"), "{error}");
+    assert!(error.contains("runs.db: it has format 5"), "{error}");
     assert_eq!(std::fs::read(&path).unwrap(), before);
 }
 
@@ -212,7 +213,7 @@ async fn a_file_of_format_1_keeps_its_queue_and_its_results() -> anyhow::Result<
     drop(old);
     // The second time, the file has the new format already.
     for _ in 0..2 {
-        let store = RunStore::open(directory.path())?;
+        let store = open(directory.path(), Default::default())?;
         assert_eq!(store.backlog().await?.runs.iter().map(|run| run.seq).collect::<Vec<_>>(), [2]);
         assert_eq!(store.holdings().await?, [Holding { owner: "a".into(), bytes: 2, trimmed_bytes: 0 }]);
         assert_eq!(store.pending_webhooks(1).await?[0].owner, "a");

@@ -15,6 +15,7 @@ use std::{
 use anyhow::{Context, bail};
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode};
+use tempfile::TempDir;
 use tokio::sync::oneshot;
 
 use super::{
@@ -22,38 +23,21 @@ use super::{
     listing,
     reserve::{self, Reserve},
 };
+use crate::store::error::StoreError;
 
 pub(super) const FILE_NAME: &str = "runs.db";
 /// Each script leads to the next format, starting from an empty file.
-const MIGRATIONS: [&str; 3] =
-    [include_str!("format_1.sql"), include_str!("format_2.sql"), include_str!("format_3.sql")];
+const MIGRATIONS: [&str; 4] = [
+    include_str!("format_1.sql"),
+    include_str!("format_2.sql"),
+    include_str!("format_3.sql"),
+    include_str!("format_4.sql"),
+];
 const FORMAT: i64 = MIGRATIONS.len() as i64;
 const READERS: usize = 2;
 /// The most writes, and about the most bytes, in one transaction.
 const GROUP_WRITES: usize = 512;
 const GROUP_BYTES: usize = 8 << 20;
-
-/// Why the store could not do what was asked.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum StoreError {
-    #[error("the disk of the server's data directory is full")]
-    Full,
-    #[error("the server is stopping")]
-    Closed,
-    /// No write can succeed until the store or its disk is repaired.
-    #[error("the store of runs is out of service: {0}")]
-    OutOfService(String),
-    /// This operation failed, and others may not.
-    #[error("the store of runs failed: {0}")]
-    Failed(String),
-}
-
-impl StoreError {
-    /// Whether the cause lies in the store and not in the operation, which is therefore worth trying again.
-    pub fn is_outage(&self) -> bool {
-        !matches!(self, Self::Failed(_))
-    }
-}
 
 /// The first sign that the file is corrupt. From then on nothing is written, since that could spread the damage.
 #[derive(Clone, Default)]
@@ -236,12 +220,29 @@ pub(super) fn prepare(path: &Path) -> anyhow::Result<Connection> {
     if format < FORMAT {
         let scripts = MIGRATIONS[format as usize..].concat();
         db.execute_batch(&format!("BEGIN; {scripts} PRAGMA user_version = {FORMAT}"))?;
-        if format < 3 {
+        if format < 4 {
             listing::index_all(&db)?;
         }
         db.execute_batch("COMMIT")?;
     }
     Ok(db)
+}
+
+/// Opens the runs of a data directory beside its server, if there are any. A file of an earlier format is left as it
+/// is, and a copy is brought to the present one in the directory that is returned too.
+pub(super) fn open_for_reading(directory: &Path) -> anyhow::Result<Option<(Connection, Option<TempDir>)>> {
+    let path = directory.join(FILE_NAME);
+    if !path.metadata().is_ok_and(|file| file.len() > 0) {
+        return files::check_may_create(&path).map(|()| None);
+    }
+    let db = connect(&path)?;
+    if db.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0))? == FORMAT {
+        return Ok(Some((db, None)));
+    }
+    let scratch = tempfile::tempdir_in(directory)?;
+    let copy = scratch.path().join(FILE_NAME);
+    db.execute("VACUUM INTO ?", [copy.to_str().context("its path is not UTF-8")?])?;
+    Ok(Some((prepare(&copy)?, Some(scratch))))
 }
 
 struct Writer {

@@ -3,8 +3,11 @@
 use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
-use super::{listing::parsed, records::Tally};
-use crate::model::run::{Dialect, RunStatus};
+use super::listing::parsed;
+use crate::{
+    model::run::{Dialect, RunStatus},
+    store::runs::records::Tally,
+};
 
 /// The ids of `count` runs after the newest `skipped` ones, and how many runs there are in all.
 pub(super) fn page(

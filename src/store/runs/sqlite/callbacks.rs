@@ -3,8 +3,10 @@
 use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
-use super::records::PendingWebhook;
-use crate::model::run::{Callback, Millis, Seq};
+use crate::{
+    model::run::{Callback, Millis, Seq},
+    store::runs::records::PendingWebhook,
+};
 
 pub(super) fn pending(db: &Connection, each: u32) -> Result<Vec<PendingWebhook>> {
     let mut next_origin =

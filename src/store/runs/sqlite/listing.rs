@@ -4,19 +4,23 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params, types::Type};
-use serde_json::Value;
 use uuid::Uuid;
 
-use super::records::Filter;
-use crate::model::{
-    EnvironmentId,
-    run::{Callback, Dialect, Millis, RunStatus, RunSummary, Seq, Verdict},
+use crate::{
+    model::{
+        EnvironmentId,
+        run::{Callback, Dialect, Millis, RunStatus, RunSummary, Seq, Verdict},
+    },
+    store::{
+        runs::records::Filter,
+        search::{SearchQuery, SearchText},
+    },
 };
 
 const SUMMARY: &str = "SELECT seq, id, runs.status, verdict, runs.attempts, runs.error, environment, runs.owner,
         priority, key, metadata, queued_at, started_at, finished_at, retried_as,
         callbacks.status, callbacks.attempts, callbacks.error,
-        dialect, problem, problem_version, problem_owner, score, max_score, trimmed, size
+        dialect, problem, problem_version, problem_owner, score, max_score, trimmed, size, retry_of
     FROM runs LEFT JOIN callbacks USING (seq)";
 
 pub(super) fn find(db: &Connection, id: Uuid) -> Result<Option<(Seq, RunSummary)>> {
@@ -54,7 +58,7 @@ pub(super) fn list(db: &Connection, filter: &Filter, running: &[Seq]) -> Result<
     let (done, other_status) = if filter.status == Some(RunStatus::Done) { (status, None) } else { (None, status) };
     let (verdict, dialect) = (filter.verdict.map(Verdict::as_str), filter.dialect.map(Dialect::as_str));
     let environment = filter.environment.map(|id| id.0);
-    let search = filter.search.as_deref().map(str::to_lowercase);
+    let search = filter.search.as_deref().map(|search| SearchQuery::of(search).text);
 
     let mut conditions = Conditions::default();
     conditions.add("seq < ?", &before);
@@ -94,23 +98,13 @@ pub(super) fn list(db: &Connection, filter: &Filter, running: &[Seq]) -> Result<
 
 /// Makes a run known to `Filter::search`.
 pub(super) fn index(db: &Connection, seq: Seq, id: Uuid, key: Option<&str>, metadata: Option<&str>) -> Result<()> {
-    let mut lines = vec![id.to_string()];
-    lines.extend(key.map(str::to_owned));
-    let mut values: Vec<Value> = metadata.and_then(|json| serde_json::from_str(json).ok()).into_iter().collect();
-    while let Some(value) = values.pop() {
-        match value {
-            Value::Null => {}
-            Value::String(text) => lines.push(text),
-            Value::Array(items) => values.extend(items),
-            Value::Object(fields) => values.extend(fields.into_values()),
-            Value::Bool(_) | Value::Number(_) => lines.push(value.to_string()),
-        }
-    }
-    let text = lines.join("\n").to_lowercase();
-    db.prepare_cached("INSERT INTO search (seq, text) VALUES (?, ?)")?.execute(params![seq, text]).map(drop)
+    let SearchText { text, grams } = SearchText::of(id, key, metadata);
+    db.prepare_cached("INSERT INTO search (seq, text) VALUES (?, ?)")?.execute(params![seq, text])?;
+    let mut insert = db.prepare_cached("INSERT INTO search_grams (rowid, grams) VALUES (?, ?)")?;
+    insert.execute(params![seq, grams.join(" ")]).map(drop)
 }
 
-/// Indexes the runs of a file from before format 3.
+/// Indexes the runs of a file from before format 4.
 pub(super) fn index_all(db: &Connection) -> Result<()> {
     let mut all = db.prepare("SELECT seq, id, key, metadata FROM runs")?;
     let mut rows = all.query([])?;
@@ -169,6 +163,7 @@ fn summary(row: &Row) -> Result<(Seq, RunSummary)> {
         started_at: row.get::<_, Option<Millis>>(12)?.map(timestamp),
         finished_at: row.get::<_, Option<Millis>>(13)?.map(timestamp),
         retried_as: row.get::<_, Option<[u8; 16]>>(14)?.map(|id| Uuid::from_bytes(id).to_string()),
+        retry_of: row.get::<_, Option<[u8; 16]>>(26)?.map(|id| Uuid::from_bytes(id).to_string()),
         callback,
         dialect: parsed(row, 18)?,
         problem: row.get(19)?,

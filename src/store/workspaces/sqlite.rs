@@ -1,14 +1,16 @@
-//! The index of kept workspaces, in an SQLite file of its own. Their content is in the blob store.
+//! The index of workspaces, in an SQLite file of its own.
 
 use std::{collections::HashSet, fs::File, io, os::unix::fs::OpenOptionsExt, path::Path, str::FromStr, sync::Arc};
 
+use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row, params, types::Type};
 use tokio::task::spawn_blocking;
 
+use super::contract::{Usage, WorkspaceEntry, WorkspaceIndex, WorkspaceKey, WorkspaceOperations};
 use crate::model::{
-    RunnerId, WorkspaceName,
+    RunnerId,
     blob::{Blob, BlobId},
 };
 
@@ -32,64 +34,55 @@ const SCHEMA: &str = "
     COMMIT;";
 const COLUMNS: &str = "owner, name, holder, blob, size, saved_at, used_at, save_error";
 
-/// Names one workspace. `owner` is the name of its token.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct WorkspaceKey {
-    pub owner: String,
-    pub name: WorkspaceName,
-}
-
-/// What the index knows of one workspace.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WorkspaceEntry {
-    pub key: WorkspaceKey,
-    /// The runner that has all its files, from the end of the restore until the last save. Only that one may save.
-    pub holder: Option<RunnerId>,
-    /// Its tar. `None` until the first save.
-    pub content: Option<Blob>,
-    /// When `content` last changed.
-    pub saved_at: Option<Timestamp>,
-    /// When a lease last began or ended.
-    pub used_at: Timestamp,
-    /// Why the latest save failed, if it did.
-    pub save_error: Option<String>,
-}
-
-/// What one token keeps.
-#[derive(Clone, Copy, Debug)]
-pub struct Usage {
-    pub count: u64,
-    pub bytes: u64,
-}
-
-/// The open file. Every change is on disk when its call returns.
-#[derive(Clone)]
-pub struct WorkspaceIndex(Arc<Mutex<Connection>>);
-
-impl WorkspaceIndex {
-    /// The caller holds the data directory's lock. If `has_content`, a new index would disown that, and is refused.
-    pub async fn open(directory: &Path, has_content: bool) -> io::Result<Self> {
-        let path = directory.join(FILE_NAME);
-        spawn_blocking(move || {
-            if has_content && !path.metadata().is_ok_and(|file| file.len() > 0) {
-                return Err(io::Error::other(format!(
-                    "{FILE_NAME} is missing or empty, though blobs/workspaces has content: restore it from a backup, \
-                     or empty that folder to start with no workspaces"
-                )));
-            }
+/// The caller holds the data directory's lock. If `has_content`, a new index would disown that, and is refused.
+pub async fn open(directory: &Path, has_content: bool) -> io::Result<WorkspaceIndex> {
+    let path = directory.join(FILE_NAME);
+    let db = spawn_blocking(move || {
+        if !exists(&path, has_content)? {
             // SQLite gives its other files the mode of this one.
             File::options().create(true).append(true).mode(0o600).open(&path)?;
-            let db = Connection::open(&path).map_err(io::Error::other)?;
-            match prepare(&db).map_err(io::Error::other)? {
-                FORMAT => Ok(Self(Arc::new(Mutex::new(db)))),
-                other => Err(io::Error::other(format!(
-                    "{FILE_NAME} has format {other}, and this release of Tidepool reads format {FORMAT}"
-                ))),
-            }
-        })
-        .await?
-    }
+        }
+        connect(&path)
+    });
+    Ok(Arc::new(IndexFile(Arc::new(Mutex::new(db.await??)))))
+}
 
+/// Every entry of a data directory, in which a server may be running. This blocks.
+pub fn export(directory: &Path, has_content: bool) -> io::Result<Vec<WorkspaceEntry>> {
+    let path = directory.join(FILE_NAME);
+    if !exists(&path, has_content)? {
+        return Ok(Vec::new());
+    }
+    let db = connect(&path)?;
+    let select = db.prepare(&format!("SELECT {COLUMNS} FROM workspaces"));
+    select.and_then(|mut select| select.query_map([], entry)?.collect()).map_err(io::Error::other)
+}
+
+/// Whether the file is there. It must be, if the blob store has workspaces.
+fn exists(path: &Path, has_content: bool) -> io::Result<bool> {
+    let exists = path.metadata().is_ok_and(|file| file.len() > 0);
+    if has_content && !exists {
+        return Err(io::Error::other(format!(
+            "{FILE_NAME} is missing or empty, though blobs/workspaces has content: restore it from a backup, \
+             or empty that folder to start with no workspaces"
+        )));
+    }
+    Ok(exists)
+}
+
+fn connect(path: &Path) -> io::Result<Connection> {
+    let db = Connection::open(path).map_err(io::Error::other)?;
+    match prepare(&db).map_err(io::Error::other)? {
+        FORMAT => Ok(db),
+        other => Err(io::Error::other(format!(
+            "{FILE_NAME} has format {other}, and this release of Tidepool reads format {FORMAT}"
+        ))),
+    }
+}
+
+struct IndexFile(Arc<Mutex<Connection>>);
+
+impl IndexFile {
     async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -97,46 +90,49 @@ impl WorkspaceIndex {
         let db = self.0.clone();
         spawn_blocking(move || work(&db.lock())).await?.map_err(io::Error::other)
     }
+}
 
-    pub async fn get(&self, key: &WorkspaceKey) -> io::Result<Option<WorkspaceEntry>> {
+#[async_trait]
+impl WorkspaceOperations for IndexFile {
+    async fn get(&self, key: &WorkspaceKey) -> io::Result<Option<WorkspaceEntry>> {
         let WorkspaceKey { owner, name } = key.clone();
         let sql = format!("SELECT {COLUMNS} FROM workspaces WHERE owner = ?1 AND name = ?2");
         self.with(move |db| db.prepare_cached(&sql)?.query_row((owner, name.as_str()), entry).optional()).await
     }
 
-    /// Up to `limit` of a token's workspaces whose names follow `after`, in the order of their names.
-    pub async fn list(&self, owner: &str, after: &str, limit: u32) -> io::Result<Vec<WorkspaceEntry>> {
+    async fn list(&self, owner: &str, after: &str, limit: u32) -> io::Result<Vec<WorkspaceEntry>> {
         let arguments = (owner.to_owned(), after.to_owned(), limit);
         let sql = format!("SELECT {COLUMNS} FROM workspaces WHERE owner = ?1 AND name > ?2 ORDER BY name LIMIT ?3");
         self.with(move |db| db.prepare_cached(&sql)?.query_map(arguments, entry)?.collect()).await
     }
 
-    /// The workspaces that have a holder.
-    pub async fn held(&self) -> io::Result<Vec<WorkspaceEntry>> {
+    async fn held(&self) -> io::Result<Vec<WorkspaceEntry>> {
         let sql = format!("SELECT {COLUMNS} FROM workspaces WHERE holder IS NOT NULL");
         self.with(move |db| db.prepare(&sql)?.query_map([], entry)?.collect()).await
     }
 
-    pub async fn usage(&self, owner: &str) -> io::Result<Usage> {
+    async fn usage(&self, owner: &str) -> io::Result<Usage> {
         let owner = owner.to_owned();
         self.with(move |db| usage(db, &owner)).await
     }
 
-    /// Creates or replaces an entry.
-    pub async fn put(&self, entry: &WorkspaceEntry) -> io::Result<()> {
+    async fn owners(&self) -> io::Result<Vec<(String, Usage)>> {
+        let sql = "SELECT count(*), sum(size), owner FROM workspaces GROUP BY owner ORDER BY owner";
+        self.with(|db| db.prepare_cached(sql)?.query_map([], |row| Ok((row.get(2)?, usage_in(row)?)))?.collect()).await
+    }
+
+    async fn put(&self, entry: &WorkspaceEntry) -> io::Result<()> {
         let entry = entry.clone();
         self.with(move |db| put(db, &entry)).await
     }
 
-    /// Like `put`, unless that would take the token past `quota`. Returns whether it was stored.
-    pub async fn put_within(&self, new: &WorkspaceEntry, quota: Usage) -> io::Result<bool> {
+    async fn put_within(&self, new: &WorkspaceEntry, quota: Usage) -> io::Result<bool> {
         let new = new.clone();
         self.with(move |db| {
             let (owner, name) = (&new.key.owner, new.key.name.as_str());
             let sql = "SELECT size FROM workspaces WHERE owner = ?1 AND name = ?2";
             let former: Option<i64> = db.query_row(sql, (owner, name), |row| row.get(0)).optional()?;
-            let growth = size(&new).saturating_sub(former.unwrap_or(0)).max(0).cast_unsigned();
-            // What does not grow is always stored, also after the quota was lowered.
+            let growth = new.size().saturating_sub(former.unwrap_or(0)).max(0).cast_unsigned();
             if former.is_none() || growth > 0 {
                 let used = usage(db, owner)?;
                 if former.is_none() && used.count >= quota.count || growth > 0 && used.bytes + growth > quota.bytes {
@@ -148,20 +144,18 @@ impl WorkspaceIndex {
         .await
     }
 
-    pub async fn delete(&self, key: &WorkspaceKey) -> io::Result<()> {
+    async fn delete(&self, key: &WorkspaceKey) -> io::Result<()> {
         let WorkspaceKey { owner, name } = key.clone();
         let sql = "DELETE FROM workspaces WHERE owner = ?1 AND name = ?2";
         self.with(move |db| db.execute(sql, (owner, name.as_str())).map(drop)).await
     }
 
-    /// Deletes the workspaces without a holder that were last used before `time`, and returns them.
-    pub async fn expire(&self, time: Timestamp) -> io::Result<Vec<WorkspaceEntry>> {
+    async fn expire(&self, time: Timestamp) -> io::Result<Vec<WorkspaceEntry>> {
         let sql = format!("DELETE FROM workspaces WHERE holder IS NULL AND used_at < ?1 RETURNING {COLUMNS}");
         self.with(move |db| db.prepare_cached(&sql)?.query_map([time.as_millisecond()], entry)?.collect()).await
     }
 
-    /// Every blob that an entry names.
-    pub async fn blobs(&self) -> io::Result<HashSet<BlobId>> {
+    async fn blobs(&self) -> io::Result<HashSet<BlobId>> {
         let sql = "SELECT blob FROM workspaces WHERE blob IS NOT NULL";
         self.with(|db| db.prepare_cached(sql)?.query_map([], |row| parse(0, &row.get::<_, String>(0)?))?.collect())
             .await
@@ -180,12 +174,11 @@ fn prepare(db: &Connection) -> rusqlite::Result<i64> {
 
 fn usage(db: &Connection, owner: &str) -> rusqlite::Result<Usage> {
     let mut sum = db.prepare_cached("SELECT count(*), coalesce(sum(size), 0) FROM workspaces WHERE owner = ?1")?;
-    let (count, bytes): (i64, i64) = sum.query_row([owner], |row| Ok((row.get(0)?, row.get(1)?)))?;
-    Ok(Usage { count: count.cast_unsigned(), bytes: bytes.cast_unsigned() })
+    sum.query_row([owner], usage_in)
 }
 
-fn size(entry: &WorkspaceEntry) -> i64 {
-    entry.content.map_or(0, |blob| blob.size.cast_signed())
+fn usage_in(row: &Row) -> rusqlite::Result<Usage> {
+    Ok(Usage { count: row.get::<_, i64>(0)?.cast_unsigned(), bytes: row.get::<_, i64>(1)?.cast_unsigned() })
 }
 
 fn put(db: &Connection, entry: &WorkspaceEntry) -> rusqlite::Result<()> {
@@ -195,7 +188,7 @@ fn put(db: &Connection, entry: &WorkspaceEntry) -> rusqlite::Result<()> {
         entry.key.name.as_str(),
         entry.holder.as_ref().map(RunnerId::as_str),
         entry.content.map(|blob| blob.id.to_string()),
-        size(entry),
+        entry.size(),
         entry.saved_at.map(Timestamp::as_millisecond),
         entry.used_at.as_millisecond(),
         entry.save_error,

@@ -3,13 +3,16 @@
 use rusqlite::{Connection, OptionalExtension, Result, params};
 use uuid::Uuid;
 
-use super::{
-    listing,
-    records::{Backlog, EarlierRun, End, Idempotency, NewRun, StoredJob, Trace, UnfinishedRun},
-};
-use crate::model::{
-    EnvironmentId,
-    run::{Dialect, Millis, RunStatus, Seq, Verdict},
+use super::copies;
+use crate::{
+    model::{
+        EnvironmentId,
+        run::{Millis, RunStatus, Seq, Verdict},
+    },
+    store::runs::{
+        copy::RunCopy,
+        records::{Backlog, EarlierRun, End, Idempotency, StoredJob, Trace, UnfinishedRun},
+    },
 };
 
 /// The size of an ended run: its bodies, its metadata in the row and in `search`, and 512 bytes for the rest.
@@ -53,49 +56,13 @@ pub(super) fn earlier(db: &Connection, owner: &str, idempotency: &Idempotency) -
 }
 
 /// Stores nothing if an earlier run has the same `Idempotency-Key`.
-pub(super) fn insert(db: &Connection, seq: Seq, run: &NewRun) -> Result<Option<EarlierRun>> {
-    let idempotency = &run.idempotency;
+pub(super) fn insert(db: &Connection, run: &RunCopy, idempotency: Option<&Idempotency>) -> Result<Option<EarlierRun>> {
     if let Some(idempotency) = idempotency
         && let Some(earlier) = earlier(db, &run.owner, idempotency)?
     {
         return Ok(Some(earlier));
     }
-    db.prepare_cached(
-        "INSERT INTO runs (seq, id, owner, environment, priority, key, idempotency_key, fingerprint, size, due,
-                           queued_at, metadata, environment_uid, dialect, problem, problem_version, problem_owner, status)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
-    )?
-    .execute(params![
-        seq,
-        run.id.as_bytes(),
-        run.owner,
-        run.environment.0,
-        run.priority,
-        run.key,
-        idempotency.as_ref().map(|idempotency| &idempotency.key),
-        idempotency.as_ref().map(|idempotency| idempotency.fingerprint),
-        run.size() as i64,
-        run.due,
-        run.queued_at,
-        run.metadata,
-        run.environment_uid.map(Uuid::into_bytes),
-        run.dialect.map(Dialect::as_str),
-        run.problem.as_ref().map(|problem| &problem.id),
-        run.problem.as_ref().map(|problem| &problem.version),
-        run.problem.as_ref().map(|problem| &problem.owner),
-    ])?;
-    listing::index(db, seq, run.id, run.key.as_deref(), run.metadata.as_deref())?;
-    db.prepare_cached("INSERT INTO requests (seq, traceparent, tracestate, body) VALUES (?, ?, ?, ?)")?
-        .execute(params![seq, run.trace.parent, run.trace.state, &*run.request])?;
-    db.prepare_cached("INSERT INTO jobs (seq, body) VALUES (?, ?)")?.execute(params![seq, &*run.job])?;
-    if let Some(url) = &run.callback {
-        db.prepare_cached("INSERT INTO callbacks (seq, owner, origin, url) VALUES (?, ?, ?, ?)")?.execute(params![
-            seq,
-            run.owner,
-            url.origin().ascii_serialization(),
-            url.as_str()
-        ])?;
-    }
+    copies::insert(db, run)?;
     if let Some(old) = run.retry_of {
         db.prepare_cached("UPDATE runs SET retried_as = ? WHERE id = ?")?
             .execute([run.id.as_bytes(), old.as_bytes()])?;
