@@ -68,8 +68,6 @@ export interface FileEntry {
   linkTarget?: string;
 }
 
-export const RUN_STATUSES = ["queued", "running", "done", "failed", "cancelled"] as const;
-
 export interface Language {
   id: string;
   name: string;
@@ -79,73 +77,6 @@ export interface Language {
   compile: string | null;
   command: string;
   variables: Record<string, string>;
-}
-
-export interface RunSummary {
-  id: string;
-  status: (typeof RUN_STATUSES)[number];
-  verdict: string | null;
-  attempts: number;
-  error?: string;
-  executionEnvironmentId: number;
-  owner: string;
-  priority: number;
-  key?: string;
-  metadata?: unknown;
-  queuedAt: string;
-  startedAt: string | null;
-  finishedAt: string | null;
-  retriedAs?: string;
-  callback?: { status: string; attempts: number; error?: string };
-}
-
-export interface Step {
-  verdict: string;
-  message?: string;
-  exitCode: number;
-  signal: string | null;
-  stdout: string;
-  stderr: string;
-  truncated?: boolean;
-  wallTimeMs: number;
-  cpuTimeMs: number;
-  memoryKb: number;
-  processesLeftBehind?: number;
-}
-
-export interface Run extends RunSummary {
-  trimmed?: boolean;
-  compile?: Step | null;
-  cases?: (Step & { name: string })[];
-  files?: { case: string; path: string; size: number; content: string; truncated?: boolean }[];
-  image?: string;
-  digest?: string | null;
-  node?: string | null;
-  toolchain?: { language: string; version: string | null };
-  limits?: { timeLimit: number; cpuTimeLimit: number | null; memoryLimit: number };
-}
-
-interface Feed {
-  stdin?: string;
-  expectedOutput?: string;
-}
-
-export interface RunRequest extends Feed {
-  language?: string;
-  source?: string;
-  compile?: string;
-  command?: string;
-  files?: { path: string; text?: string; content?: string }[];
-  cases?: Feed[];
-}
-
-export type QueueCounts = Record<"ready" | "running" | "blocked" | "delayed" | "failed", number>;
-
-export interface Queue extends QueueCounts {
-  enabled: boolean;
-  /** Why runs cannot be kept just now. */
-  stalled?: string;
-  environments: Record<string, QueueCounts & { reason?: string }>;
 }
 
 export interface ServerEvent {

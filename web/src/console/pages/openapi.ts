@@ -1,11 +1,17 @@
 // As much of OpenAPI as the reference shows.
 
+/** Guards against a schema that contains itself. */
+export const DEEPEST = 5;
+
 export interface Schema {
   $ref?: string;
   type?: string | string[];
   description?: string;
   enum?: string[];
+  format?: string;
   default?: unknown;
+  example?: unknown;
+  examples?: unknown[];
   minimum?: number;
   maximum?: number;
   required?: string[];
@@ -19,7 +25,7 @@ export interface Schema {
 export interface Message {
   $ref?: string;
   description?: string;
-  content?: Record<string, { schema?: Schema }>;
+  content?: Record<string, { schema?: Schema; example?: unknown }>;
 }
 
 export interface Operation {
@@ -30,6 +36,12 @@ export interface Operation {
   parameters?: { name: string; in: string; required?: boolean; description?: string; schema?: Schema }[];
   requestBody?: Message;
   responses?: Record<string, Message>;
+}
+
+export interface Route {
+  path: string;
+  method: string;
+  operation: Operation;
 }
 
 export interface Document {
@@ -68,6 +80,71 @@ export function explain(document: Document, schema: Schema): { words: string; in
   }
   const names = flat.enum?.length ? flat.enum : [flat.type ?? "any"].flat().filter((type) => type !== "null");
   const range = flat.maximum === undefined ? "" : `, ${flat.minimum ?? 0} to ${flat.maximum}`;
-  const usual = flat.default === undefined ? "" : `, default ${flat.default}`;
+  // The default of an object or a list says no more than those of its fields.
+  const usual = flat.default === undefined || typeof flat.default === "object" ? "" : `, default ${flat.default}`;
   return { words: names.join(" | ") + range + usual, inner: flat };
+}
+
+/** A parameter, or a field of a body. */
+export interface Field {
+  name: string;
+  /** Its type and its place, in words. */
+  notes: string[];
+  required: boolean;
+  description?: string;
+  fields: Field[];
+}
+
+const requiredFirst = (fields: Field[]) => fields.sort((a, b) => Number(b.required) - Number(a.required));
+
+function fieldOf(document: Document, name: string, schema: Schema, required: boolean, depth: number): Field {
+  return {
+    name,
+    notes: [explain(document, schema).words],
+    required,
+    description: flatten(document, schema).description,
+    fields: depth < DEEPEST ? fieldsOf(document, schema, depth + 1) : [],
+  };
+}
+
+function fieldsOf(document: Document, schema: Schema, depth = 0): Field[] {
+  const { properties = {}, required = [] } = explain(document, schema).inner;
+  return requiredFirst(
+    Object.entries(properties).map(([name, field]) => fieldOf(document, name, field, required.includes(name), depth)),
+  );
+}
+
+export function parametersOf(document: Document, { parameters = [] }: Operation): Field[] {
+  const fields = parameters.map(({ name, schema = {}, required = false, description, in: place }) => {
+    const field = fieldOf(document, name, schema, required, 0);
+    return { ...field, notes: [...field.notes, `in the ${place}`], description: description ?? field.description };
+  });
+  return requiredFirst(fields);
+}
+
+export function bodyFields(document: Document, message: Message = {}): Field[] {
+  return Object.values(follow(document, message).content ?? {}).flatMap(({ schema = {} }) =>
+    fieldsOf(document, schema),
+  );
+}
+
+/** Whether a field's name or description contains `search`, which is in lower case. */
+export const mentions = ({ name, description = "" }: Field, search: string) =>
+  `${name} ${description}`.toLowerCase().includes(search);
+
+/** The paths of a route's fields that mention `search`, or `undefined` if nothing of the route does. */
+export function findIn(document: Document, { path, method, operation }: Route, search: string): string[] | undefined {
+  const { summary, description, tags, requestBody, responses = {} } = operation;
+  if (`${method} ${path} ${summary}`.toLowerCase().includes(search)) return [];
+  const paths = (fields: Field[], prefix = ""): string[] =>
+    fields.flatMap((field) => [
+      ...(mentions(field, search) ? [prefix + field.name] : []),
+      ...paths(field.fields, `${prefix}${field.name}.`),
+    ]);
+  // Every route has the same body for its errors.
+  const answers = Object.entries(responses).flatMap(([status, response]) => (status < "400" ? response : []));
+  const bodies = [requestBody, ...answers].flatMap((message) => bodyFields(document, message));
+  const found = [...new Set(paths([...parametersOf(document, operation), ...bodies]))];
+  const prose = [description, tags, requestBody?.description, ...Object.values(responses).map((it) => it.description)];
+  return found.length > 0 || prose.join("\n").toLowerCase().includes(search) ? found : undefined;
 }

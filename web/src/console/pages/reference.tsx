@@ -1,14 +1,25 @@
-import { useState } from "preact/hooks";
 import { request } from "../api";
 import { useLoad } from "../hooks";
-import { Card, Empty, Header, When } from "../parts/basics";
+import { Card, Empty, Header, Text, When } from "../parts/basics";
+import { SearchBox } from "../parts/controls";
 import { Fold } from "../parts/fold";
 import { save } from "../parts/preview";
-import { type Document, explain, flatten, follow, type Message, type Operation, type Schema } from "./openapi";
+import { useQuery } from "../route";
+import {
+  bodyFields,
+  type Document,
+  type Field,
+  findIn,
+  follow,
+  type Message,
+  mentions,
+  parametersOf,
+  type Route,
+} from "./openapi";
+import { exampleBody, exampleCall } from "./openapi-examples";
 
 const METHOD_TONES: Record<string, string> = { get: "info", post: "good", put: "warn", patch: "warn", delete: "bad" };
-/** Guards against a schema that contains itself. */
-const DEEPEST = 5;
+const SHOWN_FINDS = 3;
 
 async function load() {
   const [{ parse }, response] = await Promise.all([import("yaml"), request("GET", "openapi.yaml")]);
@@ -22,64 +33,55 @@ function Prose({ text }: { text?: string }) {
   return <p>{text.split("`").map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece))}</p>;
 }
 
-type FieldProps = { document: Document; name: string; schema: Schema; notes: string[]; about?: string; depth: number };
-
-function Field({ document, name, schema, notes, about, depth }: FieldProps) {
-  const { words, inner } = explain(document, schema);
+function Fields({ fields, search }: { fields: Field[]; search: string }) {
+  if (fields.length === 0) return null;
   return (
-    <li>
-      <code class="name">{name}</code> <small>{[words, ...notes].join(" · ")}</small>
-      <Prose text={about ?? flatten(document, schema).description} />
-      {depth < DEEPEST && <Fields document={document} schema={inner} depth={depth + 1} />}
-    </li>
+    <ul class="schema">
+      {fields.map((field) => (
+        <li key={field.name}>
+          <code class="name">{search && mentions(field, search) ? <mark>{field.name}</mark> : field.name}</code>{" "}
+          {field.required && <span class="badge info">required</span>} <small>{field.notes.join(" · ")}</small>
+          <Prose text={field.description} />
+          <Fields fields={field.fields} search={search} />
+        </li>
+      ))}
+    </ul>
   );
 }
 
-function Fields({ document, schema, depth }: { document: Document; schema: Schema; depth: number }) {
-  const fields = Object.entries(schema.properties ?? {}).map(([name, field]) => {
-    const notes = schema.required?.includes(name) ? ["required"] : [];
-    return <Field key={name} document={document} name={name} schema={field} notes={notes} depth={depth} />;
-  });
-  return fields.length > 0 ? <ul class="schema">{fields}</ul> : null;
+function Body({ document, message, search }: { document: Document; message: Message; search: string }) {
+  const types = Object.keys(message.content ?? {});
+  return (
+    <>
+      {types.some((type) => type !== "application/json") && <small>{types.join(" or ")}</small>}
+      <Fields fields={bodyFields(document, message)} search={search} />
+    </>
+  );
 }
 
-function Body({ document, message }: { document: Document; message: Message }) {
-  const [type, { schema = {} } = {}] = Object.entries(message.content ?? {})[0] ?? [];
-  if (type && type !== "application/json") return <small>{type}</small>;
-  return <Fields document={document} schema={explain(document, schema).inner} depth={0} />;
-}
-
-function Details({ document, operation }: { document: Document; operation: Operation }) {
-  const { description, parameters = [], requestBody, responses = {}, security } = operation;
+function Details({ document, route, search }: { document: Document; route: Route; search: string }) {
+  const { description, requestBody, responses = {}, security } = route.operation;
+  const parameters = parametersOf(document, route.operation);
+  const [status, answer] = Object.entries(responses).find(([status]) => status < "400") ?? [];
   return (
     <>
       <Prose text={description} />
       {security?.every((way) => Object.keys(way).length === 0) && <p class="muted">Needs no token.</p>}
+      <div class="texts">
+        <Text label="Example" text={exampleCall(document, route, new URL(".", location.href).href)} />
+        <Text label={`The form of an answer (${status})`} text={answer && exampleBody(document, answer)} />
+      </div>
       {parameters.length > 0 && (
         <div>
           <h3>Parameters</h3>
-          <ul class="schema">
-            {parameters.map(({ name, schema = {}, description, ...rest }) => {
-              const notes = [`in the ${rest.in}`, ...(rest.required ? ["required"] : [])];
-              return (
-                <Field
-                  key={name}
-                  document={document}
-                  name={name}
-                  schema={schema}
-                  notes={notes}
-                  about={description}
-                  depth={0}
-                />
-              );
-            })}
-          </ul>
+          <Fields fields={parameters} search={search} />
         </div>
       )}
       {requestBody && (
         <div>
           <h3>Body</h3>
-          <Body document={document} message={requestBody} />
+          <Prose text={requestBody.description} />
+          <Body document={document} message={requestBody} search={search} />
         </div>
       )}
       <div>
@@ -89,7 +91,7 @@ function Details({ document, operation }: { document: Document; operation: Opera
             <span class={`badge ${status < "400" ? "good" : "bad"}`}>{status}</span>
             <div>
               <Prose text={follow(document, response).description} />
-              {status < "400" && <Body document={document} message={follow(document, response)} />}
+              {status < "400" && <Body document={document} message={follow(document, response)} search={search} />}
             </div>
           </div>
         ))}
@@ -101,32 +103,40 @@ function Details({ document, operation }: { document: Document; operation: Opera
 function Routes({ document, search }: { document: Document; search: string }) {
   const routes = Object.entries(document.paths)
     .flatMap(([path, methods]) => Object.entries(methods).map(([method, operation]) => ({ path, method, operation })))
-    .filter(({ path, method, operation }) => `${method} ${path} ${operation.summary}`.toLowerCase().includes(search));
-  const tagOf = (operation: Operation) => operation.tags?.[0] ?? "Other";
-  const tags = new Set([
-    ...(document.tags ?? []).map(({ name }) => name),
-    ...routes.map(({ operation }) => tagOf(operation)),
-  ]);
-  const card = (tag: string) => {
-    const folds = routes
-      .filter(({ operation }) => tagOf(operation) === tag)
-      .map(({ path, method, operation }) => {
-        const summary = (
-          <>
-            <span class={`badge method ${METHOD_TONES[method]}`}>{method.toUpperCase()}</span>
-            <code class="grow">{path}</code>
-            <small>{operation.summary?.replaceAll("`", "")}</small>
-          </>
-        );
-        return (
-          <Fold key={method + path} summary={summary}>
-            <Details document={document} operation={operation} />
-          </Fold>
-        );
-      });
+    .flatMap((route) => {
+      const finds = findIn(document, route, search);
+      return finds ? { route, finds, tag: route.operation.tags?.[0] ?? "Other" } : [];
+    });
+  const fold = ({ route, finds }: (typeof routes)[number]) => {
+    const { method, path, operation } = route;
+    const summary = (
+      <>
+        <span class={`badge method ${METHOD_TONES[method]}`}>{method.toUpperCase()}</span>
+        <span class="grow">
+          <code>{path}</code>
+          {finds.length > 0 && (
+            <span class="line finds">
+              {finds.slice(0, SHOWN_FINDS).map((name) => (
+                <mark key={name}>{name}</mark>
+              ))}
+            </span>
+          )}
+        </span>
+        <small>{operation.summary?.replaceAll("`", "")}</small>
+      </>
+    );
+    return (
+      <Fold key={method + path} summary={summary}>
+        <Details document={document} route={route} search={search} />
+      </Fold>
+    );
+  };
+  const tags = new Set([...(document.tags ?? []).map(({ name }) => name), ...routes.map(({ tag }) => tag)]);
+  const card = (name: string) => {
+    const folds = routes.filter(({ tag }) => tag === name).map(fold);
     return (
       folds.length > 0 && (
-        <Card key={tag} title={tag}>
+        <Card key={name} title={name}>
           {folds}
         </Card>
       )
@@ -137,7 +147,8 @@ function Routes({ document, search }: { document: Document; search: string }) {
 
 export function Reference() {
   const loaded = useLoad("openapi", load);
-  const [search, setSearch] = useState("");
+  const [query, setQuery] = useQuery();
+  const search = query.get("search") ?? "";
   const about = (
     <>
       Send a token as <code>Authorization: Bearer</code> or <code>Poseidon-Token</code>. Errors are JSON with a{" "}
@@ -147,17 +158,19 @@ export function Reference() {
   return (
     <>
       <Header title="API reference" about={about}>
-        <input
-          type="search"
-          aria-label="Search"
-          placeholder="Search the routes"
-          onInput={({ currentTarget }) => setSearch(currentTarget.value.trim().toLowerCase())}
+        <SearchBox
+          label="Search"
+          placeholder="A route, a field or a word"
+          value={search}
+          changed={(search) => setQuery({ search }, "replace")}
         />
         <button type="button" disabled={!loaded.data} onClick={() => save("openapi.yaml", loaded.data?.text ?? "")}>
           openapi.yaml
         </button>
       </Header>
-      <When loaded={loaded}>{({ document }) => <Routes document={document} search={search} />}</When>
+      <When loaded={loaded}>
+        {({ document }) => <Routes document={document} search={search.trim().toLowerCase()} />}
+      </When>
     </>
   );
 }

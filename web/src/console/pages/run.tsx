@@ -1,135 +1,128 @@
 import { useEffect, useState } from "preact/hooks";
-import { duration, size } from "../../format";
-import { get, post, request } from "../api";
+import { get, hasStatus, messageOf, post, request } from "../api";
 import { useAction, useLoad } from "../hooks";
 import { Ago, Badge, Card, Facts, Header, Notice, Problem, Text, When } from "../parts/basics";
+import { ActionButton } from "../parts/controls";
 import { Danger } from "../parts/dialog";
-import { Fold } from "../parts/fold";
-import { Icon } from "../parts/icon";
-import { Preview } from "../parts/preview";
-import { useGo } from "../route";
-import type { Run, RunRequest, Step } from "../types";
-import { between, shortRunId } from "./runs";
+import { FileList, fromBase64 } from "../parts/file-list";
+import { between, metadataValues, RunLink, Submitter, scoreOf, shortRunId, shortVersion } from "../parts/run-labels";
+import { link, useGo } from "../route";
+import type { Run, RunRequest, RunSetup } from "../run-types";
+import { RunResult } from "./run-result";
+import { WhyItWaits } from "./run-wait";
 
-type StepProps = { name: string; step: Step; open: boolean; feed?: { stdin?: string; expectedOutput?: string } };
-
-function StepView({ name, step, open, feed }: StepProps) {
-  const summary = (
-    <>
-      <bdi class="grow">{name}</bdi>
-      <small>{`${duration(step.wallTimeMs)} · CPU ${duration(step.cpuTimeMs)} · ${size(step.memoryKb * 1024)}`}</small>
-      <Badge value={step.verdict} />
-    </>
-  );
+function RunFacts({ run }: { run: Run }) {
+  const { callback, executionEnvironmentId: environment, problem, key, toolchain } = run;
   return (
-    <Fold summary={summary} startsOpen={open}>
-      <p class="muted">
-        {step.signal ? `Ended by ${step.signal}` : `Exit code ${step.exitCode}`}
-        {step.message && ` · ${step.message}`}
-        {step.truncated && " · the output was cut"}
-        {step.processesLeftBehind && ` · processes left behind: ${step.processesLeftBehind}`}
-        {!step.stdout && !step.stderr && " · no output"}
-      </p>
-      <div class="texts">
-        <Text label="Input" text={feed?.stdin} />
-        <Text label="Expected" text={feed?.expectedOutput} />
-        <Text label="stdout" text={step.stdout} />
-        <Text label="stderr" text={step.stderr} />
+    <Facts
+      facts={[
+        [run.verdict ? "Verdict" : "Status", <Badge value={run.verdict ?? run.status} />],
+        ["Score", scoreOf(run) && <strong>{scoreOf(run)}</strong>],
+        ["Student", run.metadata && <Submitter run={{ ...run, key: undefined }} />],
+        ["Key", key && <a href={link("runs", { search: key })}>{key}</a>],
+        ["Problem", problem && <a href={`#/problems/${problem}`}>{problem}</a>],
+        ["Its version", problem && <code title={run.problemVersion}>{shortVersion(run.problemVersion)}</code>],
+        ["Retry of", run.retryOf && <RunLink id={run.retryOf} />],
+        ["Language", toolchain && `${toolchain.language} ${toolchain.version ?? ""}`],
+        ["Environment", <a href={`#/environments/${environment}`}>id {environment}</a>],
+        ["Image", run.image && <span title={run.digest ?? undefined}>{run.image}</span>],
+        ["Graded on", run.node],
+        ["Token", run.dialect ? `${run.owner}, through ${run.dialect}` : run.owner],
+        ["Priority", run.priority],
+        ["Attempts", run.attempts],
+        ["Queued", <Ago time={run.queuedAt} />],
+        ["Waited", between(run.queuedAt, run.startedAt)],
+        ["Took", between(run.startedAt, run.finishedAt)],
+        ["Webhook", callback && [callback.status, callback.error].filter(Boolean).join(": ")],
+      ]}
+    />
+  );
+}
+
+/** A run of a foreign API has a request in that API's terms, which is shown as it is. */
+function Submitted({ run, submitted }: { run: Run; submitted: RunRequest }) {
+  if (run.dialect) {
+    return (
+      <div class="padded">
+        <Text label={`The request to ${run.dialect}`} text={JSON.stringify(submitted, null, 2)} />
       </div>
-    </Fold>
-  );
-}
-
-type Stored = { path: string; note?: string; text?: string; content?: string; truncated?: boolean };
-
-function StoredFiles({ files }: { files: Stored[] }) {
-  const [open, setOpen] = useState<Stored>();
-  const decode = async ({ text, content = "" }: Stored) =>
-    new Blob([text ?? Uint8Array.from(atob(content), (byte) => byte.charCodeAt(0))]);
+    );
+  }
+  const files = (submitted.files ?? []).map(({ path, text, content }) => ({
+    path,
+    load: async () => (typeof text === "string" ? new Blob([text]) : fromBase64(content ?? "")),
+  }));
+  if (!submitted.source && files.length === 0) return <p class="padded muted">It brought no files.</p>;
   return (
     <>
-      <ul class="files">
-        {files.map((file, index) => (
-          <li key={index}>
-            <button type="button" disabled={file.truncated} onClick={() => setOpen(file)}>
-              <Icon name="file" />
-              <bdi>{file.path}</bdi>
-              <small>{file.truncated ? "too large to keep" : file.note}</small>
-            </button>
-          </li>
-        ))}
-      </ul>
-      {open && <Preview name={open.path} load={() => decode(open)} closed={() => setOpen(undefined)} />}
+      <div class="texts padded">
+        <Text label="Source" text={submitted.source} />
+      </div>
+      <FileList files={files} />
     </>
   );
 }
 
-function Result({ run }: { run: Run }) {
-  const submitted = useLoad(run.id, () => get<RunRequest>(`runs/${run.id}/request`));
-  const { cases = [], files = [], compile, limits, callback } = run;
-  const firstFault = cases.findIndex(({ verdict }) => verdict !== "ok");
-  const passed = cases.filter(({ verdict }) => verdict === "ok").length;
-  const feed = (index: number) => (submitted.data?.cases?.length ? submitted.data.cases[index] : submitted.data);
+function Metadata({ run }: { run: Run }) {
+  const values = metadataValues(run.metadata);
+  if (values.length === 0) return null;
+  return (
+    <Card title="Metadata">
+      <dl class="given padded">
+        {values.map(([name, value]) => (
+          <>
+            <dt>{name}</dt>
+            <dd>
+              <a href={link("runs", { search: value })} title="Find the runs with this value">
+                {value}
+              </a>
+            </dd>
+          </>
+        ))}
+      </dl>
+    </Card>
+  );
+}
+
+function Graded({ run }: { run: Run }) {
+  const { data: setup, error } = useLoad(run.id, () => get<RunSetup>(`runs/${run.id}/cases`));
+  if (!run.limits) return null;
+  if (!setup && error === undefined) return <div class="loading" role="status" aria-label="Loading" />;
   return (
     <>
+      {error !== undefined && !run.dialect && (
+        <Notice tone={hasStatus(error, 410) ? "info" : "warn"}>
+          Commands, files and input cannot be shown: {messageOf(error)}.
+        </Notice>
+      )}
+      <RunResult run={run} limits={run.limits} setup={setup} />
+    </>
+  );
+}
+
+function Details({ run }: { run: Run }) {
+  const submitted = useLoad(run.id, () => get<RunRequest>(`runs/${run.id}/request`));
+  return (
+    <>
+      {run.retriedAs && (
+        <Notice tone="info">
+          This submission was queued again. Its later result is in run <RunLink id={run.retriedAs} />.
+        </Notice>
+      )}
+      {run.status === "queued" && <WhyItWaits run={run} notBefore={submitted.data?.notBefore} />}
       {run.trimmed && <Notice tone="warn">Its outputs were dropped to make room.</Notice>}
-      {run.error && <Notice tone={run.status === "failed" ? "bad" : "warn"}>{run.error}</Notice>}
-      <Facts
-        facts={[
-          [run.verdict ? "Verdict" : "Status", <Badge value={run.verdict ?? run.status} />],
-          ["Environment", <a href={`#/environments/${run.executionEnvironmentId}`}>id {run.executionEnvironmentId}</a>],
-          ["Owner", run.owner],
-          ["Key", run.key],
-          ["Priority", run.priority],
-          ["Attempts", run.attempts],
-          ["Queued", <Ago time={run.queuedAt} />],
-          ["Waited", between(run.queuedAt, run.startedAt)],
-          ["Took", between(run.startedAt, run.finishedAt)],
-          ["Limits", limits && `${limits.timeLimit} s, ${limits.memoryLimit} MB`],
-          ["Language", run.toolchain && `${run.toolchain.language} ${run.toolchain.version ?? ""}`],
-          ["Image", run.image && <span title={run.digest ?? undefined}>{run.image}</span>],
-          ["Node", run.node],
-          ["Callback", callback && [callback.status, callback.error].filter(Boolean).join(": ")],
-          ["Retried as", run.retriedAs && <a href={`#/runs/${run.retriedAs}`}>{shortRunId(run.retriedAs)}</a>],
-        ]}
-      />
-      {(compile || cases.length > 0) && (
-        <Card
-          title="Cases"
-          tools={cases.length > 0 && <span class="muted">{`${passed} of ${cases.length} passed`}</span>}
-        >
-          {compile && <StepView name="Compile" step={compile} open={compile.verdict !== "ok"} />}
-          {cases.map((step, index) => (
-            <StepView
-              key={index}
-              name={step.name}
-              step={step}
-              feed={feed(index)}
-              open={index === firstFault || cases.length === 1}
-            />
-          ))}
-        </Card>
+      {run.error && (
+        <Notice tone={run.status === "failed" ? "bad" : "warn"}>
+          {run.status === "failed" && <strong>This is no grade, and not the student's doing: </strong>}
+          {run.error}
+        </Notice>
       )}
-      {files.length > 0 && (
-        <Card title="Collected files">
-          <StoredFiles files={files.map((file) => ({ ...file, note: `${file.case} · ${size(file.size)}` }))} />
-        </Card>
-      )}
+      <RunFacts run={run} />
+      {run.status === "done" && <Graded run={run} />}
       <Card title="Submission">
-        <When loaded={submitted}>
-          {({ source, compile, command, files }) => (
-            <>
-              <div class="texts padded">
-                <Text label="Source" text={source} />
-                <Text label="Compile" text={compile} />
-                <Text label="Command" text={command} />
-                <Text label="Metadata" text={JSON.stringify(run.metadata, null, 2)} />
-              </div>
-              <StoredFiles files={files ?? []} />
-            </>
-          )}
-        </When>
+        <When loaded={submitted}>{(submitted) => <Submitted run={run} submitted={submitted} />}</When>
       </Card>
+      <Metadata run={run} />
     </>
   );
 }
@@ -137,25 +130,30 @@ function Result({ run }: { run: Run }) {
 export function RunPage({ id }: { id: string }) {
   // A result can be large, and does not change.
   const [ended, setEnded] = useState(false);
-  const loaded = useLoad(id, () => get<Run>(`runs/${id}`), ended ? undefined : ["run"]);
-  const status = loaded.data?.status;
-  useEffect(() => setEnded(status !== undefined && status !== "queued" && status !== "running"), [status]);
-  const action = useAction(loaded.reload);
   const go = useGo();
+  const loaded = useLoad(id, () => get<Run>(`runs/${id}?reveal=true`), ended ? undefined : ["run"]);
+  const status = loaded.data?.status;
+  const isUnfinished = status === "queued" || status === "running";
+  useEffect(() => setEnded(status !== undefined && !isUnfinished), [status, isUnfinished]);
+  const action = useAction();
   const retry = async () => go(`runs/${(await post<{ id: string }>(`runs/${id}/retry`)).id}`);
   return (
     <>
       <Header title={`Run ${shortRunId(id)}`} parent="Runs" about={<code>{id}</code>}>
-        {status && !ended && (
-          <button type="button" onClick={() => action.run(() => request("DELETE", `runs/${id}?erase=false`))}>
-            Cancel
-          </button>
+        {isUnfinished && (
+          <Danger
+            label="Cancel"
+            confirm="Cancel the run"
+            question="Cancel this run?"
+            consequence="The submission gets no grade, unless you retry it."
+            action={() => request("DELETE", `runs/${id}?erase=false`).then(loaded.reload)}
+          />
         )}
-        {ended && (
+        {status && !isUnfinished && (
           <>
-            <button type="button" onClick={() => action.run(retry)}>
+            <ActionButton action={action} work={retry}>
               Retry
-            </button>
+            </ActionButton>
             <Danger
               label="Erase"
               question="Erase this run?"
@@ -166,7 +164,7 @@ export function RunPage({ id }: { id: string }) {
         )}
       </Header>
       <Problem error={action.error} />
-      <When loaded={loaded}>{(run) => <Result run={run} />}</When>
+      <When loaded={loaded}>{(run) => <Details run={run} />}</When>
     </>
   );
 }

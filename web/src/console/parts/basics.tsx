@@ -108,6 +108,14 @@ const TONES: Record<string, Tone> = {
   runtime_error: "bad",
   compile_error: "bad",
   failed: "bad",
+  passed: "good",
+  missing: "bad",
+  agrees: "good",
+  differs: "bad",
+  ready: "good",
+  preparing: "warn",
+  lost: "bad",
+  incompatible: "bad",
 };
 
 /** A state, status or verdict of the API's. */
