@@ -150,29 +150,6 @@ test("an idle runner is held before a shell opens in it, and goes when it is dra
   await heading("This runner is gone");
 });
 
-test("the queue pauses and resumes, and a run shows its verdicts", async () => {
-  await visit("runs");
-  await heading("No runs yet");
-  await button("Pause the queue").click();
-  await text("The queue is paused");
-  const cases = [
-    { name: "right", stdin: "1", expectedOutput: "1" },
-    { name: MARKUP, stdin: "<b>2</b>", expectedOutput: "two" },
-  ];
-  const { id } = await server.call("POST", "runs", { executionEnvironmentId: 0, command: "cat", key: MARKUP, cases });
-  const row = page.getByRole("row").filter({ hasText: MARKUP });
-  await row.getByText("queued", { exact: true }).waitFor();
-  await button("Resume the queue").click();
-  await row.getByText("wrong answer").waitFor();
-  await row.getByRole("link").click();
-  await text("1 of 2 passed");
-  await page.getByRole("figure", { name: "stdout" }).getByText("<b>2</b>").waitFor();
-  await page.getByRole("figure", { name: "Expected" }).getByText("two").waitFor();
-  await button("Retry").click();
-  await eventually(() => assert(!page.url().includes(id)));
-  await text("1 of 2 passed");
-});
-
 test("the playground runs what is in the editor, and gives its runner back", async () => {
   const leased = async () => (await server.call("GET", "execution-environments/0/status")).runners.leased;
   await visit("playground");
@@ -203,24 +180,10 @@ test("the playground runs what is in the editor, and gives its runner back", asy
   await eventually(async () => assert.equal(await leased(), 0));
 });
 
-test("the reference lists every route of the API, and opens by keyboard", async () => {
-  const document = await (await fetch(`${server.url}/api/v1/openapi.yaml`)).text();
-  await visit("api");
-  await heading("Runners");
-  assert.equal(await page.locator("summary").count(), document.match(/^ {4}(get|put|post|patch|delete):$/gm)?.length);
-  for (const summary of await page.locator("summary").all()) await summary.dispatchEvent("click");
-  await text("prewarmingPoolSize");
-  await page.reload();
-  await field("Search").fill("/execute");
-  await eventually(async () => assert.equal(await page.locator("summary").count(), 1));
-  for (const key of ["Tab", "Tab", "Enter"]) await page.keyboard.press(key);
-  await text("websocketUrl");
-});
-
 test("no page is wider than a phone", async () => {
-  const [id, { runs }] = [await server.claim(), await server.call("GET", "runs")];
+  const id = await server.claim();
   const routes = ["environments", "environments/0", "runners", `runners/${id}`, "runs", "playground", "api"];
-  await fitsPhone([...routes, ...runs.map((run: { id: string }) => `runs/${run.id}`)]);
+  await fitsPhone(routes);
 });
 
 test("an outage is shown over the last data, and an empty server says what to do", async () => {

@@ -2,11 +2,15 @@
 
 import assert from "node:assert/strict";
 import { after, afterEach } from "node:test";
-import type { BrowserContextOptions } from "playwright-core";
+import type { BrowserContextOptions, Locator } from "playwright-core";
 import { launch, newPage, signIn } from "./browser";
 import { eventually, Server } from "./server";
 
 const PHONE = { width: 360, height: 740 };
+
+/** Waits until the texts of all that `locator` finds match, with bars between them and their white space reduced. */
+export const reads = (locator: Locator, pattern: RegExp) =>
+  eventually(async () => assert.match((await locator.allInnerTexts()).join(" | ").replace(/\s+/g, " "), pattern));
 
 type Options = { variables?: Record<string, string>; context?: BrowserContextOptions };
 

@@ -115,8 +115,8 @@ export class Server {
   }
 
   // biome-ignore lint/suspicious/noExplicitAny: a test asserts what it finds
-  async call(method: string, path: string, body?: unknown): Promise<any> {
-    const headers = { authorization: `Bearer ${TOKEN}` };
+  async call(method: string, path: string, body?: unknown, token = TOKEN): Promise<any> {
+    const headers = { authorization: `Bearer ${token}` };
     const response = await fetch(`${this.url}/api/v1/${path}`, { method, headers, body: JSON.stringify(body) });
     const text = await response.text();
     assert(response.ok, `${method} ${path}: ${response.status} ${text}`);

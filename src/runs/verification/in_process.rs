@@ -1,9 +1,10 @@
 //! Verifies a package inside the server.
 
-use std::{cell::Cell, fs::File};
+use std::{cell::{Cell, RefCell}, collections::HashSet, fs::File};
 
 use bytes::Bytes;
 use futures_util::Stream;
+use uuid::Uuid;
 
 use super::{
     trial::{Grading, Trial, temporary_id},
@@ -14,12 +15,13 @@ use crate::{
     runs::{LanguageList, Run, RunError, RunRequest, Runs, Submission, Submitter},
 };
 
-/// A package that is stored under a temporary id. The problem is deleted when this is dropped.
+/// A package that is stored under a temporary id. Dropping it deletes the problem, and cancels its unfinished runs.
 pub struct PackageTrial {
     runs: Runs,
     submitter: Submitter,
     id: String,
     ended_runs: Cell<u32>,
+    unfinished_runs: RefCell<HashSet<Uuid>>,
 }
 
 impl PackageTrial {
@@ -31,7 +33,7 @@ impl PackageTrial {
         options: PackageOptions,
     ) -> Result<(Self, File), E> {
         let environments = runs.environments_of(&submitter).await.map_err(RunError::from)?;
-        let trial = Self { runs: runs.clone(), submitter, id: temporary_id(), ended_runs: Cell::new(0) };
+        let trial = Self { runs: runs.clone(), submitter, id: temporary_id(), ended_runs: Cell::new(0), unfinished_runs: RefCell::default() };
         let (problems, requester) = (runs.problems().await?, trial.submitter.requester());
         let options = PackageOptions { shared_with: None, ..options };
         let stored = problems.put_package(&requester, &trial.id, zip, options, &environments).await?;
@@ -54,9 +56,14 @@ impl PackageTrial {
 
 impl Drop for PackageTrial {
     fn drop(&mut self) {
-        let (problems, requester, id) = (self.runs.0.problems.clone(), self.submitter.requester(), self.id.clone());
+        let (runs, requester, id) = (self.runs.clone(), self.submitter.requester(), self.id.clone());
+        let unfinished_runs = self.unfinished_runs.take();
         tokio::spawn(async move {
-            match problems.delete(&requester, &id).await {
+            for run in unfinished_runs {
+                // One that cannot be cancelled ends within its limits.
+                _ = runs.delete(run, None, false).await;
+            }
+            match runs.0.problems.delete(&requester, &id).await {
                 Ok(()) | Err(ProblemError::Unknown(_)) => {}
                 Err(error) => tracing::warn!(problem = id, %error, "cannot delete a temporary problem"),
             }
@@ -81,9 +88,11 @@ impl Grading for PackageTrial {
     async fn grade(&self, request: RunRequest) -> anyhow::Result<Run> {
         let body = serde_json::to_vec(&request)?.into();
         let id = self.runs.submit(&self.submitter, Submission { request, body, idempotency_key: None }).await?.id;
+        self.unfinished_runs.borrow_mut().insert(id);
         loop {
             let (summary, outcome) = self.runs.read(id, None, Some(self.runs.wait_timeout())).await?;
             if summary.status.has_ended() {
+                self.unfinished_runs.borrow_mut().remove(&id);
                 self.ended_runs.update(|count| count + 1);
                 return Ok(Run { summary, report: outcome.map(Into::into).unwrap_or_default() });
             }

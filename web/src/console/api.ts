@@ -32,10 +32,14 @@ export async function request(method: string, path: string, body?: unknown, init
   const token = sessionStorage.getItem(TOKEN_KEY);
   const response = await fetch(`api/v1/${path}`, {
     method,
-    headers: { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) },
     body: body === undefined ? undefined : JSON.stringify(body),
     cache: "no-store",
     ...init,
+    headers: {
+      "content-type": "application/json",
+      ...(token && { authorization: `Bearer ${token}` }),
+      ...init?.headers,
+    },
   }).catch(() => {
     throw new ApiError(0, "The server does not answer.");
   });

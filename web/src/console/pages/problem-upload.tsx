@@ -1,15 +1,16 @@
 // Uploads a package: the server grades the package's own solutions, and the problem is stored if they agree.
 
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { count, duration } from "../../format";
 import { get, hasStatus, listEnvironments, nameOf, request } from "../api";
 import { useAction, useLoad } from "../hooks";
-import { Badge, Card, Header, Notice, Problem, Table } from "../parts/basics";
+import { Badge, Card, Header, Notice, Problem, Table, When } from "../parts/basics";
 import { ActionButton } from "../parts/controls";
 import { Danger } from "../parts/dialog";
 import { RunLink, scoreOf } from "../parts/run-labels";
 import { useQuery } from "../route";
-import type { Verification } from "../run-types";
+import type { ProblemDetails, Verification } from "../run-types";
+import type { Environment } from "../types";
 
 /** Stands in the address in place of a problem's id, which cannot start with a plus. */
 export const UPLOAD = "+upload";
@@ -32,7 +33,6 @@ interface Progress {
 /** An upload whose verification has ended. */
 type Verified = Progress & { upload: Upload; replaces: boolean };
 
-/** Sends a file as it is. The token's header is added by `request`. */
 const sendZip = (method: string, route: string, body: File, signal?: AbortSignal) =>
   request(method, route, undefined, { body, signal, headers: { "content-type": "application/zip" } });
 
@@ -50,14 +50,11 @@ async function verify({ file, options }: Upload, signal: AbortSignal, report: (p
   throw new Error("The server broke the verification off. Nothing was stored.");
 }
 
-async function exists(id: string): Promise<boolean> {
-  try {
-    return !!(await get(`problems/${id}`));
-  } catch (error) {
-    if (hasStatus(error, 404)) return false;
-    throw error;
-  }
-}
+/** Gives `null` for a problem that is not there. */
+export const findProblem = (id: string) =>
+  get<ProblemDetails>(`problems/${encodeURIComponent(id)}`).catch((error) =>
+    hasStatus(error, 404) ? null : Promise.reject(error),
+  );
 
 const agrees = (verification?: Verification) => !!verification && verification.agreed === verification.graded;
 
@@ -142,21 +139,20 @@ function read(form: HTMLFormElement): Upload {
   return {
     id: text("id"),
     file: data.get("file") as File,
-    options: new URLSearchParams(["executionEnvironmentId", "cpuTimeLimit"].map((name) => [name, text(name)])),
+    options: new URLSearchParams([
+      ...["executionEnvironmentId", "cpuTimeLimit"].map((name) => [name, text(name)]),
+      ...(text("accept").match(/\S+/g) ?? []).map((pattern) => ["accept", pattern]),
+    ]),
     sharedWith: text("sharedWith").match(/[^\s,]+/g) ?? [],
   };
 }
 
-function Fields({ givenId }: { givenId: string }) {
-  const environments = useLoad("environments", listEnvironments).data ?? [];
-  const [typedId, setTypedId] = useState(givenId);
+/** `former` is the problem that the package is to replace. It starts out with that one's settings. */
+function Fields({ former, environments }: { former: ProblemDetails | null; environments: Environment[] }) {
+  const [typedId, setTypedId] = useState(former?.id);
+  const [environment, setEnvironment] = useState(String(former?.executionEnvironmentId ?? ""));
   const [fileName, setFileName] = useState("");
   const suggestedId = fileName.replace(/\.(zip|kpp)$/i, "").replace(/[^\w.-]+/g, "-");
-  const id = useRef<HTMLInputElement>(null);
-  useEffect(() => {
-    if (id.current && !typedId && fileName) id.current.value = suggestedId;
-    // biome-ignore lint/correctness/useExhaustiveDependencies: only another file suggests another id
-  }, [fileName]);
   return (
     <div class="fields upload">
       <label class="field">
@@ -173,9 +169,8 @@ function Fields({ givenId }: { givenId: string }) {
       <label class="field">
         Id
         <input
-          ref={id}
           name="id"
-          defaultValue={givenId}
+          value={typedId ?? suggestedId}
           required
           pattern="[A-Za-z0-9][\w.\-]{0,62}"
           title="Up to 63 letters, digits, dots, dashes or underscores"
@@ -185,7 +180,11 @@ function Fields({ givenId }: { givenId: string }) {
       </label>
       <label class="field">
         Environment
-        <select name="executionEnvironmentId">
+        <select
+          name="executionEnvironmentId"
+          value={environment}
+          onChange={({ currentTarget }) => setEnvironment(currentTarget.value)}
+        >
           <option value="">The first that serves a submission's language</option>
           {environments.map((environment) => (
             <option key={environment.id} value={environment.id}>
@@ -199,9 +198,14 @@ function Fields({ givenId }: { givenId: string }) {
         <input name="cpuTimeLimit" type="number" min="0.001" step="any" />
         <small>If empty: the package's, or one that is derived from its solutions.</small>
       </label>
-      <label class="field wide">
+      <label class="field">
+        Accepted files
+        <input name="accept" defaultValue={former?.accept?.join(" ")} placeholder="*.py Main.java" />
+        <small>Patterns, with spaces between them. If empty, a submission may bring any file.</small>
+      </label>
+      <label class="field">
         Shared with
-        <input name="sharedWith" placeholder="lms" />
+        <input name="sharedWith" defaultValue={former?.sharedWith?.join(", ")} placeholder="lms" />
         <small>The tokens that may submit, with commas between them. If empty, the sharing stays as it is.</small>
       </label>
     </div>
@@ -209,7 +213,8 @@ function Fields({ givenId }: { givenId: string }) {
 }
 
 export function UploadPage() {
-  const [query] = useQuery();
+  const formerId = useQuery()[0].get("id") ?? "";
+  const choices = useLoad(formerId, () => Promise.all([formerId ? findProblem(formerId) : null, listEnvironments()]));
   const [progress, setProgress] = useState<Progress>();
   const [verified, setVerified] = useState<Verified>();
   const [isStored, setStored] = useState(false);
@@ -223,7 +228,7 @@ export function UploadPage() {
     setVerified(undefined);
     setStored(false);
     const end = await verify(upload, leaving.signal, setProgress);
-    const verified = { ...end, upload, replaces: await exists(upload.id) };
+    const verified = { ...end, upload, replaces: !!(await findProblem(upload.id)) };
     setVerified(verified);
     if (agrees(end.verification) && !verified.replaces) await keep(verified);
   };
@@ -243,12 +248,14 @@ export function UploadPage() {
           action.run(() => send(upload));
         }}
       >
-        <Fields givenId={query.get("id") ?? ""} />
+        <When loaded={choices}>
+          {([former, environments]) => <Fields former={former} environments={environments} />}
+        </When>
         <div class="row end submit">
           <span class="muted grow" role="status">
             {action.busy && `${step}…${verified ? "" : " If you leave this page, nothing is stored."}`}
           </span>
-          <button type="submit" class="primary" aria-busy={action.busy}>
+          <button type="submit" class="primary" aria-busy={action.busy} disabled={!choices.data}>
             Verify and store
           </button>
         </div>

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { count, size } from "../../format";
-import { get, hasStatus, post, request } from "../api";
+import { get, post, request } from "../api";
 import { useAction, useLoad } from "../hooks";
 import { Ago, Card, Empty, Facts, Header, Notice, Problem, Table, When } from "../parts/basics";
 import { ActionButton } from "../parts/controls";
@@ -11,7 +11,7 @@ import { RunLink, shortVersion } from "../parts/run-labels";
 import { link, useGo } from "../route";
 import type { ProblemCase, ProblemDetails, ProblemResult, RetriedRuns } from "../run-types";
 import { Results, Spread } from "./problem-results";
-import { UPLOAD } from "./problem-upload";
+import { findProblem, UPLOAD } from "./problem-upload";
 
 const SHOWN_REFUSALS = 5;
 
@@ -86,13 +86,9 @@ function Regraded({ retried, refused, refusals }: RetriedRuns) {
   );
 }
 
-/** Gives `null` for a problem that is not there. Its results may be. */
-const loadProblem = (id: string) =>
-  get<ProblemDetails>(`problems/${id}`).catch((error) => (hasStatus(error, 404) ? null : Promise.reject(error)));
-
 export function ProblemPage({ id }: { id: string }) {
   const go = useGo();
-  const details = useLoad(id, () => loadProblem(id), []);
+  const details = useLoad(id, () => findProblem(id), []);
   const loaded = useLoad(id, () => get<{ results: ProblemResult[] }>(`problems/${id}/results`), ["run"]);
   const [regraded, setRegraded] = useState<RetriedRuns>();
   const action = useAction();

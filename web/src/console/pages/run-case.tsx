@@ -12,7 +12,17 @@ import { Output } from "../parts/output";
 import { Portions } from "../parts/portions";
 import { download, getBlob } from "../parts/preview";
 import { points } from "../parts/run-labels";
-import type { CaseResult, Excerpt, Limits, Mismatch, RunSetup, SetupFile, Step, TestResult } from "../run-types";
+import type {
+  CaseResult,
+  Excerpt,
+  Limits,
+  Mismatch,
+  RunSetup,
+  Scored,
+  SetupFile,
+  Step,
+  TestResult,
+} from "../run-types";
 
 /** Of larger outputs, the difference shows the result's excerpts. */
 const MAX_COMPARED_BYTES = 8 << 20;
@@ -66,8 +76,10 @@ export function Given({ command, limits }: { command?: string | null; limits: (s
 
 const quote = (word: string) => (/^[\w./=+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
-function Tests({ tests, maxScore }: { tests: TestResult[]; maxScore?: number | null }) {
+function Tests({ tests, score, maxScore }: Scored & { tests: TestResult[] }) {
   const worth = (maxScore ?? tests.length) / tests.length;
+  // After a crash or a limit, the tests that passed earn nothing either.
+  const earned = (score ?? 0) / tests.filter(({ status }) => status === "passed").length;
   const failedFirst = tests.toSorted((a, b) => Number(a.status === "passed") - Number(b.status === "passed"));
   const row = (test: TestResult, index: number) => (
     <tr key={index}>
@@ -81,7 +93,7 @@ function Tests({ tests, maxScore }: { tests: TestResult[]; maxScore?: number | n
       <td
         data-label="Points"
         class="unbroken"
-      >{`${points(test.status === "passed" ? worth : 0)} / ${points(worth)}`}</td>
+      >{`${points(test.status === "passed" ? earned : 0)} / ${points(worth)}`}</td>
       <td data-label="Took" class="unbroken">
         {test.timeMs === null ? "–" : duration(test.timeMs)}
       </td>
@@ -170,7 +182,7 @@ export function CaseDetails(props: CaseProps) {
       <Ending step={result} />
       <Output label="Feedback for the student" text={result.feedback} />
       <Output label="Notes for the teacher" text={result.notes} />
-      {!!result.tests?.length && <Tests tests={result.tests} maxScore={result.maxScore} />}
+      {!!result.tests?.length && <Tests tests={result.tests} score={result.score} maxScore={result.maxScore} />}
       <When loaded={texts}>
         {({ stdin, expected, mismatch }) => (
           <>
