@@ -55,13 +55,14 @@ test("a queued run tells why it waits, and a double click on Pause or Cancel act
   assert.equal(await status(early), "queued");
   await button("Cancel the run").dblclick({ delay: 150 });
   await text("cancelled");
-  await focused(/Retry|Erase/);
   assert.equal((await server.call("GET", `runs/${early}`)).retriedAs, undefined);
 
   await visit(`runs/${await submit({ key: "pair" })}`);
   await page.getByRole("status").filter({ hasText: "Runs with one key go one at a time" }).getByTitle(paused).click();
+  await heading(`Run ${paused.slice(-8)}`);
   await confirm("Cancel", "Cancel the run");
   await text("cancelled");
+  await focused(/Retry|Erase/);
 });
 
 test("a run that gets no runner says so", async () => {
@@ -285,7 +286,7 @@ test("a run from a foreign API shows its difference and its request", async () =
     body: JSON.stringify({ language_id: 46, source_code: "echo four", expected_output: "five" }),
   });
   await visit(`runs/${(await response.json()).token}`);
-  await reads(page.getByRole("region", { name: "Submission" }), /"source_code": "echo four"/);
+  await reads(page.getByRole("region", { name: "Submission" }), /Command bash script\.sh Expected five script\.sh/);
   await cells("1", "five", "1", "four↵");
 });
 

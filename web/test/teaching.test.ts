@@ -16,7 +16,7 @@ const storedIds = async () => (await server.call("GET", "problems")).problems.ma
 const stores = (...ids: string[]) => eventually(async () => assert.deepEqual(await storedIds(), ids));
 
 async function upload(file: ReturnType<typeof sumPackage>, id?: string) {
-  await page.getByLabel("Package").setInputFiles(file);
+  await page.getByLabel(/^Package/).setInputFiles(file);
   if (id) await page.locator("[name=id]").fill(id);
   await button("Verify and store").click();
 }
@@ -216,6 +216,7 @@ test("the reference has every route, with required fields first, an example that
   assert(orders.some((order) => order.includes("Ro")) && !orders.some((order) => order.includes("oR")));
 
   const runner = await server.claim();
+  await server.call("PUT", "problems/7", SUM_PROBLEM);
   const calls = (await examples.allTextContents()).filter((call) => call.includes("-d '") && !call.includes("sign-in"));
   assert(calls.length >= 10);
   for (const call of calls) {

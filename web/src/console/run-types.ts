@@ -124,6 +124,10 @@ export interface Run extends RunSummary {
 
 export interface RunRequest {
   source?: string;
+  compile?: string;
+  command?: string;
+  stdin?: string;
+  expectedOutput?: string;
   files?: { path: string; text?: string; content?: string }[];
   notBefore?: string;
 }

@@ -39,24 +39,22 @@ function RunFacts({ run }: { run: Run }) {
   );
 }
 
-/** A run of a foreign API has a request in that API's terms, which is shown as it is. */
 function Submitted({ run, submitted }: { run: Run; submitted: RunRequest }) {
-  if (run.dialect) {
-    return (
-      <div class="padded">
-        <Text label={`The request to ${run.dialect}`} text={JSON.stringify(submitted, null, 2)} />
-      </div>
-    );
-  }
   const files = (submitted.files ?? []).map(({ path, text, content }) => ({
     path,
     load: async () => (typeof text === "string" ? new Blob([text]) : fromBase64(content ?? "")),
   }));
-  if (!submitted.source && files.length === 0) return <p class="padded muted">It brought no files.</p>;
+  // For a native run, each case shows these.
+  const { compile, command, stdin, expectedOutput }: RunRequest = run.dialect ? submitted : {};
+  if (!submitted.source && !command && files.length === 0) return <p class="padded muted">It brought no files.</p>;
   return (
     <>
       <div class="texts padded">
         <Text label="Source" text={submitted.source} />
+        <Text label="Compile" text={compile} />
+        <Text label="Command" text={command} />
+        <Text label="Input" text={stdin} />
+        <Text label="Expected" text={expectedOutput} />
       </div>
       <FileList files={files} />
     </>
