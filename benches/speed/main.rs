@@ -16,6 +16,7 @@ mod exam;
 mod executions;
 mod kubernetes;
 mod labs;
+mod listing;
 mod measure;
 mod nomad;
 mod pool;
@@ -55,6 +56,7 @@ fn groups(backend: Backend) -> &'static [&'static str] {
             "interactor",
             "problem",
             "queue",
+            "listing",
             "tokens",
             "pool",
             "dialects",
@@ -89,6 +91,7 @@ async fn run(backend: Backend, group: &str, scale: Scale, report: &mut Report) {
         (_, "interactor") => checkers::interactor(scale, report).await,
         (_, "problem") => problems::problem(scale, report).await,
         (_, "queue") => runs::queue(scale, report).await,
+        (_, "listing") => listing::listing(scale, report).await,
         (_, "tokens") => tokens::tokens(scale, report).await,
         (_, "dialects") => dialects::dialects(scale, report).await,
         (_, "pool") => pool::pool(scale, report).await,

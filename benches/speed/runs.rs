@@ -136,27 +136,11 @@ pub async fn queue(scale: Scale, report: &mut Report) {
             dequeues.0.push(took / count as u32);
         }
     }
-    let [(server, long, enqueues, dequeues), (few, short, few_enqueues, few_dequeues)] = &servers[..] else { return };
+    let [(server, long, enqueues, dequeues), (_, short, few_enqueues, few_dequeues)] = &servers[..] else { return };
     // From outside, a dequeue cannot be told from the run that it starts.
     for (what, ours, baseline) in [("enqueue", enqueues, few_enqueues), ("dequeue and run", dequeues, few_dequeues)] {
         let ours = Figure::median(format!("{what} with {long} queued"), ours);
         report.ratio(ours, Figure::median(format!("with {short} queued"), baseline), Target::AtMost(2.0));
-    }
-    // A filter that nothing matches is the worst case. Only a search has to pass over every run.
-    for (query, milliseconds) in [
-        ("verdict=time_limit", 2.0),
-        ("problem=none", 2.0),
-        ("executionEnvironmentId=9", 2.0),
-        ("search=nobody", 200.0),
-    ] {
-        let list = async |server: &Server| {
-            let (took, reply) = timed(server.get(&format!("/runs?{query}"))).await;
-            assert_eq!(reply.expect(200)["runs"], json!([]));
-            took
-        };
-        let (ours, baseline) = in_turns(scale.of(30), async || list(server).await, async || list(few).await).await;
-        let ours = Figure::median(format!("`GET /runs?{query}` among {long}"), &ours);
-        report.added(ours, Figure::median(format!("among {short}"), &baseline), milliseconds);
     }
     let peak = proc_number(server.pid(), "status", "VmHWM").unwrap();
     report.megabytes(format!("the server's peak memory with {long} queued"), peak as f64, 200.0);

@@ -8,7 +8,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::{ApiError, Caller, Query, State, archives::TAR, runs::audit};
 use crate::{
     model::{InvalidField, WorkspaceName},
-    workspaces::WorkspaceView,
+    workspaces::{WorkspaceOwner, WorkspaceView},
 };
 
 const MAX_PAGE: u32 = 1000;
@@ -58,6 +58,9 @@ struct WorkspaceList {
     workspaces: Vec<WorkspaceView>,
     /// The value of `after` for the next page, or null on the last.
     next: Option<WorkspaceName>,
+    /// For admins, without `owner`: every token that has a workspace, by name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owners: Option<Vec<WorkspaceOwner>>,
 }
 
 /// List workspaces
@@ -87,7 +90,9 @@ async fn list_workspaces(
     let has_more = workspaces.len() > limit as usize;
     workspaces.truncate(limit as usize);
     let next = workspaces.last().filter(|_| has_more).map(|last| last.name.clone());
-    Ok(HttpResponse::Ok().json(WorkspaceList { workspaces, next }))
+    let lists_owners = caller.is_admin() && query.text("owner").is_none();
+    let owners = if lists_owners { Some(state.workspaces.owners().await?) } else { None };
+    Ok(HttpResponse::Ok().json(WorkspaceList { workspaces, next, owners }))
 }
 
 /// Get a workspace

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use uuid::Uuid;
+use uuid::{Uuid, fmt::Hyphenated};
 
 /// In characters. A query is looked up by the longest that fit into it, since those leave the fewest runs.
 const GRAM_LENGTHS: [usize; 4] = [1, 2, 3, ID_GRAM_LENGTH];
@@ -15,18 +15,25 @@ const GRAM_LENGTHS: [usize; 4] = [1, 2, 3, ID_GRAM_LENGTH];
 const ID_GRAM_LENGTH: usize = 6;
 /// Each gram of a query costs a look-up, and further ones hardly narrow it.
 const MAX_QUERY_GRAMS: usize = 6;
+/// A run with more characters than this in its key and its values is not indexed, since the store's one writer would
+/// keep all other tokens waiting. Each character makes up to four grams.
+const MAX_INDEXED_CHARACTERS: usize = 512;
+/// The only gram of such a run. Every search reads the texts of the runs that have it.
+pub const UNINDEXED: &str = "x";
 
 /// What a run is found by.
 pub struct SearchText {
     /// Its id, its key and the values of its metadata, in lower case and one to a line.
     pub text: String,
-    /// Each is a word of hexadecimal digits.
+    /// Each is a word of hexadecimal digits, or `UNINDEXED`.
     pub grams: Vec<String>,
 }
 
-/// A search. It finds the runs that have all of `grams`, and whose text contains `text`.
+/// A search. It finds the runs that have all of `grams` or `UNINDEXED`, and whose text contains `text`.
 pub struct SearchQuery {
     pub text: String,
+    /// The characters at the start of a run's text that do not count: its id, for a short search.
+    pub skipped: usize,
     /// Empty only for an empty search.
     pub grams: Vec<String>,
 }
@@ -46,11 +53,7 @@ impl SearchText {
                 Value::Bool(_) | Value::Number(_) => lines.push(value.to_string()),
             }
         }
-        let mut grams: BTreeSet<&str> = pieces(&id, ID_GRAM_LENGTH).collect();
-        for line in &lines {
-            grams.extend(GRAM_LENGTHS.into_iter().flat_map(|length| pieces(line, length)));
-        }
-        let grams = grams.into_iter().map(hex::encode).collect();
+        let grams = grams_of(&id, &lines);
         lines.insert(0, id);
         Self { text: lines.join("\n"), grams }
     }
@@ -66,8 +69,19 @@ impl SearchQuery {
         let mut chosen: BTreeSet<&str> = all.iter().rev().step_by(length).take(MAX_QUERY_GRAMS - 1).copied().collect();
         chosen.extend(all.first().copied());
         let grams = chosen.into_iter().map(hex::encode).collect();
-        Self { text, grams }
+        Self { text, skipped: if length < ID_GRAM_LENGTH { Hyphenated::LENGTH } else { 0 }, grams }
     }
+}
+
+fn grams_of(id: &str, lines: &[String]) -> Vec<String> {
+    if lines.iter().map(|line| line.chars().count()).sum::<usize>() > MAX_INDEXED_CHARACTERS {
+        return vec![UNINDEXED.into()];
+    }
+    let mut grams: BTreeSet<&str> = pieces(id, ID_GRAM_LENGTH).collect();
+    for line in lines {
+        grams.extend(GRAM_LENGTHS.into_iter().flat_map(|length| pieces(line, length)));
+    }
+    grams.into_iter().map(hex::encode).collect()
 }
 
 /// Lowers the letter case, and replaces NUL, which PostgreSQL's text cannot hold.
@@ -89,7 +103,7 @@ mod tests {
 
     fn finds(run: &SearchText, search: &str) -> bool {
         let query = SearchQuery::of(search);
-        query.grams.iter().all(|gram| run.grams.contains(gram)) && run.text.contains(&query.text)
+        query.grams.iter().all(|gram| run.grams.contains(gram)) && run.text[query.skipped..].contains(&query.text)
     }
 
     #[test]

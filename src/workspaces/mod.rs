@@ -12,4 +12,4 @@ mod view;
 
 pub use error::WorkspaceError;
 pub use service::Workspaces;
-pub use view::WorkspaceView;
+pub use view::{WorkspaceOwner, WorkspaceView};

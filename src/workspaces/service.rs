@@ -15,7 +15,7 @@ use super::{
     saves::save_periodically,
     shared::{Shared, Turn},
     upkeep,
-    view::WorkspaceView,
+    view::{WorkspaceOwner, WorkspaceView},
 };
 use crate::{
     config::Settings,
@@ -141,6 +141,11 @@ impl Workspaces {
     /// Up to `limit` workspaces whose names follow `after`.
     pub async fn list(&self, owner: &str, after: &str, limit: u32) -> Result<Vec<WorkspaceView>, WorkspaceError> {
         Ok(self.0.index().await?.list(owner, after, limit).await?.into_iter().map(|entry| self.view(entry)).collect())
+    }
+
+    pub async fn owners(&self) -> Result<Vec<WorkspaceOwner>, WorkspaceError> {
+        let owners = self.0.index().await?.owners().await?.into_iter();
+        Ok(owners.map(|(name, usage)| WorkspaceOwner { name, count: usage.count, size: usage.bytes }).collect())
     }
 
     async fn entry(&self, owner: &str, name: &WorkspaceName) -> Result<WorkspaceEntry, WorkspaceError> {

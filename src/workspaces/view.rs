@@ -43,3 +43,13 @@ impl WorkspaceView {
         }
     }
 }
+
+/// What one token keeps.
+#[derive(Serialize, ToSchema)]
+pub struct WorkspaceOwner {
+    pub(super) name: String,
+    /// The number of its workspaces.
+    pub(super) count: u64,
+    /// Their bytes.
+    pub(super) size: u64,
+}

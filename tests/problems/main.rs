@@ -13,3 +13,4 @@ mod packages;
 mod regrading;
 mod sharing;
 mod storage;
+mod teaching;

@@ -260,3 +260,20 @@ async fn a_lease_that_would_never_be_saved_ends_at_the_next_start() {
     eventually("the lease has ended", async || unsaved.is_gone().await).await;
     assert_eq!(other.sh("echo here").await, "here\n");
 }
+
+#[tokio::test]
+async fn only_an_admin_reaches_another_tokens_workspaces() {
+    let server = started(Server::with()).await;
+    let (lms, other) = (client(&server, json!({"name": "lms"})).await, client(&server, json!({"name": "other"})).await);
+    let size = work(&lms, "ada", "echo words > essay").await["size"].clone();
+    assert_eq!(other.get("/workspaces").await.expect(200), json!({"workspaces": [], "next": null}));
+    let owners = json!([{"name": "lms", "count": 1, "size": size}]);
+    assert_eq!(server.get("/workspaces").await.expect(200)["owners"], owners);
+    for path in ["/workspaces", "/workspaces/ada", "/workspaces/ada/archive"] {
+        other.get(&format!("{path}?owner=lms")).await.expect_error(403, "only admins");
+        assert_eq!(server.get(&format!("{path}?owner=lms")).await.body, lms.get(path).await.body);
+    }
+    other.delete("/workspaces/ada?owner=lms").await.expect(403);
+    server.delete("/workspaces/ada?owner=lms").await.expect(204);
+    lms.get("/workspaces/ada").await.expect(404);
+}

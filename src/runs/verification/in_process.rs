@@ -1,6 +1,10 @@
 //! Verifies a package inside the server.
 
-use std::{cell::{Cell, RefCell}, collections::HashSet, fs::File};
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashSet,
+    fs::File,
+};
 
 use bytes::Bytes;
 use futures_util::Stream;
@@ -33,7 +37,13 @@ impl PackageTrial {
         options: PackageOptions,
     ) -> Result<(Self, File), E> {
         let environments = runs.environments_of(&submitter).await.map_err(RunError::from)?;
-        let trial = Self { runs: runs.clone(), submitter, id: temporary_id(), ended_runs: Cell::new(0), unfinished_runs: RefCell::default() };
+        let trial = Self {
+            runs: runs.clone(),
+            submitter,
+            id: temporary_id(),
+            ended_runs: Cell::new(0),
+            unfinished_runs: RefCell::default(),
+        };
         let (problems, requester) = (runs.problems().await?, trial.submitter.requester());
         let options = PackageOptions { shared_with: None, ..options };
         let stored = problems.put_package(&requester, &trial.id, zip, options, &environments).await?;

@@ -14,7 +14,7 @@ use crate::{
         error::StoreError,
         postgres::{Row, Statement, sql, text_of},
         runs::records::Filter,
-        search::SearchQuery,
+        search::{SearchQuery, UNINDEXED},
     },
 };
 
@@ -61,9 +61,12 @@ pub(super) fn list(filter: Filter, running: Vec<Seq>) -> Statement {
     if filter.not_retried || filter.status == Some(RunStatus::Failed) {
         query.text.to_mut().push_str(" AND retried_as IS NULL");
     }
-    if let Some(SearchQuery { text, grams }) = filter.search.as_deref().map(SearchQuery::of) {
-        query.push(" AND seq IN (SELECT seq FROM search WHERE grams @> ?", grams);
-        query.push(" AND strpos(text, ?) > 0)", text);
+    if let Some(SearchQuery { text, skipped, grams }) = filter.search.as_deref().map(SearchQuery::of) {
+        query.push(
+            &format!(" AND seq IN (SELECT seq FROM search WHERE (grams @> ? OR grams @> '{{{UNINDEXED}}}')"),
+            grams,
+        );
+        query.push(&format!(" AND strpos(substr(text, {}), ?) > 0)", skipped + 1), text);
     }
     query.push(" ORDER BY seq DESC LIMIT ?", i64::from(filter.limit));
     query

@@ -3,97 +3,34 @@
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params, types::Type};
+use rusqlite::{Connection, OptionalExtension, Result, Row, params, params_from_iter, types::Type};
 use uuid::Uuid;
 
+use super::filtering::{self, Sql};
 use crate::{
     model::{
         EnvironmentId,
-        run::{Callback, Dialect, Millis, RunStatus, RunSummary, Seq, Verdict},
+        run::{Callback, Millis, RunStatus, RunSummary, Seq},
     },
-    store::{
-        runs::records::Filter,
-        search::{SearchQuery, SearchText},
-    },
+    store::{runs::records::Filter, search::SearchText},
 };
 
 const SUMMARY: &str = "SELECT seq, id, runs.status, verdict, runs.attempts, runs.error, environment, runs.owner,
         priority, key, metadata, queued_at, started_at, finished_at, retried_as,
         callbacks.status, callbacks.attempts, callbacks.error,
-        dialect, problem, problem_version, problem_owner, score, max_score, trimmed, size, retry_of
-    FROM runs LEFT JOIN callbacks USING (seq)";
+        dialect, problem, problem_version, problem_owner, score, max_score, trimmed, size, retry_of";
 
 pub(super) fn find(db: &Connection, id: Uuid) -> Result<Option<(Seq, RunSummary)>> {
-    db.prepare_cached(&format!("{SUMMARY} WHERE id = ?"))?.query_one([id.as_bytes()], summary).optional()
-}
-
-/// The conditions of a query, with their values.
-#[derive(Default)]
-struct Conditions<'a> {
-    sql: Vec<String>,
-    values: Vec<&'a dyn ToSql>,
-    has_index: bool,
-}
-
-impl<'a> Conditions<'a> {
-    fn add(&mut self, sql: &str, value: &'a dyn ToSql) {
-        self.sql.push(sql.into());
-        self.values.push(value);
-    }
-
-    /// Demands a value in a column that has an index. A unary plus keeps SQLite from every index but the first.
-    fn equal(&mut self, column: &str, value: &'a Option<impl ToSql>) {
-        if let Some(value) = value {
-            self.add(&format!("{}{column} = ?", if self.has_index { "+" } else { "" }), value);
-            self.has_index = true;
-        }
-    }
+    db.prepare_cached(&format!("{SUMMARY} FROM runs LEFT JOIN callbacks USING (seq) WHERE id = ?"))?
+        .query_one([id.as_bytes()], summary)
+        .optional()
 }
 
 /// `running` tells which of the queued runs are delivered.
 pub(super) fn list(db: &Connection, filter: &Filter, running: &[Seq]) -> Result<Vec<(Seq, RunSummary)>> {
-    let before = filter.before.unwrap_or(Seq::MAX);
-    let running = serde_json::json!(running).to_string();
-    let status = filter.status.map(|status| if status.has_ended() { status } else { RunStatus::Queued }.as_str());
-    let (done, other_status) = if filter.status == Some(RunStatus::Done) { (status, None) } else { (None, status) };
-    let (verdict, dialect) = (filter.verdict.map(Verdict::as_str), filter.dialect.map(Dialect::as_str));
-    let environment = filter.environment.map(|id| id.0);
-    let search = filter.search.as_deref().map(|search| SearchQuery::of(search).text);
-
-    let mut conditions = Conditions::default();
-    conditions.add("seq < ?", &before);
-    match filter.status {
-        Some(RunStatus::Running) => {
-            conditions.add("seq IN (SELECT value FROM json_each(?))", &running);
-            conditions.has_index = true;
-        }
-        Some(RunStatus::Queued) => conditions.add("seq NOT IN (SELECT value FROM json_each(?))", &running),
-        _ => {}
-    }
-    // The column that usually leaves the fewest runs comes first.
-    conditions.equal("key", &filter.key);
-    conditions.equal("problem", &filter.problem);
-    conditions.equal("runs.status", &other_status);
-    conditions.equal("verdict", &verdict);
-    match (&filter.owner, &filter.problem) {
-        (Some(name), Some(_)) => conditions.add("? IN (runs.owner, problem_owner)", name),
-        _ => conditions.equal("runs.owner", &filter.owner),
-    }
-    conditions.equal("environment", &environment);
-    conditions.equal("runs.status", &done);
-    // Its index is not in the order of arrival.
-    conditions.has_index = true;
-    conditions.equal("dialect", &dialect);
-    if filter.not_retried || filter.status == Some(RunStatus::Failed) {
-        conditions.sql.push("retried_as IS NULL".into());
-    }
-    if let Some(search) = &search {
-        conditions.add("instr((SELECT text FROM search WHERE search.seq = runs.seq), ?) > 0", search);
-    }
-    conditions.values.push(&filter.limit);
-    db.prepare_cached(&format!("{SUMMARY} WHERE {} ORDER BY seq DESC LIMIT ?", conditions.sql.join(" AND ")))?
-        .query_map(&*conditions.values, summary)?
-        .collect()
+    let Some(Sql { text, values }) = filtering::query(db, filter, running)? else { return Ok(Vec::new()) };
+    let mut query = db.prepare_cached(&format!("{SUMMARY} {text}"))?;
+    query.query_map(params_from_iter(values), summary)?.take(filter.limit as usize).collect()
 }
 
 /// Makes a run known to `Filter::search`.
@@ -126,7 +63,7 @@ pub(super) fn problem_versions_in_use(db: &Connection) -> Result<Vec<String>> {
 
 pub(super) fn failed_by_environment(db: &Connection) -> Result<Vec<(EnvironmentId, u32)>> {
     db.prepare_cached(
-        "SELECT environment, count(*) FROM runs INDEXED BY runs_by_status
+        "SELECT environment, count(*) FROM runs INDEXED BY runs_to_retry
          WHERE status = 'failed' AND retried_as IS NULL GROUP BY 1",
     )?
     .query_map([], |row| Ok((EnvironmentId(row.get(0)?), row.get(1)?)))?

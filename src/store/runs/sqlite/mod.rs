@@ -5,6 +5,7 @@ mod copies;
 mod database;
 mod dialects;
 mod files;
+mod filtering;
 mod holdings;
 mod listing;
 mod operations;
