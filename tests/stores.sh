@@ -8,7 +8,7 @@
 #   stores.sh stop|start DIR postgres|s3   end one as a crash would, or start it again on its port
 #   stores.sh tenant DIR NAME              make a schema, and print VARIABLE=value lines for it and a prefix of the bucket
 #   stores.sh sql DIR NAME SQL             run SQL in that schema
-#   stores.sh objects DIR NAME NAMESPACE   print the names of that prefix's blobs
+#   stores.sh objects DIR NAME NAMESPACE   print the sizes of that prefix's blobs
 #
 # Needs Debian's postgresql, openssl, curl, python3, and MinIO, which .ci/install takes from conda-forge.
 # STORES_ADDRESS makes `up` listen on another address, for a network namespace of the caller's.
@@ -152,6 +152,6 @@ case $verb in
   start | stop) "${verb}_${3:?postgres or s3}" ;;
   tenant) tenant "$3" ;;
   sql) sql -U tidepool -c "SET search_path = \"$3\"" -c "$4" ;;
-  objects) s3 "tidepool?list-type=2&prefix=$3%2F$4%2F" | tr '<' '\n' | sed -n 's|^Key>.*/||p' ;;
+  objects) s3 "tidepool?list-type=2&prefix=$3%2F$4%2F" | tr '<' '\n' | sed -n 's/^Size>//p' ;;
   *) echo "stores.sh: no such command: $verb" >&2 && exit 2 ;;
 esac

@@ -36,7 +36,7 @@ pub fn share(parts: Parts, settings: &Settings, stores: &Stores, catch_up: Catch
         changing: Arc::default(),
     });
     let lead = DatabaseLead {
-        candidate: Arc::new(Candidate::new(postgres.clone(), stores.data().server_id(), settings.database.lease_time)),
+        candidate: Candidate::new(postgres.clone(), stores.data().server_id(), settings.database.lease_time),
         engine: parts.leadership.clone(),
         backend: parts.backend.clone(),
         environments: environments.clone(),
@@ -47,7 +47,7 @@ pub fn share(parts: Parts, settings: &Settings, stores: &Stores, catch_up: Catch
 }
 
 struct DatabaseLead {
-    candidate: Arc<Candidate>,
+    candidate: Candidate,
     engine: Option<Arc<dyn Leadership>>,
     backend: Arc<dyn Backend>,
     environments: Option<SharedEnvironments>,
@@ -94,10 +94,8 @@ impl Leadership for DatabaseLead {
             }
             None => (self.campaign().await?, Box::pin(std::future::pending()) as _),
         };
-        // A task of its own keeps the lead, also while the backend starts. It ends with the term.
+        self.candidate.keep(term.clone());
         let ends_term = term.ended().clone().drop_guard();
-        let (candidate, kept) = (self.candidate.clone(), term.clone());
-        tokio::spawn(async move { candidate.keep(&kept).await });
 
         let catch_up = self.catch_up.clone();
         blocking(move || catch_up().map_err(fault)).await?;

@@ -16,6 +16,7 @@ use crate::{
     link::{Command, Link, LinkOptions, Output},
     model::{Environment, EnvironmentSpec, Megabytes, Megahertz, Record, RunnerId},
     pool,
+    store::{Stores, backup},
 };
 
 const COMMAND: &str = "echo $((6 * 7))";
@@ -37,6 +38,9 @@ pub async fn run(Doctor { options, image }: Doctor, json: bool) -> anyhow::Resul
     let spinner = output::spinner("checking");
     let mut findings = vec![Finding::new(Severity::Ok, "data directory", data.path().display().to_string())];
     findings.extend(warnings.into_iter().map(|warning| Finding::new(Severity::Warning, "settings", warning)));
+    if settings.database.url.is_some() || settings.blobs.url.is_some() {
+        findings.extend(diagnose_stores(&settings, &data).await);
+    }
     findings.extend(backend::diagnose(&settings, &data).await);
     if findings.iter().all(|finding| finding.severity != Severity::Problem) {
         spinner.set_message("trying a sandbox");
@@ -62,6 +66,18 @@ pub async fn run(Doctor { options, image }: Doctor, json: bool) -> anyhow::Resul
     } else {
         ExitCode::SUCCESS
     })
+}
+
+async fn diagnose_stores(settings: &Settings, data: &DataDir) -> Vec<Finding> {
+    let open = async {
+        let stores = Stores::open(settings, data).await?;
+        backup::require_no_unfinished_restore(&stores).await.map(|()| stores)
+    };
+    let opened = open.await;
+    let warning = opened.as_ref().ok().and_then(Stores::unused_runs);
+    let mut findings = vec![Finding::of("stores", opened.map(|stores| stores.describe()))];
+    findings.extend(warning.map(|warning| Finding::new(Severity::Warning, "stores", warning)));
+    findings
 }
 
 /// The outcome of trying a sandbox, unless that failed.

@@ -1,6 +1,7 @@
-//! The command line: `serve`, `doctor`, and client commands that use the REST API only.
+//! The command line: `serve`, `doctor`, `backup`, `restore`, and client commands that use the REST API only.
 
 mod apply;
+mod backup;
 mod client;
 mod doctor;
 mod environments;
@@ -78,6 +79,10 @@ enum Command {
     Token(tokens::Command),
     /// Play an exam against the server, and say whether it would hold
     Rehearse(rehearse::Rehearse),
+    /// Copy all that is stored into a file, also while the server runs
+    Backup(backup::Backup),
+    /// Fill an empty data directory or database from a backup
+    Restore(backup::Restore),
     /// Say what this host or cluster lacks, and try a real sandbox
     Doctor(doctor::Doctor),
     /// Print a script that completes these commands in a shell
@@ -137,6 +142,8 @@ fn dispatch(Cli { json, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Languages => block_on(languages::run(json)).map(done),
         Command::Token(command) => block_on(tokens::run(command, json)).map(done),
         Command::Rehearse(flags) => block_on(rehearse::run(flags, json)),
+        Command::Backup(command) => block_on(backup::backup(command, json)).map(done),
+        Command::Restore(command) => block_on(backup::restore(command, json)).map(done),
         Command::Doctor(command) => block_on(doctor::run(command, json)),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,4 +1,4 @@
-//! The flags that `serve` and `doctor` share.
+//! The flags of the commands that take the server's settings.
 
 use std::path::PathBuf;
 

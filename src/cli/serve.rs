@@ -23,7 +23,7 @@ use crate::{
     languages::Catalogue,
     pool::Pool,
     runs::Runs,
-    store::Stores,
+    store::{Stores, backup},
 };
 
 /// Runs the server until a signal stops it.
@@ -38,6 +38,8 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let data = DataDir::open(settings.server.data_dir.as_deref())?;
     let open = async {
         let stores = Stores::open(&settings, &data).await?;
+        backup::require_no_unfinished_restore(&stores).await?;
+        stores.unused_runs().inspect(|warning| tracing::warn!("{warning}"));
         let tokens = Tokens::open(&settings, &stores).await?;
         let (parts, followed) = (backend::open(&settings, &data).await?, tokens.clone());
         let backend = backend::share(parts, &settings, &stores, Arc::new(move || followed.catch_up()));

@@ -1,5 +1,6 @@
 //! Operations on stored things. No SQL or connection leaves this folder, and it knows nothing of its callers.
 
+pub mod backup;
 mod binary;
 pub mod blobs;
 pub mod documents;

@@ -1,6 +1,6 @@
 //! Opens what the settings choose: the data directory alone, or PostgreSQL and a blob store beside it.
 
-use std::{io, sync::Arc};
+use std::{io, path::Path, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
 use tokio::task::spawn_blocking;
@@ -106,9 +106,21 @@ impl Stores {
         self.0.namespaces[namespace as usize].clone()
     }
 
-    /// The blob store's path or URL.
-    pub fn blob_location(&self) -> &str {
-        &self.0.location.name
+    /// Where things are stored, for messages.
+    pub fn describe(&self) -> String {
+        let (directory, blobs) = (self.data().path(), &self.0.location.name);
+        match self.postgres() {
+            Some(postgres) => format!("the database {} and {blobs}", postgres.describe()),
+            None if Path::new(blobs).starts_with(directory) => directory.display().to_string(),
+            None => format!("{} and {blobs}", directory.display()),
+        }
+    }
+
+    /// A warning if the data directory has runs of its own, which a database hides.
+    pub fn unused_runs(&self) -> Option<String> {
+        let file = self.data().path().join("runs.db");
+        let advice = "move what it holds with `tidepool backup` and `tidepool restore`, or else remove it";
+        (self.postgres().is_some() && file.exists()).then(|| format!("{} is not used beside a database: {advice}", file.display()))
     }
 
     /// Why the blob store is away, if it is. Answers from memory.
@@ -172,7 +184,7 @@ impl Stores {
         }
     }
 
-    /// Reads a fact about the store itself.
+    /// Reads a fact about the store itself. In a data directory that is a file of its own, as a secret is.
     pub(super) async fn note(&self, name: &str) -> io::Result<Option<String>> {
         match self.postgres() {
             Some(postgres) => Ok(postgres.document(Kind::Note, name).await?),

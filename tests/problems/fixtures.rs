@@ -103,15 +103,7 @@ pub fn mark(run: &Value) -> String {
 
 /// The bytes in the files of the problems' blob store.
 pub fn stored_bytes(server: &Server) -> u64 {
-    let sizes = ["blobs/problems", "blobs/problems/staging"].map(|folder| {
-        let entries = fs::read_dir(server.data_dir().join(folder)).unwrap().flatten();
-        entries
-            .filter_map(|entry| entry.metadata().ok())
-            .filter(|file| file.is_file())
-            .map(|file| file.len())
-            .sum::<u64>()
-    });
-    sizes.iter().sum()
+    server.blobs("problems").iter().sum()
 }
 
 pub fn write(folder: &Path, files: &[(&str, &str)]) {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     fixtures::{Problems, SUM, client, mark, server, stored_bytes, submission, sum_problem},
     grading::Grading,
-    support::{Reply, eventually, merged},
+    support::{Reply, Server, eventually, merged},
 };
 
 const SIZE: usize = 300_000;
@@ -127,7 +127,8 @@ async fn a_token_stores_only_so_much_and_leaves_others_their_share() {
 
 #[tokio::test]
 async fn a_damaged_record_costs_only_its_own_problem() {
-    let mut server = server(&[]).await;
+    let mut server = Server::with().sqlite().start().await;
+    server.put_environment(0, json!({"languages": ["bash"]})).await;
     for id in ["a", "b"] {
         server.put(&format!("/problems/{id}"), echo_problem(id)).await.expect(201);
     }

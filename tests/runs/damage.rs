@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     grading::{Grading, gate, request},
-    server,
+    sqlite_server,
     support::{Server, eventually},
 };
 
@@ -32,7 +32,7 @@ fn overwrite(store: &Path, offset: u64, bytes: usize) {
 
 #[tokio::test]
 async fn a_store_that_is_damaged_at_the_start_is_named_takes_no_run_and_leaves_leases_alone() {
-    let mut server = server(&[]).await;
+    let mut server = sqlite_server(&[]).await;
     let done = server.grade(json!({"stdin": "x".repeat(100_000)})).await;
     let lease = server.claim(0).await;
     server.stop().await;
@@ -68,7 +68,7 @@ async fn a_store_that_is_damaged_at_the_start_is_named_takes_no_run_and_leaves_l
 
 #[tokio::test]
 async fn an_operator_can_start_anew_without_a_restart_as_the_error_says() {
-    let mut server = server(&[]).await;
+    let mut server = sqlite_server(&[]).await;
     server.grade(json!({})).await;
     server.kill();
     fs::remove_file(server.data_dir().join("runs.db")).unwrap();
@@ -83,7 +83,7 @@ async fn an_operator_can_start_anew_without_a_restart_as_the_error_says() {
 
 #[tokio::test]
 async fn while_the_data_directory_is_gone_nothing_is_accepted_and_no_result_is_lost() {
-    let mut server = server(&[]).await;
+    let mut server = sqlite_server(&[]).await;
     let id = server.submit(json!({"command": format!("{}; echo kept", gate("go"))})).await;
     let runner = server.runner(&server.busy_runner(0).await);
     let elsewhere = server.directory().join("elsewhere");
@@ -105,7 +105,7 @@ async fn while_the_data_directory_is_gone_nothing_is_accepted_and_no_result_is_l
 
 #[tokio::test]
 async fn a_store_that_is_emptied_or_replaced_or_loses_its_log_while_the_server_runs_is_noticed() {
-    let mut server = server(&[]).await;
+    let mut server = sqlite_server(&[]).await;
     let (store, other) = (server.data_dir().join("runs.db"), server.directory().join("other"));
     let replace = || fs::copy(&store, &other).and_then(|_| fs::rename(&other, &store));
     let damages: [(&str, &dyn Fn() -> std::io::Result<()>); 3] = [
@@ -126,7 +126,7 @@ async fn a_store_that_is_emptied_or_replaced_or_loses_its_log_while_the_server_r
 
 #[tokio::test]
 async fn a_damaged_job_or_result_costs_only_its_run() {
-    let mut server = server(&[]).await;
+    let mut server = sqlite_server(&[]).await;
     let results = [server.grade(json!({})).await, server.grade(json!({})).await];
     server.set_queue(false).await;
     let waiting = [server.submit(json!({})).await, server.submit(json!({})).await];
@@ -148,7 +148,7 @@ async fn a_damaged_job_or_result_costs_only_its_run() {
 
 #[tokio::test]
 async fn the_runs_of_a_damaged_environment_wait_for_its_file() {
-    let mut server = server(&[]).await;
+    let mut server = sqlite_server(&[]).await;
     server.set_queue(false).await;
     let id = server.submit(json!({})).await;
     server.stop().await;

@@ -105,7 +105,7 @@ async fn a_standby_leaves_the_queue_alone_until_it_takes_over() {
 
 #[tokio::test]
 async fn a_backup_taken_while_serving_restores_results_and_the_queue() {
-    let mut server = server(&[]).await;
+    let mut server = crate::sqlite_server(&[]).await;
     let done = server.grade(json!({"command": "echo hi"})).await;
     server.set_queue(false).await;
     let waiting = server.submit(json!({})).await;
@@ -126,7 +126,7 @@ async fn a_backup_taken_while_serving_restores_results_and_the_queue() {
 
 #[tokio::test]
 async fn a_run_whose_environment_was_not_recorded_by_an_earlier_format_is_graded() {
-    let mut server = server(&[]).await;
+    let mut server = crate::sqlite_server(&[]).await;
     server.set_queue(false).await;
     let id = server.submit(json!({})).await;
     server.stop().await;

@@ -16,7 +16,7 @@ use serde_json::json;
 
 use crate::{
     grading::{Grading, gate, request},
-    server,
+    sqlite_server,
     support::{Server, eventually},
 };
 
@@ -62,7 +62,7 @@ async fn a_full_disk_pauses_grading_says_so_fails_no_run_and_goes_on_by_itself()
     }
     // SAFETY: ignoring a signal installs no handler. The server inherits it, and gets errors instead.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    let server = server(&[("AT_ONCE", "2")]).await;
+    let server = sqlite_server(&[("AT_ONCE", "2")]).await;
     let printing = "head -c 500000 /dev/zero | tr '\\0' x";
     let mut ids = Vec::new();
     for _ in 0..2 {

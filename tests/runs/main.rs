@@ -20,11 +20,20 @@ mod starvation;
 mod webhooks;
 
 use serde_json::{Value, json};
-use support::{Api, Server, merged};
+use support::{Api, Options, Server, merged};
 
 /// A server with environment 0. Settings are named without `TIDEPOOL_RUNS_`.
 async fn server(settings: &[(&str, &str)]) -> Server {
-    let options = Server::with().env("TIDEPOOL_RUNS_RETRY_DELAY", "20ms");
+    started(Server::with(), settings).await
+}
+
+/// Like `server`, for a test of the data directory's own files.
+async fn sqlite_server(settings: &[(&str, &str)]) -> Server {
+    started(Server::with().sqlite(), settings).await
+}
+
+async fn started(options: Options, settings: &[(&str, &str)]) -> Server {
+    let options = options.env("TIDEPOOL_RUNS_RETRY_DELAY", "20ms");
     let options = settings.iter().fold(options, |all, (name, value)| all.env(format!("TIDEPOOL_RUNS_{name}"), value));
     let server = options.start().await;
     server.put_environment(0, json!({})).await;

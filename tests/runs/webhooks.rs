@@ -105,7 +105,7 @@ async fn the_result_is_posted_and_signed_with_each_secret() {
 async fn retries_survive_a_restart_with_the_same_id_body_and_secret() {
     let receiver = Receiver::new().await;
     let mut server = server(&[("WEBHOOK_HOSTS", &receiver.host), QUICK]).await;
-    let secret = fs::read_to_string(server.data_dir().join("webhook-secret")).unwrap();
+    let secret = server.document("webhook-secret");
     let id = server.submit(receiver.callback()).await;
     let mut first = receiver.next().await;
     first.answer("503 Service Unavailable").await;
@@ -195,14 +195,14 @@ async fn another_tokens_large_runs_and_hanging_posts_cost_no_webhook_and_a_large
     first_attempt.answer("500 Internal Server Error").await;
     let post = receiver.next().await;
     assert_eq!((&post.json()["id"], &post.json()["cases"]), (&run["id"], &run["cases"]));
-    assert!(post.is_signed_with(&fs::read_to_string(server.data_dir().join("webhook-secret")).unwrap()));
+    assert!(post.is_signed_with(&server.document("webhook-secret")));
     assert_eq!(hog.run(last).await["callback"]["status"], "pending");
 }
 
 #[tokio::test]
 async fn a_damaged_secret_only_delays_webhooks() {
     let receiver = Receiver::new().await;
-    let mut server = server(&[("WEBHOOK_HOSTS", &receiver.host), QUICK]).await;
+    let mut server = crate::sqlite_server(&[("WEBHOOK_HOSTS", &receiver.host), QUICK]).await;
     let path = server.data_dir().join("webhook-secret");
     let secret = fs::read_to_string(&path).unwrap();
     fs::write(&path, &secret[..10]).unwrap();

@@ -31,7 +31,7 @@ async fn mounts_stay_when_omitted_go_when_null_and_are_hidden_from_clients() {
 
 #[tokio::test]
 async fn an_environment_whose_file_is_damaged_goes_on_serving_and_a_put_repairs_it() {
-    let mut server = Server::start().await;
+    let mut server = Server::with().sqlite().start().await;
     server.put_environment(1, json!({"name": "kept"})).await;
     fs::write(server.data_dir().join("local/environments/1.json"), "{").unwrap();
     assert_eq!(server.get(&format!("{PATH}?fetch=true")).await.expect(200)["name"], "kept");

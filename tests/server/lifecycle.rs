@@ -134,7 +134,7 @@ async fn a_standby_follows_the_tokens_and_takes_the_url_file_only_with_the_lead(
 
 #[tokio::test]
 async fn a_start_that_fails_late_stops_the_pool_in_order() {
-    let mut server = Server::start().await;
+    let mut server = Server::with().sqlite().start().await;
     server.put_environment(0, json!({"prewarmingPoolSize": 2})).await;
     server.stop().await;
     let earlier = server.log().len();

@@ -27,15 +27,15 @@ async fn the_first_start_writes_a_private_admin_token_that_later_starts_keep() {
 
 #[tokio::test]
 async fn an_empty_token_file_or_a_store_of_a_later_format_stops_the_start() {
-    let log = Server::with().without("TIDEPOOL_TOKEN").file("data/token", "\n").refused().await;
+    let log = Server::with().sqlite().without("TIDEPOOL_TOKEN").file("data/token", "\n").refused().await;
     assert!(log.contains("token is empty"), "{log}");
-    let log = Server::with().file("data/tokens.json", r#"{"format":99}"#).refused().await;
+    let log = Server::with().sqlite().file("data/tokens.json", r#"{"format":99}"#).refused().await;
     assert!(log.contains("tokens.json") && log.contains("format 99"), "{log}");
 }
 
 #[tokio::test]
 async fn a_damaged_store_costs_only_the_named_tokens_until_it_is_restored() {
-    let mut server = Server::start().await;
+    let mut server = Server::with().sqlite().start().await;
     server.put_environment(0, json!({})).await;
     let lms = client(&server, json!({"name": "lms"})).await;
     let lease = lms.claim(0).await;
@@ -56,7 +56,7 @@ async fn a_store_of_format_1_is_read() {
     // The hash is that of "abc".
     let store = r#"{"format":1,"tokens":[{"sha256":"ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
         "name":"lms","role":"client","maxRunners":3,"createdAt":"2027-01-01T08:00:00Z"}]}"#;
-    let server = Server::with().file("data/tokens.json", store).start().await;
+    let server = Server::with().sqlite().file("data/tokens.json", store).start().await;
     let me = server.with_token(Some("abc")).get("/whoami").await.expect(200);
     assert_eq!((&me["name"], &me["role"], &me["maxRunners"]), (&json!("lms"), &json!("client"), &json!(3)));
 }
@@ -66,7 +66,8 @@ async fn a_token_is_stored_hashed_survives_kill_9_and_is_revoked_at_once_and_for
     let mut server = Server::start().await;
     let lms = client(&server, json!({"name": "lms", "maxRunners": 5})).await;
     let secret = lms.token().unwrap();
-    assert!(!fs::read_to_string(server.data_dir().join("tokens.json")).unwrap().contains(secret));
+    let stored = server.document("tokens.json");
+    assert!(stored.contains("lms") && !stored.contains(secret));
 
     server.restart().await;
     let list = server.get("/tokens").await;

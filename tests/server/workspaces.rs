@@ -32,9 +32,7 @@ async fn work(api: &Api, name: &str, command: &str) -> Value {
 }
 
 fn stored_blobs(server: &Server) -> usize {
-    let folder = server.data_dir().join("blobs/workspaces");
-    let found = std::process::Command::new("find").arg(folder).args(["-type", "f"]).output().unwrap();
-    found.stdout.iter().filter(|byte| **byte == b'\n').count()
+    server.blobs("workspaces").len()
 }
 
 #[tokio::test]
@@ -232,7 +230,7 @@ async fn what_is_mounted_in_a_workspace_is_not_saved() {
 
 #[tokio::test]
 async fn a_lost_index_is_named_and_costs_no_content() {
-    let mut server = started(Server::with()).await;
+    let mut server = started(Server::with().sqlite()).await;
     work(&server, "a", "echo essay >file").await;
     assert!(server.stop().await.success());
     let files = ["workspaces.db", "workspaces.db-wal", "workspaces.db-shm"];
@@ -249,7 +247,7 @@ async fn a_lost_index_is_named_and_costs_no_content() {
 
 #[tokio::test]
 async fn a_lease_that_would_never_be_saved_ends_at_the_next_start() {
-    let mut server = started(Server::with()).await;
+    let mut server = started(Server::with().sqlite()).await;
     let (unsaved, other) = (claim(&server, "a").await, claim(&server, "b").await);
     server.kill();
     // As after a kill between the last save and the record of the lease's end.

@@ -336,13 +336,21 @@ impl Server {
         self.stores().sql(self.tenant(), text)
     }
 
-    /// The names of the blobs in `problems`, `workspaces` or `outputs`, on either store.
-    pub fn blobs(&self, namespace: &str) -> Vec<String> {
-        if self.shared.stores.is_some() {
-            return self.stores().objects(self.tenant(), namespace);
+    /// The sizes of the blobs in `problems`, `workspaces` or `outputs` and of those being staged, on either store.
+    pub fn blobs(&self, namespace: &str) -> Vec<u64> {
+        let folders = [format!("blobs/{namespace}"), format!("blobs/{namespace}/staging"), format!("staging/{namespace}")];
+        let entries = folders.iter().flat_map(|folder| fs::read_dir(self.data.join(folder))).flatten().flatten();
+        let files = entries.filter_map(|entry| entry.metadata().ok()).filter(|found| found.is_file());
+        let objects = self.shared.stores.iter().flat_map(|stores| stores.objects(self.tenant(), namespace));
+        files.map(|file| file.len()).chain(objects).collect()
+    }
+
+    /// What the data directory has in the file `name`, such as `webhook-secret` or `tokens.json`, on either store.
+    pub fn document(&self, name: &str) -> String {
+        match self.shared.stores {
+            Some(_) => self.sql(&format!("SELECT body FROM documents WHERE name = '{name}'")),
+            None => fs::read_to_string(self.data.join(name)).expect("the file is there"),
         }
-        let entries = fs::read_dir(self.data.join("blobs").join(namespace)).into_iter().flatten().flatten();
-        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).filter(|name| name != "staging").collect()
     }
 
     /// The ids of the runners that really exist, according to the backend and not the server.

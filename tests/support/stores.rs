@@ -87,9 +87,9 @@ impl Stores {
         script("sql", self.directory(), &[tenant, text])
     }
 
-    /// The names of a tenant's objects in one namespace of the bucket.
-    pub fn objects(&self, tenant: &str, namespace: &str) -> Vec<String> {
-        script("objects", self.directory(), &[tenant, namespace]).lines().map(str::to_owned).collect()
+    /// The sizes of a tenant's objects in one namespace of the bucket.
+    pub fn objects(&self, tenant: &str, namespace: &str) -> Vec<u64> {
+        script("objects", self.directory(), &[tenant, namespace]).lines().map(|size| size.parse().expect("a size")).collect()
     }
 
     /// Ends `postgres` or `s3` as a crash would.

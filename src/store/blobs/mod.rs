@@ -25,3 +25,4 @@ pub use handle::{Blobs, Namespace};
 pub use health::Health;
 pub use location::Location;
 pub use pins::Pinned;
+pub use writer::BlobWriter;

@@ -97,24 +97,24 @@ impl Candidate {
         }
     }
 
-    /// Keeps the lead while it is polled, and ends once another server has it. An outage does not end it.
-    pub async fn keep(&self, term: &Term) {
-        let beat = async {
+    /// Starts a task that keeps the lead until the term ends, and ends it once another server leads. An outage does not.
+    pub fn keep(&self, term: Term) {
+        let (connection, lease_time) = (self.connection.clone(), self.lease_time);
+        tokio::spawn(term.ended().clone().run_until_cancelled_owned(async move {
             let beat = sql!("UPDATE heartbeat SET beats = beats + 1 WHERE term = $1 RETURNING beats", term.number());
             // The deadline is short, so that after a partition the leader is back before a standby has counted it out.
-            while !self.run(&beat, self.lease_time / 3).await.is_ok_and(|rows| rows.is_empty()) {
-                sleep(self.lease_time / BEATS_PER_LEASE).await;
+            while !connection.run(&[&beat], Mode::Prepared, lease_time / 3).await.is_ok_and(|rows| rows[0].is_empty()) {
+                sleep(lease_time / BEATS_PER_LEASE).await;
             }
-        };
-        term.ended().run_until_cancelled(beat).await;
-        term.ended().cancel();
+            term.ended().cancel();
+        }));
     }
 
     /// Lets a standby take over at once.
     pub async fn step_down(&self) {
         self.postgres.term().inspect(|term| term.ended().cancel());
         let release = sql!("UPDATE heartbeat SET server = NULL WHERE term = $1", self.last_term.load(Relaxed));
-        if let Err(error) = self.run(&release, self.lease_time / 3).await {
+        if let Err(error) = self.run(&release, self.postgres.timeout() / 2).await {
             tracing::warn!(%error, "cannot give up the lead; it expires by itself");
         }
     }

@@ -90,13 +90,13 @@ pub(super) fn insert(run: RunCopy, outcome: &Placed) -> Statement {
 pub async fn export(
     snapshot: &Snapshot,
     outputs: &Blobs,
-    mut each: impl AsyncFnMut(RunCopy) -> anyhow::Result<()>,
+    mut each: impl FnMut(RunCopy) -> anyhow::Result<()>,
 ) -> anyhow::Result<bool> {
     let select = format!("SELECT {COLUMNS}, blob FROM {TABLES} ORDER BY seq");
     let mut rows = pin!(snapshot.stream(&select).await?);
     while let Some(row) = rows.try_next().await? {
         let outcome = outcomes::fetch(outputs, &row).await?.map(Binary::from);
-        each(RunCopy { outcome, ..read(&row) }).await?;
+        each(RunCopy { outcome, ..read(&row) })?;
     }
     Ok(snapshot.query(sql!("SELECT enabled FROM queue")).await?.iter().all(|row| row.get(0)))
 }
