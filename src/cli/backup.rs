@@ -54,7 +54,8 @@ pub async fn backup(Backup { file, options }: Backup, json: bool) -> anyhow::Res
     let (mut in_engine, mut warnings) = (None, Vec::new());
     if let Some(engine) = engine(&settings, &stores).await? {
         let stored = engine.environments.load().await.context("cannot read the engine's environments")?;
-        warnings.extend(stored.damaged.iter().map(|damaged| format!("left out, since it is damaged: {}", damaged.problem)));
+        warnings
+            .extend(stored.damaged.iter().map(|damaged| format!("left out, since it is damaged: {}", damaged.problem)));
         in_engine = Some(stored.readable);
     }
 

@@ -120,7 +120,8 @@ impl Stores {
     pub fn unused_runs(&self) -> Option<String> {
         let file = self.data().path().join("runs.db");
         let advice = "move what it holds with `tidepool backup` and `tidepool restore`, or else remove it";
-        (self.postgres().is_some() && file.exists()).then(|| format!("{} is not used beside a database: {advice}", file.display()))
+        (self.postgres().is_some() && file.exists())
+            .then(|| format!("{} is not used beside a database: {advice}", file.display()))
     }
 
     /// Why the blob store is away, if it is. Answers from memory.

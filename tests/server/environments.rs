@@ -5,7 +5,10 @@ use std::fs;
 use reqwest::Method;
 use serde_json::json;
 
-use crate::{fixtures::client, support::{Reply, Server, environment}};
+use crate::{
+    fixtures::client,
+    support::{Reply, Server, environment},
+};
 
 const PATH: &str = "/execution-environments/1";
 

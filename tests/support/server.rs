@@ -338,7 +338,8 @@ impl Server {
 
     /// The sizes of the blobs in `problems`, `workspaces` or `outputs` and of those being staged, on either store.
     pub fn blobs(&self, namespace: &str) -> Vec<u64> {
-        let folders = [format!("blobs/{namespace}"), format!("blobs/{namespace}/staging"), format!("staging/{namespace}")];
+        let folders =
+            [format!("blobs/{namespace}"), format!("blobs/{namespace}/staging"), format!("staging/{namespace}")];
         let entries = folders.iter().flat_map(|folder| fs::read_dir(self.data.join(folder))).flatten().flatten();
         let files = entries.filter_map(|entry| entry.metadata().ok()).filter(|found| found.is_file());
         let objects = self.shared.stores.iter().flat_map(|stores| stores.objects(self.tenant(), namespace));

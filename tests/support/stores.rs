@@ -89,7 +89,10 @@ impl Stores {
 
     /// The sizes of a tenant's objects in one namespace of the bucket.
     pub fn objects(&self, tenant: &str, namespace: &str) -> Vec<u64> {
-        script("objects", self.directory(), &[tenant, namespace]).lines().map(|size| size.parse().expect("a size")).collect()
+        script("objects", self.directory(), &[tenant, namespace])
+            .lines()
+            .map(|size| size.parse().expect("a size"))
+            .collect()
     }
 
     /// Ends `postgres` or `s3` as a crash would.

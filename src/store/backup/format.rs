@@ -26,18 +26,37 @@ pub(super) const SECRETS: [&str; 3] = ["token", "signing-key", "webhook-secret"]
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Entry {
-    Begin { id: Uuid, time: Timestamp },
-    Secret { name: String, text: String },
-    Tokens { text: String },
-    Environment { id: EnvironmentId, text: String },
-    Problem { id: String, text: String },
+    Begin {
+        id: Uuid,
+        time: Timestamp,
+    },
+    Secret {
+        name: String,
+        text: String,
+    },
+    Tokens {
+        text: String,
+    },
+    Environment {
+        id: EnvironmentId,
+        text: String,
+    },
+    Problem {
+        id: String,
+        text: String,
+    },
     Workspace(Box<WorkspaceEntry>),
     /// Runs come in the order of their arrival.
     Run(Box<RunCopy>),
-    Queue { enabled: bool },
+    Queue {
+        enabled: bool,
+    },
     /// A part of the next `Blob`.
     Chunk(Binary),
-    Blob { namespace: Namespace, id: BlobId },
+    Blob {
+        namespace: Namespace,
+        id: BlobId,
+    },
     End,
 }
 
@@ -79,7 +98,9 @@ impl<R: Read> Reader<R> {
         match format.strip_suffix('\n').context("it is cut off or damaged")? {
             FORMAT => Ok(Self(zstd::Decoder::with_buffer(file)?)),
             text if text.ends_with('\r') => bail!("it is damaged: it was copied as text, which changed its line ends"),
-            other => bail!("it has format {}, and this release of Tidepool reads format {FORMAT}", other.escape_debug()),
+            other => {
+                bail!("it has format {}, and this release of Tidepool reads format {FORMAT}", other.escape_debug())
+            }
         }
     }
 

@@ -80,7 +80,12 @@ impl Backup {
     }
 
     /// Writes all of it into `stores`, and its environments into the `engine` if there is one.
-    pub fn restore(&self, settings: &Settings, stores: &Stores, engine: Option<EngineEnvironments>) -> anyhow::Result<()> {
+    pub fn restore(
+        &self,
+        settings: &Settings,
+        stores: &Stores,
+        engine: Option<EngineEnvironments>,
+    ) -> anyhow::Result<()> {
         let runtime = Handle::current();
         ensure!(stores.data().try_lock()?, "a server is running on {}: stop it first", stores.data().path().display());
         self.require_empty(settings, stores)?;
@@ -99,18 +104,29 @@ impl Backup {
 
     fn require_empty(&self, settings: &Settings, stores: &Stores) -> anyhow::Result<()> {
         if let Some(id) = Handle::current().block_on(stores.note(RESTORING))? {
-            ensure!(id == self.id.to_string(), "the store holds a part of another backup: finish that, or name an empty store");
+            ensure!(
+                id == self.id.to_string(),
+                "the store holds a part of another backup: finish that, or name an empty store"
+            );
             return Ok(());
         }
         let mut found = Summary::default();
         Source::open(settings, stores)?.read_indexes(&mut |entry| {
             found.count(&entry);
-            ensure!(found.is_empty(), "the store is not empty: name a new data directory, or a new database and blob store");
+            ensure!(
+                found.is_empty(),
+                "the store is not empty: name a new data directory, or a new database and blob store"
+            );
             Ok(())
         })
     }
 
-    fn write_entries(&self, settings: &Settings, stores: &Stores, engine: Option<EngineEnvironments>) -> anyhow::Result<()> {
+    fn write_entries(
+        &self,
+        settings: &Settings,
+        stores: &Stores,
+        engine: Option<EngineEnvironments>,
+    ) -> anyhow::Result<()> {
         let mut file = &self.file;
         file.rewind()?;
         let (mut reader, mut target) = (Reader::new(file)?, Target::open(settings, stores)?);
@@ -211,7 +227,8 @@ impl<'a> Target<'a> {
     }
 
     fn flush(&mut self) -> anyhow::Result<()> {
-        let (runs, workspaces) = (std::mem::take(&mut self.unwritten_runs), std::mem::take(&mut self.unwritten_workspaces));
+        let (runs, workspaces) =
+            (std::mem::take(&mut self.unwritten_runs), std::mem::take(&mut self.unwritten_workspaces));
         Handle::current().block_on(async {
             self.runs.import(runs).await?;
             try_join_all(workspaces.iter().map(|entry| self.workspaces.put(entry))).await?;

@@ -1,0 +1,113 @@
+//! A database or a blob store that is away, silent, or loses an answer.
+
+use serde_json::json;
+
+use crate::{
+    course::{
+        LARGE, assert_solvable, client, echo_problem, on_database, ready, started, submit_once, unready, workspace,
+    },
+    grading::{Grading, gate, request},
+    proxy::Proxy,
+    support::{Server, Stores, eventually},
+};
+
+#[tokio::test]
+async fn while_the_database_or_s3_is_away_leases_go_on_new_runs_are_refused_and_nothing_is_lost() {
+    let stores = Stores::start();
+    let server = started(Server::with().stores(&stores)).await;
+    let (lms, former) = (client(&server, "lms").await, client(&server, "former").await);
+    server.delete("/tokens/former").await.expect(204);
+    lms.put("/problems/echo", echo_problem("e")).await.expect(201);
+
+    for (away, words) in [("postgres", "the database is out of service"), ("s3", "the blob store is out of service")] {
+        let id = lms.submit(json!({"command": format!("{}; yes | head -c {LARGE}", gate("go"))})).await;
+        let grading = server.runner(&server.busy_runner(0).await);
+        let lease = lms.claim_with(workspace()).await;
+        stores.stop(away);
+        unready(&server, words).await;
+        lms.post("/runs", request(json!({}))).await.expect_error(503, words);
+        lms.put("/problems/other", echo_problem("o")).await.expect_error(503, words);
+        lms.post("/runs", json!({"problem": "echo", "language": "bash", "source": ""})).await.expect_error(503, words);
+        former.get("/whoami").await.expect(401);
+        lease.sh(&format!("echo {away} >>text")).await;
+        let fresh = lms.claim(0).await;
+        assert_eq!(fresh.sh("echo hi").await, "hi\n");
+        fresh.delete().await.expect(204);
+        grading.upload("gate-go", "").await;
+        eventually("its case has ended", async || grading.is_gone().await).await;
+
+        // The lease's last save waits for the store.
+        let back = async {
+            eventually("the lease has ended", async || lease.is_gone().await).await;
+            stores.start_again(away);
+        };
+        tokio::join!(lease.delete(), back).0.expect(204);
+        ready(&server).await;
+        let run = lms.ended(&id).await;
+        assert_eq!((run["cases"][0]["stdout"].as_str().map(str::len), &run["attempts"]), (Some(LARGE), &json!(1)));
+    }
+    assert_eq!(lms.listed("").await.len(), 2);
+    assert_eq!(lms.claim_with(workspace()).await.read("text").await, "postgres\ns3\n");
+    assert_solvable(&lms, "echo").await;
+    assert_eq!(server.sql("SELECT term FROM leader"), "1");
+}
+
+#[tokio::test]
+async fn a_silent_database_is_noticed_and_deposes_nobody() {
+    let options = on_database().env("TIDEPOOL_DATABASE_TIMEOUT", "4s").env("TIDEPOOL_DATABASE_LEASE_TIME", "6s");
+    let mut server = options.prepare();
+    let proxy = Proxy::before(&mut server);
+    server.start_again().await;
+    server.put_environment(0, json!({})).await;
+    let (standby, lease) = (server.standby_elsewhere().await, server.claim(0).await);
+
+    proxy.set_silent(true);
+    submit_once(&server, "lost").await.expect(503);
+    server.post("/runs", request(json!({}))).await.expect(503);
+    unready(&server, "the database is out of service").await;
+    unready(&standby, "the database is out of service").await;
+    // The heartbeat must have stood still for longer than the lease.
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    assert_eq!(lease.sh("echo hi").await, "hi\n");
+
+    proxy.set_silent(false);
+    ready(&server).await;
+    unready(&standby, "another one leads the database").await;
+    assert_eq!((server.listed("").await.len(), lease.sh("echo hi").await), (0, "hi\n".into()));
+}
+
+#[tokio::test]
+async fn a_commit_whose_answer_is_lost_doubles_no_run_revives_no_token_and_frees_no_data() {
+    let mut server = on_database().prepare();
+    let proxy = Proxy::before(&mut server);
+    server.start_again().await;
+    server.put_environment(0, json!({"languages": ["bash"]})).await;
+
+    proxy.lose_the_answer_to_the_commit_of("unanswered");
+    submit_once(&server, "unanswered").await.expect(503);
+    let accepted = async || Some(submit_once(&server, "unanswered").await).filter(|reply| reply.status != 503);
+    let id = eventually("its repetition is accepted", accepted).await.expect(202)["id"].as_str().unwrap().to_owned();
+    assert_eq!(server.ended(&id).await["verdict"], "ok");
+    assert_eq!(server.listed("").await, [id]);
+
+    // These words are only in the stored result.
+    proxy.lose_the_answer_to_the_commit_of("printed-42");
+    let run = server.ended(&server.submit(json!({"command": "echo printed-$((6 * 7))"})).await).await;
+    assert_eq!((&run["cases"][0]["stdout"], &run["attempts"]), (&json!("printed-42\n"), &json!(1)));
+    server.logged(&["in service again"]).await;
+
+    let (_, former) = (client(&server, "remaining").await, client(&server, "former").await);
+    proxy.lose_the_answer_to_the_commit_of("remaining");
+    server.delete("/tokens/former").await.expect(503);
+    client(&server, "later").await;
+    former.get("/whoami").await.expect(401);
+
+    server.put("/problems/echo-problem", echo_problem("a")).await.expect(201);
+    proxy.lose_the_answer_to_the_commit_of("echo-problem");
+    server.put("/problems/echo-problem", echo_problem("b")).await.expect(503);
+    eventually("a sweep has passed", async || server.blobs("problems").len() == 2).await;
+    server.restart().await;
+    assert!(server.get("/problems/echo-problem/cases/1/stdin").await.text().starts_with('b'));
+    ready(&server).await;
+    assert_solvable(&server, "echo-problem").await;
+}
