@@ -35,6 +35,58 @@ tags:
 - description: Who may do what
   name: Tokens
 paths:
+  /api/v1/environment-updates:
+    get:
+      description: >-
+        Those under way, and each environment's last one since this server started,
+        whether or not its caller waited.
+      operationId: list_environment_updates
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/EnvironmentUpdateList"
+          description: Oldest first
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: See how updates of environments are going
+      tags:
+      - Environments
   /api/v1/events:
     get:
       description: |-
@@ -354,6 +406,15 @@ paths:
           type:
           - string
           - "null"
+      - description: "With `*`, only create: never replace"
+        in: header
+        name: If-None-Match
+        required: false
+        schema:
+          pattern: ^\*$
+          type:
+          - string
+          - "null"
       requestBody:
         content:
           application/json:
@@ -400,7 +461,9 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/Error"
-          description: The environment does not have the `ETag` in `If-Match`
+          description: >-
+            The environment does not have the `ETag` in `If-Match`, or exists despite
+            `If-None-Match`
         "413":
           content:
             application/json:
@@ -898,6 +961,14 @@ paths:
       requestBody:
         content:
           application/json:
+            example:
+              cases:
+              - expectedOutput: |
+                  3
+                hidden: true
+                stdin: |
+                  1 2
+              cpuTimeLimit: 1
             schema:
               $ref: "#/components/schemas/RunRequest"
           application/zip:
@@ -1132,6 +1203,91 @@ paths:
                 $ref: "#/components/schemas/Error"
           description: This server is the standby, or is stopping
       summary: Grade each submission again, against the newest version
+      tags:
+      - Problems
+  "/api/v1/problems/{id}/results":
+    get:
+      description: >-
+        The problem's owner and admins get those of every token, and another token its
+        own.
+      operationId: get_results
+      parameters:
+      - description: "`json` (the default), or `csv` for a spreadsheet"
+        in: query
+        name: format
+        required: false
+        schema:
+          type: string
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ProblemResults"
+            text/csv:
+              schema:
+                type: string
+          description: In the order of arrival
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token has no such problem, and no runs of it
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The results have more than 64 MiB
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Read the latest result of each submission
       tags:
       - Problems
   /api/v1/queue:
@@ -2582,6 +2738,12 @@ paths:
         required: true
         schema:
           type: string
+      - description: "With `run`: refuse if the runner would then be destroyed, or its lease drained"
+        in: query
+        name: keepRunner
+        required: false
+        schema:
+          type: boolean
       requestBody:
         content:
           application/json:
@@ -2621,6 +2783,12 @@ paths:
               schema:
                 $ref: "#/components/schemas/Error"
           description: The runner is unknown, gone, or not leased to the caller
+        "412":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: "With `keepRunner`: the runner would not be kept, and nothing has changed"
         "413":
           content:
             application/json:
@@ -2788,6 +2956,14 @@ paths:
         required: false
         schema:
           type: boolean
+      - description: >-
+          In place of a 4xx, which a browser hides from scripts, open the socket and
+          close it with 4000 plus that status
+        in: query
+        name: closeCodes
+        required: false
+        schema:
+          type: boolean
       responses:
         "101":
           description: The socket is open
@@ -2871,7 +3047,7 @@ paths:
           maximum: 4294967295
           minimum: 0
           type: integer
-      - description: A part of the id, the key or a value in `metadata`
+      - description: A part of the key or of a value in `metadata`, or 6 or more characters of the id
         in: query
         name: search
         required: false
@@ -3213,6 +3389,86 @@ paths:
       summary: Read a run, with its result once it is done
       tags:
       - Runs
+  "/api/v1/runs/{id}/cases":
+    get:
+      description: For the owner of the run's problem (without one, of the run) and admins.
+      operationId: get_run_setup
+      parameters:
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RunSetup"
+          description: With what the language and the problem supply
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: There is no such run, or it is another client's
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The run came through a foreign API
+        "410":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The request has been dropped, or the problem has changed since
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Read each case's command, files and limits
+      tags:
+      - Runs
   "/api/v1/runs/{id}/cases/{n}/stderr":
     get:
       operationId: get_case_stderr
@@ -3373,6 +3629,107 @@ paths:
                 $ref: "#/components/schemas/Error"
           description: This server is the standby, or is stopping
       summary: Read the exact bytes of a case's stdout
+      tags:
+      - Runs
+  "/api/v1/runs/{id}/cases/{n}/{part}":
+    get:
+      description: For the owner of the run's problem (without one, of the run) and admins.
+      operationId: get_case_part
+      parameters:
+      - in: path
+        name: id
+        required: true
+        schema:
+          type: string
+      - description: The case's position
+        in: path
+        name: "n"
+        required: true
+        schema:
+          maximum: 4294967295
+          minimum: 1
+          type: integer
+      - description: "`stdin`, `expectedOutput` or `file`"
+        example: stdin
+        in: path
+        name: part
+        required: true
+        schema:
+          type: string
+      - description: "For `file`: one of the case's, or of the run's"
+        in: query
+        name: path
+        required: false
+        schema:
+          type: string
+      responses:
+        "200":
+          content:
+            application/octet-stream:
+              schema:
+                type: string
+          description: The bytes as they were graded
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "404":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: There is no such run, case or part
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The run came through a foreign API
+        "410":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The request has been dropped, or the problem has changed since
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Read a case's input, its expected output or one of its files
       tags:
       - Runs
   "/api/v1/runs/{id}/request":
@@ -3826,6 +4183,117 @@ paths:
       summary: Revoke a named token
       tags:
       - Tokens
+  /api/v1/verifications:
+    post:
+      description: The package is stored only for that. Hanging up ends the verification.
+      operationId: verify_package
+      parameters:
+      - description: Patterns of a submission's files
+        in: query
+        name: accept
+        required: false
+        schema:
+          items:
+            type: string
+          type: array
+      - description: Where it is graded
+        in: query
+        name: executionEnvironmentId
+        required: false
+        schema:
+          maximum: 4294967295
+          minimum: 0
+          type: integer
+      - description: Seconds, in place of its time limit
+        in: query
+        name: cpuTimeLimit
+        required: false
+        schema:
+          format: double
+          type: number
+      - description: With false, text keeps its exact bytes
+        in: query
+        name: normalize
+        required: false
+        schema:
+          type: boolean
+      requestBody:
+        content:
+          application/zip:
+            schema:
+              type: string
+        description: A package in the ICPC format
+        required: true
+      responses:
+        "200":
+          content:
+            application/x-ndjson:
+              schema:
+                $ref: "#/components/schemas/VerificationLine"
+          description: A line of JSON every second, until the last
+        "400":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The input is malformed; the message names the field
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "408":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body arrived too slowly
+        "409":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token has stored as much as it may
+        "413":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The body passes a limit, which the message names
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: Grade a package's own solutions, and compare their verdicts with their folders'
+      tags:
+      - Problems
   /api/v1/version:
     get:
       operationId: version
@@ -3892,9 +4360,15 @@ paths:
       - Tokens
   /api/v1/workspaces:
     get:
-      description: The caller's own, by name.
+      description: One token's, by name.
       operationId: list_workspaces
       parameters:
+      - description: "For admins: the name of another token, whose workspaces are meant."
+        in: query
+        name: owner
+        required: false
+        schema:
+          type: string
       - description: Only names that follow this one
         in: query
         name: after
@@ -3971,6 +4445,12 @@ paths:
         required: true
         schema:
           $ref: "#/components/schemas/WorkspaceName"
+      - description: "For admins: the name of another token, whose workspaces are meant."
+        in: query
+        name: owner
+        required: false
+        schema:
+          type: string
       responses:
         "204":
           description: It is gone
@@ -4040,6 +4520,12 @@ paths:
         required: true
         schema:
           $ref: "#/components/schemas/WorkspaceName"
+      - description: "For admins: the name of another token, whose workspaces are meant."
+        in: query
+        name: owner
+        required: false
+        schema:
+          type: string
       responses:
         "200":
           content:
@@ -4109,6 +4595,12 @@ paths:
         required: true
         schema:
           $ref: "#/components/schemas/WorkspaceName"
+      - description: "For admins: the name of another token, whose workspaces are meant."
+        in: query
+        name: owner
+        required: false
+        schema:
+          type: string
       responses:
         "200":
           content:
@@ -4370,6 +4862,11 @@ components:
             type:
             - number
             - "null"
+          mismatch:
+            oneOf:
+            - $ref: "#/components/schemas/Mismatch"
+              description: With `reveal`, for a run's first 32 wrong answers that a comparison found.
+            - type: "null"
           name:
             type: string
           notes:
@@ -4399,6 +4896,55 @@ components:
         - name
         type: object
       description: The result of one case.
+    CaseSetup:
+      description: What one case is given. Times are in seconds.
+      properties:
+        arguments:
+          description: Words that follow the command.
+          items:
+            type: string
+          type: array
+        command:
+          description: Given where it is not the run's.
+          type:
+          - string
+          - "null"
+        compare:
+          $ref: "#/components/schemas/Compare"
+          description: How white space counts in a comparison.
+        cpuTimeLimit:
+          format: double
+          type:
+          - number
+          - "null"
+        expectedOutputBytes:
+          format: int64
+          minimum: 0
+          type:
+          - integer
+          - "null"
+        files:
+          description: Added to the run's files.
+          items:
+            $ref: "#/components/schemas/SetupFile"
+          type: array
+        name:
+          type: string
+        stdinBytes:
+          format: int64
+          minimum: 0
+          type: integer
+        timeLimit:
+          format: double
+          type: number
+      required:
+      - name
+      - arguments
+      - files
+      - timeLimit
+      - stdinBytes
+      - compare
+      type: object
     ClaimRequest:
       properties:
         activity:
@@ -4818,6 +5364,61 @@ components:
       required:
       - image
       type: object
+    EnvironmentUpdateList:
+      properties:
+        updates:
+          items:
+            $ref: "#/components/schemas/EnvironmentUpdateStatus"
+          type: array
+      required:
+      - updates
+      type: object
+    EnvironmentUpdateStatus:
+      description: An admin's request to create or replace an environment.
+      properties:
+        cause:
+          description: Why it failed.
+          type:
+          - string
+          - "null"
+        executionEnvironmentId:
+          $ref: "#/components/schemas/EnvironmentId"
+        finishedAt:
+          format: date-time
+          type:
+          - string
+          - "null"
+        image:
+          type:
+          - string
+          - "null"
+        name:
+          description: The environment's name and image after the update. Both are known once it runs.
+          type:
+          - string
+          - "null"
+        percent:
+          description: How far that step has come, where it can tell.
+          maximum: 4294967295
+          minimum: 0
+          type:
+          - integer
+          - "null"
+        startedAt:
+          format: date-time
+          type: string
+        state:
+          $ref: "#/components/schemas/UpdateState"
+        step:
+          description: What it is doing, or did last.
+          type:
+          - string
+          - "null"
+      required:
+      - executionEnvironmentId
+      - state
+      - startedAt
+      type: object
     Error:
       description: The body of every answer with a status from 400 up.
       properties:
@@ -4842,6 +5443,39 @@ components:
       - PREWARMING_POOL_DEPLETING
       - UNKNOWN
       type: string
+    Excerpt:
+      description: A place in an output, with the text around it.
+      properties:
+        after:
+          description: Up to 20 lines or 1 KiB that start there.
+          type: string
+        before:
+          description: Up to 10 lines or 1 KiB that end at the place.
+          type: string
+        line:
+          description: The place's line, counted from 1.
+          format: int64
+          minimum: 0
+          type: integer
+        offset:
+          description: The bytes before the place.
+          format: int64
+          minimum: 0
+          type: integer
+        reachesEnd:
+          description: The output ends with `after`.
+          type: boolean
+        startsInsideLine:
+          description: "`before` starts inside a line."
+          type: boolean
+      required:
+      - offset
+      - line
+      - before
+      - after
+      - startsInsideLine
+      - reachesEnd
+      type: object
     Execution:
       description: An execution that runs.
       properties:
@@ -4887,6 +5521,9 @@ components:
         reason:
           description: "`exited`, `signalled`, `time_limit`, `memory_limit`, `runner_gone` or `error`."
           type: string
+        runnerHeld:
+          description: "True with `runner_gone` where only the lease has ended: the runner is held, and an admin still reaches it."
+          type: boolean
         signal:
           type:
           - string
@@ -5229,6 +5866,17 @@ components:
       maximum: 4294967295
       minimum: 0
       type: integer
+    Mismatch:
+      description: The first place at which a case's stdout is not the expected output.
+      properties:
+        actual:
+          $ref: "#/components/schemas/Excerpt"
+        expected:
+          $ref: "#/components/schemas/Excerpt"
+      required:
+      - expected
+      - actual
+      type: object
     Mount:
       additionalProperties: false
       description: Data that every runner of an environment can read, such as a course's data set.
@@ -5450,6 +6098,8 @@ components:
       description: >-
         What can be changed without sending a problem's data again. A field that is
         absent stays as it is.
+      example:
+        cpuTimeLimit: 2
       properties:
         cpuTimeLimit:
           description: Seconds of CPU time for each case. The limit on wall time becomes twice that.
@@ -5545,6 +6195,28 @@ components:
           type: array
       required:
       - problems
+      type: object
+    ProblemResult:
+      allOf:
+      - $ref: "#/components/schemas/RunSummary"
+      - properties:
+          submittedAt:
+            description: When the submission first arrived. A regraded run was queued later.
+            format: date-time
+            type: string
+        required:
+        - submittedAt
+        type: object
+      description: A submission's latest run.
+    ProblemResults:
+      description: A problem's submissions, in the order of their arrival.
+      properties:
+        results:
+          items:
+            $ref: "#/components/schemas/ProblemResult"
+          type: array
+      required:
+      - results
       type: object
     ProblemSummary:
       description: A problem without its content.
@@ -6019,6 +6691,16 @@ components:
       description: >-
         A submission. Unknown fields are refused, since a misspelt `expectedOutput`
         would pass every case.
+      example:
+        cases:
+        - expectedOutput: |
+            3
+          stdin: |
+            1 2
+        language: python
+        metadata:
+          student: s1024
+        source: print(sum(map(int, input().split())))
       properties:
         accept:
           description: "Only in a problem: patterns for the files that a submission may bring."
@@ -6028,7 +6710,7 @@ components:
           - array
           - "null"
         callbackUrl:
-          description: Where the result is posted. Its host must be on the server's allow-list.
+          description: "A webhook: the result is posted there. Its host must be on the server's allow-list."
           type:
           - string
           - "null"
@@ -6229,6 +6911,34 @@ components:
           - number
           - "null"
       type: object
+    RunSetup:
+      description: What a run's cases are given, with all that its language and its problem supply.
+      properties:
+        cases:
+          items:
+            $ref: "#/components/schemas/CaseSetup"
+          type: array
+        command:
+          description: The shell command of the cases that have none of their own.
+          type: string
+        compile:
+          description: The shell command that runs once, first.
+          type:
+          - string
+          - "null"
+        files:
+          description: What every case finds in its workspace.
+          items:
+            $ref: "#/components/schemas/SetupFile"
+          type: array
+        judgedBy:
+          $ref: "#/components/schemas/JudgedBy"
+      required:
+      - command
+      - files
+      - judgedBy
+      - cases
+      type: object
     RunStatus:
       description: Where a run is in its life.
       enum:
@@ -6374,7 +7084,9 @@ components:
           - string
           - "null"
         reason:
-          description: Why it cannot be used yet, or any more.
+          description: >-
+            Why it cannot be used yet or any more, or why its lease drains without an
+            admin's wish.
           type:
           - string
           - "null"
@@ -6466,6 +7178,22 @@ components:
       - command
       - variables
       type: object
+    SetupFile:
+      description: A file without its content. A directory's path ends in a slash.
+      properties:
+        path:
+          type: string
+        readonly:
+          type: boolean
+        size:
+          format: int64
+          minimum: 0
+          type: integer
+      required:
+      - path
+      - size
+      - readonly
+      type: object
     SignIn:
       properties:
         code:
@@ -6473,6 +7201,49 @@ components:
           type: string
       required:
       - code
+      type: object
+    SolutionResult:
+      description: What came of one solution.
+      properties:
+        cpuTimeMs:
+          description: Of its slowest case.
+          format: int64
+          minimum: 0
+          type:
+          - integer
+          - "null"
+        maxScore:
+          format: double
+          type:
+          - number
+          - "null"
+        reason:
+          description: Why it differs or was skipped.
+          type:
+          - string
+          - "null"
+        result:
+          description: "`agrees`, `differs` or `skipped`."
+          type: string
+        run:
+          type:
+          - string
+          - "null"
+        score:
+          format: double
+          type:
+          - number
+          - "null"
+        solution:
+          description: Its path in `submissions`.
+          type: string
+        verdict:
+          oneOf:
+          - $ref: "#/components/schemas/Verdict"
+          - type: "null"
+      required:
+      - solution
+      - result
       type: object
     StateCounts:
       description: Runners in each state.
@@ -6754,6 +7525,14 @@ components:
       required:
       - language
       type: object
+    UpdateState:
+      description: An update waits while others have the turn.
+      enum:
+      - waiting
+      - running
+      - succeeded
+      - failed
+      type: string
     Verdict:
       description: The grade of a step or of a whole run.
       enum:
@@ -6766,6 +7545,62 @@ components:
       - compile_error
       - skipped
       type: string
+    Verification:
+      description: What came of grading a problem's own solutions.
+      properties:
+        agreed:
+          description: Those of them that got the verdicts of their folders.
+          minimum: 0
+          type: integer
+        cpuTimeLimit:
+          description: In seconds, for each case.
+          format: double
+          type:
+          - number
+          - "null"
+        graded:
+          description: The solutions that were not skipped.
+          minimum: 0
+          type: integer
+        solutions:
+          items:
+            $ref: "#/components/schemas/SolutionResult"
+          type: array
+        timeLimitIsDerived:
+          description: The package gives no time limit, so it comes from the times of its solutions.
+          type: boolean
+        warnings:
+          description: Where the time limit lacks the margins that the package asks for.
+          items:
+            type: string
+          type: array
+      required:
+      - solutions
+      - graded
+      - agreed
+      - timeLimitIsDerived
+      - warnings
+      type: object
+    VerificationLine:
+      description: One line of a verification's response. The last has `verification` or `error`.
+      properties:
+        endedRuns:
+          description: The runs that have been graded so far. A solution may need several.
+          maximum: 4294967295
+          minimum: 0
+          type: integer
+        error:
+          description: Why the solutions could not be graded.
+          type:
+          - string
+          - "null"
+        verification:
+          oneOf:
+          - $ref: "#/components/schemas/Verification"
+          - type: "null"
+      required:
+      - endedRuns
+      type: object
     WarmUp:
       additionalProperties: false
       description: A time during which the pool holds at least `poolSize` runners.
