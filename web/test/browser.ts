@@ -7,12 +7,18 @@ import type { TidepoolTerminal } from "../src/terminal/element";
 import { eventually, listen, PATIENCE_MS, ROOT, type Server, TOKEN } from "./server";
 
 const LOOPBACK = /^(blob:)?http:\/\/(127\.0\.0\.1|[\w-]+\.localhost):/;
+/** Firefox reports a failed connection as an error of the page. The tests cut connections on purpose. */
+const LOST_SOCKET = /^(Firefox can.t establish a connection to the server at|The connection to) ws:/;
+
+/** The path in `variable`, or else the first of `names` on the PATH. */
+export function findBrowser(variable: string, names: string[]): string {
+  const candidates = (process.env.PATH ?? "").split(delimiter).flatMap((path) => names.map((name) => join(path, name)));
+  const found = process.env[variable] ?? candidates.find((path) => existsSync(path));
+  return found ?? assert.fail(`a browser is missing: put ${names[0]} on PATH, or its path into ${variable}`);
+}
 
 export function launch(): Promise<Browser> {
-  const names = ["chromium", "chromium-browser", "google-chrome"];
-  const candidates = (process.env.PATH ?? "").split(delimiter).flatMap((path) => names.map((name) => join(path, name)));
-  const executablePath = process.env.CHROMIUM ?? candidates.find((path) => existsSync(path));
-  assert(executablePath, "Chromium is missing: put chromium on PATH, or its path into CHROMIUM");
+  const executablePath = findBrowser("CHROMIUM", ["chromium", "chromium-browser", "google-chrome"]);
   // Every name but loopback fails at once, so that neither Chromium nor a page gets to another host.
   const args = [
     "--disable-gpu",
@@ -33,7 +39,7 @@ export async function newPage(browser: Browser, options?: BrowserContextOptions)
     );
   }
   const faults: string[] = [];
-  page.on("pageerror", (error) => faults.push(String(error.stack)));
+  page.on("pageerror", (error) => LOST_SOCKET.test(error.message) || faults.push(String(error.stack)));
   page.on("dialog", (dialog) => dialog.dismiss().finally(() => faults.push(`a dialog: ${dialog.message()}`)));
   page.on("console", (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && faults.push(line.text()));
   page.on("request", (request) => LOOPBACK.test(request.url()) || faults.push(request.url()));

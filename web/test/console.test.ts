@@ -9,16 +9,9 @@ const MARKUP = "<img src=x onerror=alert(1)>";
 /** A file's name cannot hold a slash, so the tag is not closed. */
 const SCRIPT_NAME = "<script>alert(1)<script>.txt";
 
-const { server, browser, page, faults, visit, heading, button, field, text, confirm, fitsPhone } = await openConsole();
+const { server, browser, page, faults, visit, heading, button, field, text, confirm, refusedAt, fitsPhone } =
+  await openConsole();
 const runner = (id: string) => server.call("GET", `runners/${id}`);
-
-/** The field has the focus, is marked, and is described by the problem. */
-function refusedAt(name: string, problem: RegExp) {
-  return eventually(async () => {
-    const input = field(name).and(page.locator(":focus[aria-invalid=true]"));
-    assert.match(await page.locator(`#${await input.getAttribute("aria-describedby")}`).innerText(), problem);
-  });
-}
 
 test("the demo's link signs in once, and leaves no code in the address", async () => {
   const first = (await newPage(browser)).page;
@@ -146,7 +139,7 @@ test("an idle runner is held before a shell opens in it, and goes when it is dra
   assert.equal((await runner(id)).idleBehavior, "hold");
   await page.keyboard.type("echo uid $(id -u); exit\n");
   await shows(page, /uid 0/);
-  await button("Drain").click();
+  await confirm("Drain");
   await heading("This runner is gone");
 });
 

@@ -52,6 +52,13 @@ export async function openConsole({ variables, context }: Options = {}) {
       assert.match(name ?? assert.fail("the focus is at the page's top"), pattern);
     });
 
+  /** The field has the focus, is marked, and is described by the problem. */
+  const refusedAt = (name: string, problem: RegExp) =>
+    eventually(async () => {
+      const input = field(name).and(page.locator(":focus[aria-invalid=true]"));
+      assert.match(await page.locator(`#${await input.getAttribute("aria-describedby")}`).innerText(), problem);
+    });
+
   const fitsPhone = async (routes: string[]) => {
     const before = page.viewportSize() ?? PHONE;
     await page.setViewportSize(PHONE);
@@ -78,5 +85,5 @@ export async function openConsole({ variables, context }: Options = {}) {
 
   await signIn(page, server);
   await heading("Environments");
-  return { server, browser, page, faults, visit, heading, button, field, text, confirm, focused, fitsPhone };
+  return { server, browser, page, faults, visit, heading, button, field, text, confirm, focused, refusedAt, fitsPhone };
 }

@@ -5,6 +5,8 @@ import { setTimeout as pause } from "node:timers/promises";
 import { launch, newPage, says, shows, signIn } from "./browser";
 import { ROOT, Server } from "./server";
 
+const DAY_MS = 86_400_000;
+
 const LOOKS = {
   light: { colorScheme: "light", viewport: { width: 1280, height: 760 } },
   dark: { colorScheme: "dark", viewport: { width: 1280, height: 760 } },
@@ -17,7 +19,10 @@ async function populate(server: Server) {
     [1, "Systems programming", 4, 512],
     [2, "Algorithms exam", 3, 256],
   ] as const) {
-    await server.call("PUT", `execution-environments/${id}`, { name, image: "host", prewarmingPoolSize, memoryLimit });
+    const inDays = (days: number) => new Date((Math.ceil(Date.now() / DAY_MS) + days) * DAY_MS).toISOString();
+    const warmUp = id === 2 ? [{ from: inDays(1.375), until: inDays(1.5), poolSize: 40 }] : null;
+    const environment = { name, image: "host", prewarmingPoolSize, memoryLimit, warmUp };
+    await server.call("PUT", `execution-environments/${id}`, environment);
   }
   const cases = [
     { name: "small", stdin: "1 2\n", expectedOutput: "3\n" },
@@ -30,9 +35,12 @@ async function populate(server: Server) {
     run = (await server.call("POST", "runs?wait=true", request)).id;
   }
   await Promise.all([0, 0, 0, 1].map((environment) => server.claim(environment)));
-  const runner = await server.claim();
+  const metadata = { student: { name: "Student 17", group: "Tuesday" }, exercise: "week-3" };
+  const runner = (await server.call("POST", "runners", { executionEnvironmentId: 0, metadata })).runnerId;
   await server.call("PUT", `runners/${runner}/idle-behavior`, { idleBehavior: "hold" });
-  await server.call("PATCH", `runners/${runner}/files`, { copy: [{ path: "main.py" }, { path: "tests/" }] });
+  await server.call("PATCH", `runners/${runner}/files`, {
+    copy: [{ path: "main.py" }, { path: ".bashrc" }, { path: "tests/" }],
+  });
   return { run, runner };
 }
 
@@ -68,6 +76,9 @@ try {
     await shoot("sign-in");
     await signIn(page, server);
     await traffic(server, look === "light" ? Number(process.argv[2] ?? 7) : 7);
+    await shoot("updates");
+    const dismiss = page.getByRole("button", { name: "Dismiss" });
+    while ((await dismiss.count()) > 0) await dismiss.first().press("Enter");
     await shoot("environments");
     await visit("environments/1", "Limits");
     await page.getByLabel("Memory (MB)").fill("1");
@@ -75,7 +86,10 @@ try {
     await press("Save");
     await page.locator(".error").waitFor();
     await shoot("environment");
-    await press("Delete");
+    await page.getByLabel("Memory (MB)").fill("128");
+    await page.getByLabel("Disk (MB)").fill("1000");
+    await press("Save");
+    await page.getByRole("dialog").waitFor();
     await shoot("dialog");
     await visit("runners", /\d runners/);
     await shoot("runners");
@@ -85,6 +99,9 @@ try {
     await says(page, "Running");
     await page.keyboard.type("ls -l --color\n");
     await shows(page, /tests/);
+    await press("Get a link");
+    await page.getByRole("button", { name: "Watch" }).last().click();
+    await page.getByText("Watching", { exact: true }).waitFor();
     await shoot("runner");
     await visit("runs", "Latest runs");
     await shoot("runs");

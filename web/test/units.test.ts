@@ -1,7 +1,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { claimCount, parseClaims, quantile, since } from "../src/console/claims";
-import { locate, toDraft, toRequest } from "../src/console/pages/environment-draft";
+import { toDraft, toRequest } from "../src/console/pages/environment-draft";
+import { readRemark } from "../src/console/pages/environment-terms";
+import { commandOf, withCommand, withFile } from "../src/console/pages/playground-program";
+import { parseRoute } from "../src/console/route";
 import { Feed } from "../src/terminal/feed";
 import { Outbox } from "../src/terminal/outbox";
 import { via } from "../src/terminal/protocol";
@@ -59,11 +62,35 @@ test("the plots add up environments, interpolate within a bucket, and survive a 
   assert.equal(claimCount(since(claims, parseClaims(leased))), 8);
 });
 
-test("an error finds its field, also from inside a list or an object", () => {
-  assert.deepEqual(locate("image: not found"), { field: "image", problem: "not found" });
-  assert.equal(locate("warmUp[0].until: must be later than from")?.field, "warmUp");
-  assert.equal(locate("placement.gpus does not apply to the local backend")?.field, "placement");
-  assert.equal(locate("the backend is unreachable"), undefined);
+test("an error finds its field, also from inside a list or an object, and uses the form's words", () => {
+  for (const [message, field, beside] of [
+    ["image: dir:/a/maxRunners is not found", "image", "dir:/a/maxRunners is not found"],
+    ["warmUp[1].poolSize: must be from 0 to 9", "warmUp", "Warm-up window 2, Runners: must be from 0 to 9"],
+    ["placement.gpus does not apply here", "placement", "gpus: does not apply here"],
+    ["maxPoolSize: 1 is below prewarmingPoolSize", "maxPoolSize", "1 is below “Warm runners”"],
+    ["the backend is unreachable", undefined, "the backend is unreachable"],
+  ]) {
+    const remark = readRemark(message ?? "");
+    assert.deepEqual([remark.field, remark.beside], [field, beside]);
+  }
+});
+
+test("a command follows its file through a renaming, whatever was typed on the way", () => {
+  for (const [file, command, names, expected] of [
+    ["main.c", "cc -o main main.c && ./main", ["cc", "", "main", "a b.c"], "cc -o main 'a b.c' && ./main"],
+    ["Main.java", "javac Main.java && java -cp . Main", ["Sum.java"], "javac Sum.java && java -cp . Sum"],
+    ["a.sh", 'cat "a.sh" aa.sh a.shx;./a.sh', ["$&.sh"], "cat '$&.sh' aa.sh a.shx;./'$&.sh'"],
+    ["a b.py", "python3 'a b.py'", ["-c.py"], "python3 ./-c.py"],
+  ] as const) {
+    const renamed = [...names].reduce(withFile, { file, command, text: "" });
+    assert.equal(commandOf(renamed), expected);
+    assert.equal(commandOf(withCommand(renamed, command)), command);
+  }
+});
+
+test("an id from the address cannot steer a request to another route", () => {
+  assert.deepEqual(parseRoute("#/problems/week.1%40a?x=1").path, ["problems", "week.1@a"]);
+  assert.deepEqual(parseRoute("#/runs/../%2e%2E/a%2Fb%3Fc%25").path, ["runs", "_", "_", "a_b_c_"]);
 });
 
 test("skipping a flood keeps every escape sequence, the last lines and each acknowledgement", () => {

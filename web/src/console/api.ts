@@ -60,7 +60,7 @@ export async function listEnvironments(): Promise<Environment[]> {
 export const nameOf = (environment: Environment) => environment.name ?? `Environment ${environment.id}`;
 
 /** The socket's URL on the console's own origin, the only one that its policy lets it reach. */
-export async function execute(path: string, execution: object): Promise<string> {
-  const { websocketUrl } = await post<{ websocketUrl: string }>(path, execution);
+export async function socketUrl(path: string, body: object): Promise<string> {
+  const { websocketUrl } = await post<{ websocketUrl: string }>(path, body);
   return via(new URL("api/v1/", location.href).href, websocketUrl).href;
 }

@@ -19,24 +19,29 @@ function swallow(event: Event) {
 export function guardClicks() {
   let lastTap: PointerEvent | undefined;
   let isDoubleTap = false;
-  const onPointerUp = (event: PointerEvent) => {
+  const onPointerDown = (event: PointerEvent) => {
     isDoubleTap =
       lastTap !== undefined &&
       event.timeStamp - lastTap.timeStamp < DOUBLE_TAP_MS &&
       Math.hypot(event.clientX - lastTap.clientX, event.clientY - lastTap.clientY) < DOUBLE_TAP_PX;
     lastTap = event.pointerType === "touch" ? event : undefined;
   };
+  let firstClickActed = false;
+  // A click that a key made has the detail 0.
+  const isRepeat = ({ detail }: MouseEvent) => firstClickActed && (detail > 1 || (detail === 1 && isDoubleTap));
   const onClick = (event: MouseEvent) => {
+    if (isRepeat(event)) return swallow(event);
     const control = controlOf(event);
-    // A click that a key made has the detail 0.
-    const isRepeat = event.detail > 1 || (event.detail === 1 && isDoubleTap);
+    firstClickActed = control?.matches(":not([data-repeats])") ?? false;
     if (control?.matches("[aria-busy=true], [aria-disabled=true]")) swallow(event);
-    else if (isRepeat && control?.matches(":not([data-repeats])")) swallow(event);
   };
+  // The second press would also move the focus, or select a word.
+  const onMouseDown = (event: MouseEvent) => isRepeat(event) && swallow(event);
   const onKeyDown = (event: KeyboardEvent) => {
     if (event.repeat && event.key === "Enter" && controlOf(event)) swallow(event);
   };
-  addEventListener("pointerup", onPointerUp, true);
+  addEventListener("pointerdown", onPointerDown, true);
+  addEventListener("mousedown", onMouseDown, true);
   addEventListener("click", onClick, true);
   addEventListener("keydown", onKeyDown, true);
 }

@@ -36,8 +36,8 @@ export function keepFocus() {
     places = target instanceof Element ? placesOf(target) : [];
   });
   // A click on plain text takes the focus away on purpose.
-  addEventListener("pointerdown", ({ target }) => {
-    if (!places[0]?.element.contains(target as Node)) places = [];
+  addEventListener("mousedown", ({ target, defaultPrevented }) => {
+    if (!defaultPrevented && !places[0]?.element.contains(target as Node)) places = [];
   });
   const recover = () => {
     const last = places[0]?.element;
@@ -77,11 +77,10 @@ function focusLinkWhenShown(main: HTMLElement, href: string): () => void {
 export function usePageFocus(main: RefObject<HTMLElement | null>, page: string) {
   const shownPage = useRef(page);
   useLayoutEffect(() => {
-    const remember = ({ target }: MouseEvent) => {
-      const followed = (target as Element).closest("main a[href^='#/']")?.getAttribute("href");
-      history.replaceState(followed ? { followed } : null, "");
+    const onClick = ({ target }: MouseEvent) => {
+      const link = (target as Element).closest("a[href^='#/']");
+      if (link) history.replaceState(link.closest("main") && { followed: link.getAttribute("href") }, "");
     };
-    const onClick = (event: MouseEvent) => (event.target as Element).closest("a[href]") && remember(event);
     addEventListener("click", onClick);
     return () => removeEventListener("click", onClick);
   }, []);

@@ -6,6 +6,7 @@ import { keepFocus } from "./focus";
 import { SignIn } from "./pages/sign-in";
 import { applyTheme } from "./parts/theme";
 import { Shell } from "./shell";
+import { signOut } from "./sign-out";
 import type { Identity } from "./types";
 import "./styles/base.css";
 import "./styles/parts.css";
@@ -54,16 +55,20 @@ function App() {
     };
     setVisitor(await identify().catch(refused));
   };
-  const signOut = () => {
-    // A page that is leaving still needs the token, to give its runner back.
-    dispatchEvent(new Event("pagehide"));
-    setToken(null);
-    setVisitor({});
-  };
+  const leave = (admin: Identity) =>
+    signOut(admin).then(
+      () => setVisitor({}),
+      (error) => {
+        const advice = "It works until the server stops, or until “tidepool token revoke console”.";
+        setVisitor({
+          problem: `You are signed out, but the link's token is not revoked. ${messageOf(error)} ${advice}`,
+        });
+      },
+    );
 
   if (!visitor) return null;
   return visitor.admin ? (
-    <Shell admin={visitor.admin} signOut={signOut} />
+    <Shell admin={visitor.admin} signOut={() => leave(visitor.admin)} />
   ) : (
     <SignIn problem={visitor.problem} signIn={signIn} />
   );

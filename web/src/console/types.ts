@@ -44,6 +44,24 @@ export interface PoolStatus {
   reason: string | null;
 }
 
+export interface EnvironmentUpdate {
+  executionEnvironmentId: number;
+  state: "waiting" | "running" | "succeeded" | "failed";
+  name: string | null;
+  image: string | null;
+  step: string | null;
+  percent: number | null;
+  cause: string | null;
+  startedAt: string;
+  finishedAt: string | null;
+}
+
+export interface Execution {
+  executionId: string;
+  command: string;
+  startedAt: string;
+}
+
 export interface Runner {
   id: string;
   executionEnvironmentId: number;
@@ -81,9 +99,4 @@ export interface Language {
 
 export interface ServerEvent {
   type: "runner" | "execution" | "run" | "environment" | "missed";
-  executionEnvironmentId?: number;
-  change?: string;
-  step?: string;
-  done?: number;
-  total?: number;
 }

@@ -1,5 +1,6 @@
 import xtermCss from "@xterm/xterm/css/xterm.css";
 import { describe, usage } from "./ending";
+import { makeKeyBar } from "./key-bar";
 import { LineEditor } from "./line-editor";
 import type { Exit, Stream } from "./protocol";
 import { Screen } from "./screen";
@@ -45,6 +46,7 @@ export class TidepoolTerminal extends HTMLElement {
   static observedAttributes = ["websocket-url", "websocketurl", "screen-reader"];
 
   readonly #box = part("screen");
+  readonly #keys = makeKeyBar((keys) => this.#screen?.press(keys));
   readonly #status = part("status");
   readonly #message = part("message", "span");
   readonly #usage = part("usage", "span");
@@ -65,7 +67,7 @@ export class TidepoolTerminal extends HTMLElement {
     this.#status.setAttribute("role", "status");
     this.#status.append(this.#message, this.#usage);
     this.#message.textContent = "Not running";
-    root.append(this.#box, this.#status);
+    root.append(this.#box, this.#keys, this.#status);
     // A colour that the page changes starts a transition, which is the only notice there is of it.
     this.#box.addEventListener("transitionend", ({ target }) => target === this.#box && this.#screen?.restyle());
   }
@@ -187,7 +189,7 @@ export class TidepoolTerminal extends HTMLElement {
         refused ? "A page on https needs a wss:// address." : "websocketUrl is not a ws(s):// address.",
       );
     }
-    screen.accept(true);
+    this.#accept(true);
     this.#session.resize(this.cols, this.rows);
     this.#show("connecting", "Connecting…");
   }
@@ -198,7 +200,7 @@ export class TidepoolTerminal extends HTMLElement {
     const session: Session = new Session(this.#url, {
       started: (resumed) => {
         const watches = session.mode === "watch";
-        if (watches && !resumed) screen.accept(false);
+        if (watches && !resumed) this.#accept(false);
         this.#show("running", watches ? "Watching" : "Running");
         this.#emit(resumed ? "resume" : "start", null);
       },
@@ -217,6 +219,7 @@ export class TidepoolTerminal extends HTMLElement {
     });
     const editor = new LineEditor({
       echo: (text) => screen.echo(text),
+      erase: (character) => screen.erase(character),
       send: (text) => this.send(text),
       interrupt: () => session.interrupt(),
       endInput: () => session.endInput(),
@@ -237,8 +240,13 @@ export class TidepoolTerminal extends HTMLElement {
 
   #end(state: State, message: string, exit?: Exit) {
     this.#session = this.#editor = undefined;
-    this.#screen?.accept(false);
+    this.#accept(false);
     this.#show(state, message, exit);
+  }
+
+  #accept(accepting: boolean) {
+    this.#screen?.accept(accepting);
+    this.#keys.disabled = !accepting;
   }
 
   #show(state: State, message: string, exit?: Exit) {

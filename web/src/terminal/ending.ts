@@ -1,7 +1,7 @@
 import { duration, size } from "../format";
 import type { Exit } from "./protocol";
 
-export function describe({ reason, exitCode, signal, message }: Exit): string {
+export function describe({ reason, exitCode, signal, message, runnerHeld }: Exit): string {
   switch (reason) {
     case "exited":
       return `Exited with code ${exitCode}`;
@@ -12,7 +12,7 @@ export function describe({ reason, exitCode, signal, message }: Exit): string {
     case "memory_limit":
       return "Ran out of memory";
     case "runner_gone":
-      return "The runner is gone";
+      return runnerHeld ? "The lease has ended" : "The runner is gone";
     default:
       return `The execution failed${message ? `: ${message}` : ""}`;
   }

@@ -9,7 +9,7 @@ type Write = (text: string, done: () => void) => void;
 /** Output on its way to xterm.js, a slice at a time. It waits here, where a flood can still be skipped. */
 export class Feed {
   readonly #write: Write;
-  #waiting: { text: string; done?(): void }[] = [];
+  #waiting: { text: string; compute?(): string; done?(): void }[] = [];
   #writing = false;
 
   constructor(write: Write) {
@@ -20,6 +20,13 @@ export class Feed {
     let at = 0;
     for (; at + SLICE < text.length; at += SLICE) this.#waiting.push({ text: text.slice(at, at + SLICE) });
     this.#waiting.push({ text: text.slice(at), done });
+    this.#next();
+  }
+
+  /** For text that depends on what the screen shows once all before it is written. */
+  pushComputed(compute: () => string) {
+    // Until then a control character stands for it, so that it is never skipped.
+    this.#waiting.push({ text: "\x1b", compute });
     this.#next();
   }
 
@@ -43,7 +50,7 @@ export class Feed {
     const slice = this.#writing ? undefined : this.#waiting.shift();
     if (!slice) return;
     this.#writing = true;
-    this.#write(slice.text, () => {
+    this.#write(slice.compute?.() ?? slice.text, () => {
       this.#writing = false;
       slice.done?.();
       this.#next();

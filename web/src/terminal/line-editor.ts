@@ -1,5 +1,7 @@
 export interface Ends {
   echo(text: string): void;
+  /** Takes the echo of one character back. */
+  erase(character: string): void;
   send(text: string): void;
   interrupt(): void;
   endInput(): void;
@@ -8,7 +10,7 @@ export interface Ends {
 /** What the kernel does for a terminal, for an execution that has only pipes: echo, erase, Ctrl-C and Ctrl-D. */
 export class LineEditor {
   readonly #ends: Ends;
-  #line: string[] = [];
+  #line = "";
 
   constructor(ends: Ends) {
     this.#ends = ends;
@@ -17,26 +19,37 @@ export class LineEditor {
   type(keys: string) {
     // An arrow or function key, or the terminal's answer to a query.
     if (keys.startsWith("\x1b")) return;
-    let [echo, input] = ["", ""];
-    for (const key of keys) {
-      if (key === "\r") {
-        echo += "\r\n";
-        input += `${this.#line.splice(0).join("")}\n`;
-      } else if (key === "\x7f") {
-        if (this.#line.pop()) echo += "\b \b";
-      } else if (key >= " " || key === "\t") {
-        echo += key;
-        this.#line.push(key);
-      }
-    }
-    this.#ends.echo(keys === "\x03" ? "^C" : echo);
-    if (input) this.#ends.send(input);
-    if (keys === "\x03") {
-      this.#line = [];
-      this.#ends.interrupt();
-    } else if (keys === "\x04") {
-      if (this.#line.length > 0) this.#ends.send(this.#line.splice(0).join(""));
-      else this.#ends.endInput();
-    }
+    if (keys === "\x7f") this.#backspace();
+    else if (keys === "\x03") this.#interrupt();
+    else if (keys === "\x04") this.#flushOrEnd();
+    else this.#insert(keys.replace(/[^\P{Cc}\r\t]/gu, ""));
+  }
+
+  #insert(text: string) {
+    this.#ends.echo(text.replaceAll("\r", "\r\n"));
+    const typed = this.#line + text.replaceAll("\r", "\n");
+    const complete = typed.lastIndexOf("\n") + 1;
+    this.#line = typed.slice(complete);
+    if (complete > 0) this.#ends.send(typed.slice(0, complete));
+  }
+
+  /** Removes what a reader takes for one character, such as a flag or a letter with its accents. */
+  #backspace() {
+    const last = new Intl.Segmenter().segment(this.#line).containing(this.#line.length - 1);
+    if (!last) return;
+    this.#line = this.#line.slice(0, last.index);
+    this.#ends.erase(last.segment);
+  }
+
+  #interrupt() {
+    this.#ends.echo("^C");
+    this.#line = "";
+    this.#ends.interrupt();
+  }
+
+  #flushOrEnd() {
+    if (this.#line) this.#ends.send(this.#line);
+    else this.#ends.endInput();
+    this.#line = "";
   }
 }

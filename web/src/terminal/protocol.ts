@@ -14,6 +14,8 @@ export interface Exit {
   cpuTimeMs: number | null;
   memoryKb: number | null;
   message?: string;
+  /** With `runner_gone`: only the lease has ended. */
+  runnerHeld?: boolean;
 }
 
 export type Mode = "watch" | "write";

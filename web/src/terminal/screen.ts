@@ -1,16 +1,31 @@
 import { FitAddon } from "@xterm/addon-fit";
 import { Terminal } from "@xterm/xterm";
+import { erasure } from "./erase";
 import { Feed } from "./feed";
 import type { Stream } from "./protocol";
+import { scrollByTouch } from "./touch";
+import { setCharacterWidths } from "./widths";
 
 const SCROLLBACK_LINES = 5000;
 /** Leaves the modes that a program may have died in: colours, mouse reports, a hidden cursor. */
 const SOFT_RESET = "\x1b[!p\x1b[?1000l\x1b[?1002l\x1b[?1003l";
 
+/** What keys do while no program takes them. */
+const SCROLL_KEYS: Record<string, ((terminal: Terminal) => void) | undefined> = {
+  ArrowUp: (terminal) => terminal.scrollLines(-1),
+  ArrowDown: (terminal) => terminal.scrollLines(1),
+  PageUp: (terminal) => terminal.scrollPages(-1),
+  PageDown: (terminal) => terminal.scrollPages(1),
+  Home: (terminal) => terminal.scrollToTop(),
+  End: (terminal) => terminal.scrollToBottom(),
+};
+
 /** xterm.js in a box: sized to it, coloured by its styles, and not a trap for the keyboard. */
 export class Screen {
   readonly terminal = new Terminal({
     scrollback: SCROLLBACK_LINES,
+    // For the widths of characters.
+    allowProposedApi: true,
     lineHeight: 1.15,
     minimumContrastRatio: 4.5,
     cursorInactiveStyle: "outline",
@@ -21,6 +36,7 @@ export class Screen {
   readonly #fit = new FitAddon();
   readonly #box: HTMLElement;
   readonly #observer = new ResizeObserver(() => this.fit());
+  readonly #cleanup = new AbortController();
   #decoders = decoders();
   #escaped = false;
   #accepting = false;
@@ -29,10 +45,12 @@ export class Screen {
     this.#box = box;
     this.restyle();
     this.terminal.loadAddon(this.#fit);
+    setCharacterWidths(this.terminal);
     this.terminal.attachCustomKeyEventHandler((event) => this.#isOurs(event));
     this.terminal.open(box);
     this.fit();
     this.#observer.observe(box);
+    scrollByTouch(box, this.terminal, this.#cleanup.signal);
     this.accept(false);
   }
 
@@ -66,6 +84,16 @@ export class Screen {
     this.#feed.push(text);
   }
 
+  /** Takes back the echo of the last character. */
+  erase(character: string) {
+    this.#feed.pushComputed(() => erasure(this.terminal, character));
+  }
+
+  /** As if these keys were typed. A program may have asked for another form of the arrows. */
+  press(keys: string) {
+    this.terminal.input(this.terminal.modes.applicationCursorKeysMode ? keys.replace("\x1b[", "\x1bO") : keys);
+  }
+
   /** Catches up with a flood, of which a MiB can be waiting, and ends at the same screen. */
   hurry() {
     this.#feed.skipAhead(SCROLLBACK_LINES + this.terminal.rows);
@@ -94,6 +122,7 @@ export class Screen {
 
   dispose() {
     this.#observer.disconnect();
+    this.#cleanup.abort();
     this.#feed.dispose();
     this.terminal.dispose();
   }
@@ -103,6 +132,11 @@ export class Screen {
     if (event.type !== "keydown" || event.key === "Shift") return true;
     const afterEscape = this.#escaped;
     this.#escaped = event.key === "Escape";
+    const scroll = this.#accepting || event.altKey ? undefined : SCROLL_KEYS[event.key];
+    if (scroll && this.terminal.buffer.active.baseY > 0) {
+      event.preventDefault();
+      scroll(this.terminal);
+    }
     if (!this.#accepting || (event.key === "Tab" && (afterEscape || event.shiftKey))) return false;
     const key = event.ctrlKey && !event.altKey ? event.key.toLowerCase() : "";
     if (key === "c" && this.terminal.hasSelection()) {

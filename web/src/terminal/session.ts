@@ -18,7 +18,7 @@ const RESUME_SECONDS = 30;
 const NOTICE_MS = 30_000;
 /** For this long after a drop the tries stay close, so that a restarted server is found at once. */
 const EAGER_MS = 15_000;
-/** A browser cannot tell a refused ticket from a bad network, so the first connection gets a few tries. */
+/** Nothing runs yet, so a server that is out of reach is soon reported. */
 const FIRST_TRIES = 4;
 /** Scripts cannot see pings. After this much silence the server is asked for a sign of life. */
 const SILENCE_MS = 5000;
@@ -28,6 +28,9 @@ const LATER_START_MS = 10_000;
 const ACK_BYTES = 64 << 10;
 /** Close codes that mean a fault on the way. With 4000, an earlier try of our own arrived late and took over. */
 const DROPPED = new Set([1001, 1005, 1006, 1011, 1012, 1013, 1014, 4000]);
+
+/** The server refuses with 4000 plus an HTTP status, since a browser would hide that status. */
+const [UNKNOWN_TICKET, RUNNER_GONE, TOO_MANY_VIEWERS] = [4404, 4410, 4429];
 
 export interface Listener {
   started(resumed: boolean): void;
@@ -127,6 +130,7 @@ export class Session {
     const url = new URL(this.#resumeUrl ?? this.#url);
     url.searchParams.set("stdinAcks", "true");
     url.searchParams.set("resumes", "true");
+    url.searchParams.set("closeCodes", "true");
     if (this.#resumeUrl) url.searchParams.set("offset", String(this.#received));
     const socket = new WebSocket(url, SUBPROTOCOL);
     socket.binaryType = "arraybuffer";
@@ -135,12 +139,18 @@ export class Session {
       if (typeof data === "string") this.#hear(JSON.parse(data));
       else this.#output(new Uint8Array(data));
     };
-    socket.onclose = ({ code, reason }) => {
-      if (DROPPED.has(code)) this.#drop();
-      else this.#fail(`The server closed the connection${reason ? `: ${reason}` : "."}`);
-    };
+    socket.onclose = ({ code, reason }) => this.#closed(code, reason);
     this.#socket = socket;
     this.#after(this.#resumeUrl ? LATER_START_MS : FIRST_START_MS, () => this.#drop());
+  }
+
+  #closed(code: number, reason: string) {
+    const resumes = this.#resumeUrl !== undefined;
+    // A viewer's place may still be taken by its own lost connection.
+    if (DROPPED.has(code) || (resumes && code === TOO_MANY_VIEWERS)) this.#drop();
+    else if (code === RUNNER_GONE) this.#fail("The lease has ended, and the program with it.");
+    else if (code !== UNKNOWN_TICKET) this.#fail(`The server closed the connection${reason ? `: ${reason}` : "."}`);
+    else this.#fail(resumes ? "The program ended while the connection was lost." : "The link is used or expired.");
   }
 
   #hear(message: FromServer) {
@@ -239,7 +249,7 @@ export class Session {
     this.#tries++;
     const lostFor = performance.now() - this.#droppedAt;
     if (!this.#resumeUrl && this.#tries >= FIRST_TRIES) {
-      this.#fail("Cannot connect. The link is used or expired, or the server is out of reach.");
+      this.#fail("Cannot connect: the server is out of reach.");
     } else if (this.#resumeUrl && lostFor > this.#resumeMs) {
       this.#fail("The connection was lost for too long.");
     } else {

@@ -1,6 +1,8 @@
 // An environment as the form holds it, and the way back to a request.
 
 import type { Environment } from "../types";
+import { type Field, LABELS } from "./environment-terms";
+import { instantsAt, type Moment, momentOf, timeZone } from "./environment-times";
 
 export const NUMBERS = [
   "prewarmingPoolSize",
@@ -13,17 +15,10 @@ export const NUMBERS = [
   "pidsLimit",
   "diskLimit",
 ] as const;
-const TEXTS = ["id", "name", "image", "exposedPorts", "placement"] as const;
 
-export type TextField = (typeof NUMBERS)[number] | (typeof TEXTS)[number];
-export type Window = Record<"from" | "until" | "poolSize", string>;
+export type TextField = Exclude<Field, "networkAccess" | "warmUp">;
+export type Window = { from: Moment; until: Moment; poolSize: string };
 export type Draft = Record<TextField, string> & { networkAccess: boolean; warmUp: Window[] };
-
-/** As `<input type="datetime-local">` takes it. */
-export function localTime(time: string | number): string {
-  const date = new Date(time);
-  return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
-}
 
 export function toDraft(environment: Environment): Draft {
   const numbers = Object.fromEntries(NUMBERS.map((field) => [field, String(environment[field] ?? "")]));
@@ -36,8 +31,8 @@ export function toDraft(environment: Environment): Draft {
     exposedPorts: environment.exposedPorts.join(", "),
     placement: environment.placement ? JSON.stringify(environment.placement, null, 2) : "",
     warmUp: (environment.warmUp ?? []).map(({ from, until, poolSize }) => ({
-      from: localTime(from),
-      until: localTime(until),
+      from: momentOf(from),
+      until: momentOf(until),
       poolSize: String(poolSize),
     })),
   };
@@ -49,9 +44,11 @@ function whole(field: string, text: string): number {
   return Number(text);
 }
 
-function time(text: string): string {
-  if (Number.isNaN(Date.parse(text))) throw new Error("warmUp: each window needs both of its times");
-  return new Date(text).toISOString();
+/** A time that was not edited is sent as it came, so one in a repeated hour does not move. */
+function time(field: string, { clock, instant }: Moment): string {
+  const found = instant ?? instantsAt(clock)[0];
+  if (found) return found;
+  throw new Error(`${field}: ${clock ? `there is no such time in ${timeZone()}` : "needs a date and a time"}`);
 }
 
 function placement(text: string): unknown {
@@ -65,8 +62,8 @@ function placement(text: string): unknown {
 /** An empty field is sent as `null`, which clears it. Fields that the form lacks are left out, which keeps them. */
 export function toRequest(draft: Draft) {
   const warmUp = draft.warmUp.map(({ from, until, poolSize }, index) => ({
-    from: time(from),
-    until: time(until),
+    from: time(`warmUp[${index}].from`, from),
+    until: time(`warmUp[${index}].until`, until),
     poolSize: whole(`warmUp[${index}].poolSize`, poolSize),
   }));
   return {
@@ -81,9 +78,13 @@ export function toRequest(draft: Draft) {
   };
 }
 
-/** The field that an error starts with, and what to say beside it. */
-export function locate(message: string): { field: string; problem: string } | undefined {
-  const [, field = "", inside, problem = ""] = message.match(/^(\w+)([.[]\S*?)?:? (.*)$/s) ?? [];
-  if (![...NUMBERS, ...TEXTS, "networkAccess", "warmUp"].includes(field)) return undefined;
-  return { field, problem: inside || !message.startsWith(`${field}:`) ? message : problem };
+export type UpdateRequest = ReturnType<typeof toRequest>;
+
+/** The fields in which two drafts differ. */
+export const differences = (a: Draft, b: Draft) =>
+  (Object.keys(LABELS) as Field[]).filter((field) => JSON.stringify(a[field]) !== JSON.stringify(b[field]));
+
+/** `theirs`, with the edits that led from `base` to `mine`. */
+export function merge(base: Draft, mine: Draft, theirs: Draft): Draft {
+  return { ...theirs, ...Object.fromEntries(differences(base, mine).map((field) => [field, mine[field]])) };
 }

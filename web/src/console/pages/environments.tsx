@@ -5,7 +5,12 @@ import { useLoad } from "../hooks";
 import { Card, Empty, Header, Tile, When } from "../parts/basics";
 import { Icon } from "../parts/icon";
 import { ClaimPlots } from "../parts/plots";
-import type { Environment, PoolStatus } from "../types";
+import type { Environment, PoolStatus, WarmUp } from "../types";
+import { inFormTerms } from "./environment-terms";
+import { inLocalTime } from "./environment-times";
+import { Updates } from "./environment-updates";
+
+const SHOWN_WARM_UPS = 3;
 
 type Pool = { environment: Environment; status: PoolStatus };
 
@@ -42,6 +47,30 @@ function Level({ status: { available, targetPoolSize, runners, waitingClaims } }
   );
 }
 
+/** The next few, and then those that are over. */
+function WarmUpList({ windows }: { windows: WarmUp[] }) {
+  const isOver = ({ until }: WarmUp) => Date.parse(until) <= Date.now();
+  const sorted = windows.toSorted(
+    (a, b) => Number(isOver(a)) - Number(isOver(b)) || Date.parse(a.from) - Date.parse(b.from),
+  );
+  const line = (window: WarmUp, index: number) => {
+    const title = isOver(window) ? "Past warm-up" : Date.parse(window.from) <= Date.now() ? "Warm-up now" : "Warm-up";
+    return (
+      <li key={index}>
+        {`${title}: ${count(window.poolSize, "runner")} from ${inLocalTime(window.from)} until ${inLocalTime(window.until)}`}
+      </li>
+    );
+  };
+  return (
+    windows.length > 0 && (
+      <ul class="muted wide">
+        {sorted.slice(0, SHOWN_WARM_UPS).map(line)}
+        {windows.length > SHOWN_WARM_UPS && <li>{`And ${windows.length - SHOWN_WARM_UPS} more`}</li>}
+      </ul>
+    )
+  );
+}
+
 function PoolRow({ environment, status }: Pool) {
   const { id, image, memoryLimit, networkAccess } = environment;
   return (
@@ -67,7 +96,8 @@ function PoolRow({ environment, status }: Pool) {
           Edit
         </a>
       </div>
-      {status.reason && <p class="reason">{status.reason}</p>}
+      <WarmUpList windows={environment.warmUp ?? []} />
+      {status.reason && <p class="reason">{inFormTerms(status.reason)}</p>}
     </li>
   );
 }
@@ -100,6 +130,7 @@ export function Environments({ claims }: { claims: History }) {
       <Header title="Environments" about="Each keeps a pool of warm runners for one image.">
         {pools.data?.length !== 0 && create}
       </Header>
+      <Updates />
       <When loaded={pools}>
         {(pools) =>
           pools.length === 0 ? (

@@ -7,14 +7,15 @@ import { Files } from "../parts/files";
 import { Icon } from "../parts/icon";
 import { SHELL, useTerminal } from "../parts/terminal";
 import { useQuery } from "../route";
+import { beforeSignOut } from "../sign-out";
 import type { Environment, Language } from "../types";
+import { commandOf, type Program, withCommand, withFile } from "./playground-program";
 import { SAMPLES } from "./samples";
 
 /** The lease of a tab that vanished without a word ends after this many seconds. */
 const INACTIVITY = 1800;
 const DRAFT_KEY = "tidepool.playground.v2";
 
-type Program = { file: string; command: string; text: string };
 type Drafts = { language: string; programs: Partial<Record<string, Program>> };
 type Choice = { id: string; label: string; program: Program; variables?: Record<string, string> };
 
@@ -66,12 +67,15 @@ function useLease(environment: number) {
     const current: typeof lease.current = {};
     lease.current = current;
     const giveBack = () => {
-      release(current.id);
+      const { id } = current;
       current.id = undefined;
       setRunner(undefined);
+      return release(id);
     };
     addEventListener("pagehide", giveBack);
+    const withdraw = beforeSignOut(giveBack);
     return () => {
+      withdraw();
       removeEventListener("pagehide", giveBack);
       current.over = true;
       giveBack();
@@ -95,50 +99,61 @@ function useLease(environment: number) {
   return { runner, withRunner };
 }
 
-type WorkbenchProps = { environments: Environment[]; languages: Language[]; wanted: string | null };
+type WorkbenchProps = { environments: Environment[]; languages: Language[] };
 
-function Workbench({ environments, languages, wanted }: WorkbenchProps) {
-  const [chosen, choose] = useState(wanted);
-  const environment = (environments.find(({ id }) => String(id) === chosen) ?? environments[0])?.id ?? 0;
+function Workbench({ environments, languages }: WorkbenchProps) {
+  const [query, setQuery] = useQuery();
+  const environment =
+    (environments.find(({ id }) => String(id) === query.get("environment")) ?? environments[0])?.id ?? 0;
   const [drafts, setDrafts] = useState(storedDrafts);
   useEffect(() => sessionStorage.setItem(DRAFT_KEY, JSON.stringify(drafts)), [drafts]);
   const served = languages.filter(({ executionEnvironmentId }) => executionEnvironmentId === environment);
   const choices = [...served.map(choiceOf), OTHER];
   const choice = choices.find(({ id }) => id === drafts.language) ?? choices[0] ?? OTHER;
   const program = drafts.programs[choice.id] ?? choice.program;
-  const edit = (change: Partial<Program>) =>
+  const edit = (change: (program: Program) => Program) =>
     setDrafts(({ language, programs }) => ({
       language,
-      programs: { ...programs, [choice.id]: { ...(programs[choice.id] ?? choice.program), ...change } },
+      programs: { ...programs, [choice.id]: change(programs[choice.id] ?? choice.program) },
     }));
 
   const terminal = useTerminal();
   const { runner, withRunner } = useLease(environment);
   const { busy, error, run } = useAction();
+  /** By language, the file that the editor's text was last written to. */
+  const uploaded = useRef(new Map<string, string>());
+  const upload = async (id: string) => {
+    const { file, text } = program;
+    if (/^\s*$|[/*]$/.test(file)) throw new Error("File needs the name of one file.");
+    // A renamed file leaves no old copy for a command to find.
+    const former = uploaded.current.get(choice.id) ?? file;
+    const update = { delete: former === file ? [] : [former], copy: [{ path: file, text }], owner: "user" };
+    await request("PATCH", `runners/${id}/files`, update);
+    uploaded.current.set(choice.id, file);
+  };
   const start = (command: string) =>
     run(async () => {
       terminal.stop();
+      terminal.reveal();
       await withRunner(async (id) => {
-        await request("PATCH", `runners/${id}/files`, {
-          copy: [{ path: program.file, text: program.text }],
-        });
+        await upload(id);
         await terminal.start(`runners/${id}/execute`, { command, environment: choice.variables, mergeOutput: true });
       });
     });
   const submit = (event: Event) => {
     event.preventDefault();
-    start(program.command);
+    start(commandOf(program));
   };
   const shortcut = (event: KeyboardEvent) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit(event);
-  const text = (name: "file" | "command", label: string) => (
+  const text = (name: string, label: string, value: string, change: (program: Program, value: string) => Program) => (
     <label class={`field ${name}`}>
       {label}
       <input
         required
         spellcheck={false}
         autocapitalize="off"
-        value={program[name]}
-        onInput={({ currentTarget }) => edit({ [name]: currentTarget.value })}
+        value={value}
+        onInput={({ currentTarget: { value } }) => edit((old) => change(old, value))}
       />
     </label>
   );
@@ -147,7 +162,7 @@ function Workbench({ environments, languages, wanted }: WorkbenchProps) {
       <button type="button" onClick={() => start(SHELL)}>
         Shell
       </button>
-      <button type="button" disabled={!terminal.running} onClick={terminal.stop}>
+      <button type="button" aria-disabled={!terminal.running} onClick={terminal.stop}>
         <Icon name="stop" /> Stop
       </button>
     </>
@@ -158,7 +173,10 @@ function Workbench({ environments, languages, wanted }: WorkbenchProps) {
       <form class="toolbar" onSubmit={submit}>
         <label class="field environment">
           Environment
-          <select value={environment} onChange={({ currentTarget }) => choose(currentTarget.value)}>
+          <select
+            value={environment}
+            onChange={({ currentTarget }) => setQuery({ environment: currentTarget.value }, "replace")}
+          >
             {environments.map((each) => (
               <option key={each.id} value={each.id}>
                 {nameOf(each)}
@@ -179,19 +197,19 @@ function Workbench({ environments, languages, wanted }: WorkbenchProps) {
             ))}
           </select>
         </label>
-        {text("file", "File")}
-        {text("command", "Command")}
+        {text("file", "File", program.file, withFile)}
+        {text("command", "Command", commandOf(program), withCommand)}
         <button type="submit" class="primary" aria-busy={busy}>
           <Icon name="play" /> Run
         </button>
       </form>
-      <Problem error={error} />
       {/* biome-ignore lint/a11y/noStaticElementInteractions: the keys come from the editor inside */}
       <div class="halves workbench" onKeyDown={shortcut}>
         <Card title="Editor" tools={<small>Ctrl+Enter runs · Esc, then Tab leaves</small>}>
-          <Editor mode={choice.id} text={program.text} changed={(text) => edit({ text })} />
+          <Editor mode={choice.id} text={program.text} changed={(text) => edit((old) => ({ ...old, text }))} />
         </Card>
         <Card title="Terminal" tools={tools}>
+          <Problem error={error} />
           {terminal.view}
         </Card>
       </div>
@@ -201,11 +219,13 @@ function Workbench({ environments, languages, wanted }: WorkbenchProps) {
 }
 
 export function Playground() {
-  const environment = useQuery()[0].get("environment");
   const loaded = useLoad("playground", loadOffer, ["environment"]);
   return (
     <>
-      <Header title="Playground" about="Run code in a real runner, just as a learner would." />
+      <Header
+        title="Playground"
+        about="Run code in a real runner, just as a learner would. Its files go when you leave, or pick another environment."
+      />
       <When loaded={loaded}>
         {({ environments, languages }) =>
           environments.length === 0 ? (
@@ -215,7 +235,7 @@ export function Playground() {
               </a>
             </Empty>
           ) : (
-            <Workbench environments={environments} languages={languages} wanted={environment} />
+            <Workbench environments={environments} languages={languages} />
           )
         }
       </When>

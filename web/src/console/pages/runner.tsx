@@ -8,7 +8,9 @@ import { Icon } from "../parts/icon";
 import { SHELL, useTerminal } from "../parts/terminal";
 import { useGo } from "../route";
 import type { Runner } from "../types";
-import { Controls, State, setBehavior, shortId } from "./runners";
+import { Controls, lossOf, State, setBehavior, shortId } from "./runner-controls";
+import { flatten } from "./runner-metadata";
+import { Previews, Programs } from "./runner-programs";
 
 function Inside({ runner, reload }: { runner: Runner; reload(): void }) {
   const terminal = useTerminal();
@@ -64,6 +66,16 @@ function Inside({ runner, reload }: { runner: Runner; reload(): void }) {
   );
 }
 
+function Metadata({ entries }: { entries: [string, string][] }) {
+  return (
+    entries.length > 0 && (
+      <Card title="Metadata">
+        <Facts facts={entries.map(([path, value]) => [path, <bdi>{value}</bdi>])} />
+      </Card>
+    )
+  );
+}
+
 export function RunnerPage({ id }: { id: string }) {
   const load = () =>
     get<Runner>(`runners/${id}`).catch((error) => (hasStatus(error, 404, 410) ? null : Promise.reject(error)));
@@ -75,11 +87,11 @@ export function RunnerPage({ id }: { id: string }) {
       <Header title={`Runner ${shortId(id)}`} parent="Runners" about={<code>{id}</code>}>
         {loaded.data && (
           <>
-            <Controls runner={loaded.data} action={action} />
+            <Controls runner={loaded.data} action={action} changed={loaded.reload} />
             <Danger
               label="Delete"
               question="Delete this runner?"
-              consequence="Its programs are killed and its files are lost."
+              consequence={`Its programs are killed. ${lossOf(loaded.data)}`}
               action={() => request("DELETE", `runners/${id}?inspect=true`).then(() => go("runners"))}
             />
           </>
@@ -95,6 +107,12 @@ export function RunnerPage({ id }: { id: string }) {
           ) : (
             <>
               {runner.reason && <Notice tone="warn">{runner.reason}</Notice>}
+              {runner.state === "released" && !runner.reason && (
+                <Notice tone="info">
+                  This runner has no lease, and stays with its files for as long as it is held. The end of a lease stops
+                  all programs, your shell too, but you can open another.
+                </Notice>
+              )}
               <Facts
                 facts={[
                   ["State", <State runner={runner} />],
@@ -104,7 +122,6 @@ export function RunnerPage({ id }: { id: string }) {
                   ],
                   ["Owner", runner.owner],
                   ["Workspace", runner.workspace],
-                  ["Metadata", runner.metadata && JSON.stringify(runner.metadata)],
                   ["Node", runner.node],
                   ["Created", <Ago time={runner.createdAt} />],
                   ["Last activity", <Ago time={runner.lastActivityAt} />],
@@ -112,6 +129,13 @@ export function RunnerPage({ id }: { id: string }) {
                   ...Object.entries(runner.attributes),
                 ]}
               />
+              <Metadata entries={flatten(runner.metadata)} />
+              {runner.state === "leased" && (
+                <>
+                  <Programs runner={runner} />
+                  <Previews runner={id} />
+                </>
+              )}
               <Inside runner={runner} reload={loaded.reload} />
             </>
           )

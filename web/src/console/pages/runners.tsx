@@ -1,106 +1,80 @@
-import { useState } from "preact/hooks";
 import { count } from "../../format";
-import { get, listEnvironments, nameOf, request } from "../api";
-import { type Action, useAction, useLoad } from "../hooks";
-import { Ago, Badge, Card, Empty, Header, Problem, Table, When } from "../parts/basics";
+import { get, listEnvironments, nameOf } from "../api";
+import { useAction, useLoad } from "../hooks";
+import { Ago, Card, Empty, Header, Problem, Table, When } from "../parts/basics";
+import { Pager, SearchBox, Select } from "../parts/controls";
 import { useQuery } from "../route";
-import { type IdleBehavior, RUNNER_STATES, type Runner } from "../types";
+import { RUNNER_STATES, type Runner } from "../types";
+import { Controls, State, shortId } from "./runner-controls";
+import { flatten } from "./runner-metadata";
 
-const PAGE = 100;
+const PAGE_SIZE = 50;
 
-export const shortId = (id: string) => id.replace(/(-[0-9a-f]{8})-.*/, "$1");
+const STATES = [
+  ["", "All states"],
+  ...RUNNER_STATES.map((state) => [state, state] as const),
+  ["hold", "held"],
+  ["drain", "draining"],
+] as const;
 
-export const setBehavior = (id: string, idleBehavior: IdleBehavior) =>
-  request("PUT", `runners/${id}/idle-behavior`, { idleBehavior });
+type Filters = Record<"search" | "environment" | "state", string>;
 
-export function State({ runner: { state, idleBehavior } }: { runner: Runner }) {
-  return (
-    <>
-      <Badge value={state} />{" "}
-      {idleBehavior !== "run" && <Badge value={idleBehavior === "hold" ? "held" : "draining"} />}
-    </>
-  );
-}
+/** What tells one lease from another: its workspace, and the values of its metadata. */
+const leaseWords = ({ workspace, metadata }: Runner) => flatten({ workspace, metadata }).map(([, value]) => value);
 
-/** Two buttons that keep their places, and so the focus, as each turns into Resume and back. */
-export function Controls({ runner, action }: { runner: Runner; action: Action }) {
-  const button = (behavior: IdleBehavior, label: string, about: string) => {
-    const isSet = runner.idleBehavior === behavior;
-    return (
-      <button
-        type="button"
-        title={isSet ? "Let the pool manage it again" : about}
-        disabled={runner.state === "stopping"}
-        onClick={() => action.run(() => setBehavior(runner.id, isSet ? "run" : behavior))}
-      >
-        {isSet ? "Resume" : label}
-      </button>
-    );
-  };
-  return (
-    <>
-      {button("hold", "Hold", "Keep it for inspection, even after its lease")}
-      {button("drain", "Drain", "Destroy it once it is quiet")}
-    </>
-  );
-}
-
-function matches(runner: Runner, environment: string, state: string, search: string): boolean {
-  const { id, node, owner, workspace, metadata } = runner;
-  const words = [id, node, owner, workspace, ...Object.values(metadata ?? {})].join(" ").toLowerCase();
+function matches(runner: Runner, { search, environment, state }: Filters): boolean {
+  const comparable = (text: string) => text.normalize().toLowerCase();
+  const words = comparable([runner.id, runner.node, runner.owner, ...leaseWords(runner)].join(" "));
   return (
     ["", String(runner.executionEnvironmentId)].includes(environment) &&
     ["", runner.state, runner.idleBehavior].includes(state) &&
-    words.includes(search.trim().toLowerCase())
+    comparable(search)
+      .split(/\s+/)
+      .every((word) => words.includes(word))
   );
 }
 
 export function Runners() {
-  const [query] = useQuery();
-  const [environment, setEnvironment] = useState(query.get("environment") ?? "");
-  const [state, setState] = useState("");
-  const [search, setSearch] = useState("");
-  const [shown, setShown] = useState(PAGE);
+  const [query, setQuery] = useQuery();
+  const given = (name: keyof Filters) => query.get(name) ?? "";
+  const filters = { search: given("search"), environment: given("environment"), state: given("state") };
   const loaded = useLoad("runners", () => get<{ runners: Runner[] }>("runners"), ["runner", "execution"]);
   const environments = useLoad("environments", listEnvironments, ["environment"]).data ?? [];
   const action = useAction(loaded.reload);
   // The oldest first, so that rows stay put under the pointer while the pool refills.
   const runners = (loaded.data?.runners ?? [])
-    .filter((runner) => matches(runner, environment, state, search))
+    .filter((runner) => matches(runner, filters))
     .sort((a, b) => Date.parse(a.createdAt) - Date.parse(b.createdAt) || a.id.localeCompare(b.id));
+  const pages = Math.ceil(runners.length / PAGE_SIZE);
+  const page = Math.max(1, Math.min(Math.trunc(Number(query.get("page"))) || 1, pages));
+  const turnTo = (wanted: number) =>
+    wanted >= 1 && wanted <= pages && (() => setQuery({ page: wanted > 1 ? String(wanted) : "" }));
 
-  const filters = (
+  const tools = (
     <>
-      <input
-        type="search"
-        aria-label="Search"
+      <SearchBox
+        label="Search"
         placeholder="Id, node, owner or metadata"
-        onInput={({ currentTarget }) => setSearch(currentTarget.value)}
+        value={filters.search}
+        changed={(search) => setQuery({ search, page: "" }, "replace")}
       />
-      <select
-        aria-label="Environment"
-        value={environment}
-        onChange={({ currentTarget }) => setEnvironment(currentTarget.value)}
-      >
-        <option value="">All environments</option>
-        {environments.map((each) => (
-          <option key={each.id} value={each.id}>
-            {nameOf(each)}
-          </option>
-        ))}
-      </select>
-      <select aria-label="State" onChange={({ currentTarget }) => setState(currentTarget.value)}>
-        <option value="">All states</option>
-        {RUNNER_STATES.map((name) => (
-          <option key={name}>{name}</option>
-        ))}
-        <option value="hold">held</option>
-        <option value="drain">draining</option>
-      </select>
+      <Select
+        label="Environment"
+        value={filters.environment}
+        options={[["", "All environments"], ...environments.map((each) => [String(each.id), nameOf(each)] as const)]}
+        changed={(environment) => setQuery({ environment, page: "" })}
+      />
+      <Select
+        label="State"
+        value={filters.state}
+        options={[...STATES]}
+        changed={(state) => setQuery({ state, page: "" })}
+      />
     </>
   );
   const row = (runner: Runner) => {
     const home = environments.find(({ id }) => id === runner.executionEnvironmentId);
+    const lease = leaseWords(runner).join(" · ");
     return (
       <tr key={runner.id}>
         <td>
@@ -112,14 +86,21 @@ export function Runners() {
           <State runner={runner} />
         </td>
         <td data-label="Environment">{home ? nameOf(home) : runner.executionEnvironmentId}</td>
-        <td data-label="Owner">{runner.owner ?? "–"}</td>
+        <td data-label="Owner">
+          {runner.owner ?? "–"}
+          {lease && (
+            <small class="clipped" title={lease}>
+              <bdi>{lease}</bdi>
+            </small>
+          )}
+        </td>
         <td data-label="Node">{runner.node ?? "–"}</td>
         <td data-label="Activity">
           {runner.runningExecutions > 0 ? `${runner.runningExecutions} running` : <Ago time={runner.lastActivityAt} />}
         </td>
         <td class="actions">
           <div class="row end">
-            <Controls runner={runner} action={action} />
+            <Controls runner={runner} action={action} changed={loaded.reload} />
             <a class="button" href={`#/runners/${runner.id}`}>
               Terminal
             </a>
@@ -141,20 +122,16 @@ export function Runners() {
               <a href="#/environments">Go to the environments</a>
             </Empty>
           ) : (
-            <Card title={count(runners.length, "runner")} tools={filters}>
+            <Card title={count(runners.length, "runner")} tools={tools}>
+              {pages > 1 && (
+                <Pager label={`Page ${page} of ${pages}`} previous={turnTo(page - 1)} next={turnTo(page + 1)} />
+              )}
               {runners.length === 0 ? (
                 <Empty icon="runners" title="No runner matches these filters" />
               ) : (
                 <Table columns={["Runner", "State", "Environment", "Owner", "Node", "Activity", ""]}>
-                  {runners.slice(0, shown).map(row)}
+                  {runners.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE).map(row)}
                 </Table>
-              )}
-              {runners.length > shown && (
-                <div class="row more">
-                  <button type="button" onClick={() => setShown(shown + PAGE)}>
-                    Show more
-                  </button>
-                </div>
               )}
             </Card>
           )

@@ -96,6 +96,7 @@ export function When<T>({ loaded, children }: { loaded: Loaded<T>; children(data
 const TONES: Record<string, Tone> = {
   idle: "good",
   ok: "good",
+  succeeded: "good",
   leased: "info",
   running: "info",
   booting: "warn",

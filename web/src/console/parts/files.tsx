@@ -11,15 +11,16 @@ const SHOWN_ENTRIES = 500;
 /** A file passes through the page's memory, since a plain link cannot carry the token. */
 const LARGEST_FILE = 64 << 20;
 
-/** A runner's workspace. It is listed again when `version` changes. */
+/** A runner's working directory. It is listed again when `version` changes. */
 export function Files({ runner, inspect, version }: { runner: string; inspect: boolean; version: number }) {
   const [directories, setDirectories] = useState<string[]>([]);
   const [open, setOpen] = useState<FileEntry>();
+  const [showsDotFiles, setShowsDotFiles] = useState(true);
   const query = (...names: string[]) => {
     const [path, asAdmin] = [[".", ...directories, ...names].join("/"), String(inspect)];
     return new URLSearchParams({ path, recursive: "false", inspect: asAdmin, privilegedExecution: asAdmin });
   };
-  const route = `runners/${runner}/files?${query("")}`;
+  const route = `runners/${runner}/files?${query("")}&hidden=${showsDotFiles}`;
   const listing = useLoad(`${route} ${version}`, () => get<{ files: FileEntry[] }>(route));
   const read = async (file: FileEntry) => {
     const response = await request("GET", `runners/${runner}/files/raw?${query(file.name)}`);
@@ -29,6 +30,9 @@ export function Files({ runner, inspect, version }: { runner: string; inspect: b
   };
   const tools = (
     <>
+      <label class="check">
+        <input type="checkbox" checked={showsDotFiles} onChange={() => setShowsDotFiles(!showsDotFiles)} /> Dot files
+      </label>
       {directories.length > 0 && (
         <button type="button" onClick={() => setDirectories(directories.slice(0, -1))}>
           Up

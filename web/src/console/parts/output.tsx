@@ -24,7 +24,11 @@ function colour(name: string | null, exact: string | null): string | undefined {
 const OTHER_CODES = /\x1b\[[\d;?]*[A-Za-ln-z]/g;
 
 function render(text: string) {
-  const pieces = Anser.ansiToJson(text.replace(OTHER_CODES, ""), { use_classes: true, remove_empty: true, hyperlinks: true });
+  const pieces = Anser.ansiToJson(text.replace(OTHER_CODES, ""), {
+    use_classes: true,
+    remove_empty: true,
+    hyperlinks: true,
+  });
   return pieces.map((piece, index) => {
     if (!piece.was_processed || index >= MAX_COLOURED_PIECES) return piece.content;
     const names = piece.decorations.filter((name) => DECORATIONS.has(name)).map((name) => `ansi-${name}`);

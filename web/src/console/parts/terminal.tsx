@@ -1,7 +1,7 @@
 import type { RefObject } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { TidepoolTerminal } from "../../terminal/element";
-import { execute } from "../api";
+import { socketUrl } from "../api";
 
 declare module "preact" {
   namespace JSX {
@@ -27,13 +27,27 @@ export function useTerminal() {
     });
   }, []);
 
-  const start = async (path: string, execution: object) => {
+  /** On a phone the terminal is below the fold, where a start would go unseen. */
+  const reveal = () => ref.current?.scrollIntoView({ block: "nearest" });
+  const open = async (path: string, body: object) => {
     const terminal = ref.current;
     if (!terminal) return;
-    const url = await execute(path, { ...execution, cols: terminal.cols, rows: terminal.rows });
+    const url = await socketUrl(path, body);
     terminal.clear();
     terminal.websocketUrl = url;
     terminal.focus();
+    reveal();
   };
-  return { view: <tidepool-terminal ref={ref} />, running, endings, start, stop: () => ref.current?.stop() };
+  const start = (path: string, execution: object) =>
+    open(path, { ...execution, cols: ref.current?.cols, rows: ref.current?.rows });
+  const watch = (path: string) => open(path, { mode: "watch" });
+  return {
+    view: <tidepool-terminal ref={ref} />,
+    running,
+    endings,
+    start,
+    watch,
+    reveal,
+    stop: () => ref.current?.stop(),
+  };
 }
