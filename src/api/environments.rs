@@ -193,6 +193,11 @@ struct EnvironmentUpdate {
     #[serde(default, deserialize_with = "given")]
     #[schema(value_type = Option<String>, min_length = 1, max_length = 16384)]
     setup: Option<Option<String>>,
+    /// Whether workers may grade its runs, in sandboxes on their own machines, without the engine's isolation and
+    /// placement. By default they may on the local backend, and not on an engine.
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = Option<bool>)]
+    workers: Option<Option<bool>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -222,6 +227,7 @@ impl EnvironmentUpdate {
             variables: self.variables.unwrap_or(old.variables),
             mounts: self.mounts.unwrap_or(old.mounts),
             setup: self.setup.unwrap_or(old.setup),
+            workers: self.workers.unwrap_or(old.workers),
         }
     }
 }

@@ -37,6 +37,7 @@ mod surface;
 mod tls;
 mod tokens;
 mod verification;
+mod worker_status;
 mod workspaces;
 
 use body::Body;
@@ -46,3 +47,4 @@ use error::{ApiError, ErrorCode};
 pub use listener::{Listeners, Serving};
 use query::Query;
 pub use state::State;
+pub use worker_status::serve_worker_status;

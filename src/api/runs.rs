@@ -20,7 +20,7 @@ use crate::{
     model::{EnvironmentId, InvalidField},
     runs::{
         Accepted, Filter, JsonView, OutputStream, Queue, RequestSize, RetriedRuns, Run, RunError, RunPage, RunRequest,
-        RunSetup, RunStatus, Runs, Scope, SetupPart, ShownRun, StreamView, Submission, Submitter, Verdict,
+        RunSetup, RunStatus, Runs, Scope, SetupPart, ShownRun, StreamView, Submission, Submitter, Verdict, WorkerList,
     },
 };
 
@@ -35,6 +35,7 @@ pub fn configure(config: &mut ServiceConfig) {
     config.service(submit_run).service(list_runs).service(get_run).service(delete_run);
     config.service(get_case_stdout).service(get_case_stderr).service(get_run_setup).service(get_case_part);
     config.service(get_run_request).service(retry_run);
+    config.service(list_workers);
     config.service(get_queue).service(put_queue).service(flush_queue).service(retry_failed_runs);
 }
 
@@ -397,6 +398,13 @@ pub(super) fn audit(caller: &Caller, http: &HttpRequest) {
 #[get("/queue")]
 async fn get_queue(runs: web::Data<Runs>, _: Admin) -> Answer {
     Ok(HttpResponse::Ok().json(runs.queue().await?))
+}
+
+/// List the workers
+#[utoipa::path(tag = "Runs", responses((status = 200, description = "There are none without PostgreSQL", body = WorkerList)))]
+#[get("/workers")]
+async fn list_workers(runs: web::Data<Runs>, _: Admin) -> Answer {
+    Ok(HttpResponse::Ok().json(runs.workers().await?))
 }
 
 /// Pause or resume the queue

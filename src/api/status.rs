@@ -100,6 +100,10 @@ async fn statistics(_: Caller, state: web::Data<State>) -> Result<HttpResponse, 
 ))]
 #[get("/metrics")]
 pub async fn metrics(_: Caller) -> Result<HttpResponse, ApiError> {
+    render_metrics().await
+}
+
+pub async fn render_metrics() -> Result<HttpResponse, ApiError> {
     let text = web::block(telemetry::render_metrics).await?;
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
 }

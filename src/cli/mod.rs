@@ -1,4 +1,4 @@
-//! The command line: `serve`, `doctor`, `backup`, `restore`, and client commands that use the REST API only.
+//! The command line: `serve`, `worker`, `doctor`, `backup`, `restore`, and client commands that use the REST API only.
 
 mod apply;
 mod backup;
@@ -16,8 +16,10 @@ mod runners;
 mod runs;
 mod serve;
 mod session;
+mod signals;
 mod tokens;
 mod transfer;
+mod worker;
 mod workspaces;
 
 use std::process::ExitCode;
@@ -25,7 +27,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::options::ServerOptions;
-use crate::{config::SettingError, telemetry};
+use crate::{config::{SettingError, Settings}, telemetry::{self, Telemetry}};
 
 /// A code-execution sandbox server with pools of warm runners.
 ///
@@ -50,6 +52,8 @@ enum Command {
         #[arg(long)]
         demo: bool,
     },
+    /// Grade a server's runs in sandboxes on this machine, through its PostgreSQL database
+    Worker(worker::Worker),
     /// Run a command in a fresh runner, and exit with its code
     Run(run::Run),
     /// Open a terminal in a fresh runner, or in a held one
@@ -124,12 +128,12 @@ fn dispatch(Cli { json, command }: Cli) -> anyhow::Result<ExitCode> {
     let done = |()| ExitCode::SUCCESS;
     match command {
         Command::Serve { options, demo } => {
-            let (settings, warnings) = options.settings()?;
-            let _telemetry = telemetry::start(&settings.log)?;
-            for warning in warnings {
-                tracing::warn!("{warning}");
-            }
+            let (settings, _telemetry) = start_logging(options.settings()?)?;
             block_on(serve::run(settings, demo)).map(done)
+        }
+        Command::Worker(command) => {
+            let (settings, _telemetry) = start_logging(command.settings()?)?;
+            block_on(worker::run(settings)).map(done)
         }
         Command::Run(command) => block_on(run::run(command)),
         Command::Shell(command) => block_on(run::shell(command)),
@@ -152,6 +156,15 @@ fn dispatch(Cli { json, command }: Cli) -> anyhow::Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
     }
+}
+
+/// Starts telemetry, which lasts until it is dropped, and logs the warnings about the settings.
+fn start_logging((settings, warnings): (Settings, Vec<String>)) -> anyhow::Result<(Settings, Telemetry)> {
+    let telemetry = telemetry::start(&settings.log)?;
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
+    Ok((settings, telemetry))
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

@@ -1,6 +1,6 @@
 //! The flags of the commands that take the server's settings.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::config::{SettingError, Settings, Sources};
 
@@ -26,17 +26,25 @@ pub struct ServerOptions {
 impl ServerOptions {
     /// Loads the settings from the flags, the variables and the file. Also returns warnings about them.
     pub fn settings(self) -> Result<(Settings, Vec<String>), SettingError> {
-        let variables =
-            std::env::vars_os().map(|(name, text)| (name.to_string_lossy().into(), text.to_string_lossy().into()));
-        let mut sources = Sources::gather(self.config.as_deref(), &variables.collect())?;
-        for (key, text) in [
-            ("listen", self.listen),
-            ("data_dir", self.data_dir),
-            ("backend", self.backend),
-            ("no_auth", self.no_auth.then(|| "true".into())),
-        ] {
-            sources.set(key, text.unwrap_or_default(), format!("--{}", key.replace('_', "-")));
-        }
-        Ok((Settings::load(&sources)?, sources.warnings))
+        let flags = [
+            ("listen", "--listen", self.listen),
+            ("data_dir", "--data-dir", self.data_dir),
+            ("backend", "--backend", self.backend),
+            ("no_auth", "--no-auth", self.no_auth.then(|| "true".into())),
+        ];
+        load_settings(self.config.as_deref(), flags)
     }
+}
+
+/// Loads the settings from `flags`, the variables and the file. Each flag has a setting's key, its own name and a value.
+pub fn load_settings(
+    file: Option<&Path>,
+    flags: impl IntoIterator<Item = (&'static str, &'static str, Option<String>)>,
+) -> Result<(Settings, Vec<String>), SettingError> {
+    let variables = std::env::vars_os().map(|(name, text)| (name.to_string_lossy().into(), text.to_string_lossy().into()));
+    let mut sources = Sources::gather(file, &variables.collect())?;
+    for (key, flag, text) in flags {
+        sources.set(key, text.unwrap_or_default(), flag);
+    }
+    Ok((Settings::load(&sources)?, sources.warnings))
 }

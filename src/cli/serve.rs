@@ -12,8 +12,8 @@ use std::{
 
 use anyhow::Context;
 use futures_util::FutureExt;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::signals::Signals;
 use crate::{
     api::{self, Listeners, State},
     auth::Tokens,
@@ -119,26 +119,8 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     outcome
 }
 
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
-    }
-}
-
 /// Returns freed heap memory to the kernel now and then.
-async fn return_freed_memory() {
+pub async fn return_freed_memory() {
     loop {
         tokio::time::sleep(Duration::from_secs(10)).await;
         let _ = tokio::task::spawn_blocking(crate::heap::trim).await;

@@ -29,6 +29,7 @@ mod stores;
 mod tests;
 mod text;
 mod value;
+mod worker;
 
 pub use data_dir::{DataDir, write_atomically};
 pub use declare::Declaration;
@@ -40,7 +41,7 @@ pub use value::{Json, Limit, Secret, Value, variable};
 
 pub use self::{
     dialects::*, images::*, kubernetes::*, labs::*, limits::*, local::*, log::*, nomad::*, pool::*, problems::*,
-    runs::*, server::*, slurm::*, stores::*,
+    runs::*, server::*, slurm::*, worker::*, stores::*,
 };
 use crate::model::run::Dialect;
 
@@ -82,6 +83,7 @@ sections! {
     limits: LimitSettings, "Limits";
     pool: PoolSettings, "Pools";
     runs: RunSettings, "Graded runs";
+    worker: WorkerSettings, "Workers";
     problems: ProblemSettings, "Problems";
     workspaces: WorkspaceSettings, "Workspaces";
     preview: PreviewSettings, "Previews";

@@ -9,9 +9,15 @@ use super::{Limit, Value};
 
 settings! {
     pub struct RunSettings {
-        /// Runs at once. The default depends on the backend; on `local` it is the number of cores.
+        /// Runs at once on this server or worker. The default depends on the backend; on `local`, and on a worker, it
+        /// is the number of cores.
         at_once: Option<usize> = "runs.at_once", default "", range 1..=10_000;
-        /// Further runs at once, one for each token that has waited with nothing running. Past it, a run is pre-empted.
+        /// Whether the server grades runs itself. With `false` it leaves them all to workers.
+        server_grades: bool = "runs.server_grades", default "true";
+        /// How long a worker may be silent before its runs go to others.
+        worker_timeout: Duration = "runs.worker_timeout", default "20s", range 3..=3600;
+        /// Further runs at once, on the server and on each worker, for tokens that have waited with nothing running.
+        /// Past it, a run is pre-empted.
         spare_places: usize = "runs.spare_places", default "16", range 0..=10_000;
         /// How long a token with nothing running waits before it gets a spare place, whatever the priorities.
         spare_after: Duration = "runs.spare_after", default "1s";
@@ -45,7 +51,7 @@ settings! {
         keep_size: Limit = "runs.keep_size", default "16GiB";
         /// The delay before a run's second delivery. The third waits twice as long.
         retry_delay: Duration = "runs.retry_delay", default "2s";
-        /// How long a worker may take over a step, beyond its time limit, before it loses the run.
+        /// How long a step of a run may take beyond its time limit, before the run is delivered again.
         step_timeout: Duration = "runs.step_timeout", default "2m", range 1..=86_400;
         /// How long `?wait=true` waits before it answers 202.
         wait_timeout: Duration = "runs.wait_timeout", default "1h";

@@ -80,6 +80,10 @@ pub struct EnvironmentSpec {
     /// becomes part of every runner. Only admins see it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<String>,
+    /// Whether workers may grade its runs, in sandboxes on their own machines. By default they may on the local
+    /// backend, and not on an engine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Option<bool>,
 }
 
 /// A time during which the pool holds at least `poolSize` runners.

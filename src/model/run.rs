@@ -8,6 +8,8 @@ use super::id::EnvironmentId;
 
 /// A run's place in the order of arrival, and its row in the store.
 pub type Seq = i64;
+/// Names one process of `tidepool worker`.
+pub type WorkerId = uuid::Uuid;
 /// A time of the wall clock, in milliseconds since 1970.
 pub type Millis = i64;
 /// A client's own data, which comes back with its run.

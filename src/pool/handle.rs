@@ -1,6 +1,7 @@
 //! The handle through which the rest of the server uses the pool.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -103,6 +104,21 @@ impl<L: AgentLink> Pool<L> {
         self.recovered().await?;
         self.refresh(id).await;
         self.present(id).await?.ok_or(PoolError::UnknownEnvironment)
+    }
+
+    /// Every environment as of now, unless they are those that are `known` or this server does not lead.
+    pub fn served_if_changed(
+        &self,
+        known: Option<&BTreeMap<EnvironmentId, Arc<Environment>>>,
+    ) -> Option<BTreeMap<EnvironmentId, Arc<Environment>>> {
+        let served = self.shared.served.read();
+        let is_known = known.is_some_and(|known| known.values().map(Arc::as_ptr).eq(served.values().map(Arc::as_ptr)));
+        (!is_known && !self.shared.is_between_terms.load(Ordering::SeqCst)).then(|| served.clone())
+    }
+
+    /// Whether workers may grade the runs of an environment. They lack an engine's isolation, so there it must say so.
+    pub fn allows_workers(&self, spec: &EnvironmentSpec) -> bool {
+        spec.workers.unwrap_or(self.capabilities().name == "local")
     }
 
     /// Whether an environment is stored under `id`, and cannot be read.

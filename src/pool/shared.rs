@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, atomic::AtomicU64},
+    sync::{Arc, atomic::{AtomicBool, AtomicU64}},
 };
 
 use parking_lot::{Mutex, RwLock};
@@ -51,6 +51,8 @@ pub struct Shared {
     pub mode: watch::Receiver<Mode>,
     /// A copy of the machine's environments, which saves each claim a round trip to the task.
     pub served: RwLock<BTreeMap<EnvironmentId, Arc<Environment>>>,
+    /// Set while `served` is empty only because a term has ended.
+    pub is_between_terms: AtomicBool,
     pub turns: Turns,
     pub refreshes: Mutex<HashMap<EnvironmentId, Refresh>>,
     /// Keeps the order of requests that wait for the recovery, since `mode` wakes its waiters at random.
@@ -79,6 +81,7 @@ impl Shared {
             reporter: Reporter::new(events),
             mode,
             served: RwLock::default(),
+            is_between_terms: AtomicBool::new(true),
             refreshes: Mutex::default(),
             recovery_queue: tokio::sync::Mutex::default(),
             next_request: AtomicU64::new(0),

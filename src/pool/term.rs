@@ -1,6 +1,6 @@
 //! One term as leader: feeds the machine its events, and carries out its actions.
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, pin::pin, sync::{Arc, atomic::Ordering}, time::Duration};
 
 use futures_util::{StreamExt, future::BoxFuture};
 use jiff::Timestamp;
@@ -319,6 +319,7 @@ impl<'a, L: AgentLink> Term<'a, L> {
             }
             _ => tracing::info!("in step with the backend"),
         }
+        self.shared.is_between_terms.store(!matches!(mode, Mode::Active { .. }), Ordering::SeqCst);
         self.mode.send_replace(mode);
     }
 }
@@ -330,6 +331,7 @@ impl<L: AgentLink> Drop for Term<'_, L> {
                 link.close();
             }
         }
+        self.shared.is_between_terms.store(true, Ordering::SeqCst);
         self.shared.served.write().clear();
         self.shared.reporter.clear();
     }

@@ -2,7 +2,7 @@
 //!
 //! `admission` checks a request and makes a `job` of it. The `queue` decides when the job starts, the `grader` carries
 //! it out in runners, and the `judge` turns the evidence into an `outcome`. `native` translates the native API to and
-//! from these types, and `service` is the handle that the rest of the server uses.
+//! from these types, and `service` is the handle that the rest of the server uses. A `worker` grades on another machine.
 
 mod admission;
 mod binary;
@@ -29,6 +29,7 @@ mod submitter;
 mod tasks;
 pub(crate) mod verification;
 mod webhooks;
+pub mod worker;
 
 pub use self::{
     admission::{Accepted, JobSubmission, Submission},
@@ -37,6 +38,7 @@ pub use self::{
     live::{LiveOutput, LiveStep},
     native::{RequestSize, RunCase, RunFile, RunReport, RunRequest, StepResult},
     offload::offload_if_large,
+    queue::remote::view::WorkerList,
     report::{JsonView, OutputStream, Queue, Run, RunPage, StreamView, View},
     retry::RetriedRuns,
     served::{InstalledLanguage, LanguageList, ServedLanguage},

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{error::RunError, native::RunReport, offload::offload_if_large, outcome::Outcome, stored};
+use super::{error::RunError, native::RunReport, offload::offload_if_large, outcome::Outcome, queue::waiting::WaitsFor, stored};
 use crate::{
     model::run::{RunStatus, RunSummary, Seq},
     spool::{CHUNK_BYTES, Spool, Spooled},
@@ -149,10 +149,15 @@ pub struct QueueCounts {
 
 /// One environment's part of the queue.
 #[derive(Clone, Debug, Default, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct EnvironmentQueue {
     #[serde(flatten)]
     pub counts: QueueCounts,
-    /// Why its runs get no runner.
+    /// What its ready runs wait for, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub waits_for: Option<WaitsFor>,
+    /// Why its runs get no runner or no worker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
@@ -165,6 +170,7 @@ pub struct Queue {
     /// Why no run starts although the queue is enabled. It goes on by itself when the cause has gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalled: Option<String>,
+    /// The places of the server and of the workers that take runs.
     pub runs_at_once: usize,
     #[serde(flatten)]
     pub counts: QueueCounts,

@@ -12,13 +12,13 @@ use super::{
     grader::Grader,
     native::RequestSize,
     outcome::Outcome,
-    queue::{broker::Counts, ledger::Ledger},
+    queue::{broker::Counts, ledger::Ledger, remote::view::WorkerList},
     report::{self, EnvironmentQueue, Queue, QueueCounts, RunPage, View},
     tasks::{OpenLedger, Tasks},
     webhooks::{Judge0Callback, Webhooks},
 };
 use crate::{
-    config::{Limit, RunSettings, Settings},
+    config::{Limit, RunSettings, Settings, variable},
     events::Events,
     languages::Catalogue,
     model::{
@@ -77,6 +77,12 @@ impl Runs {
         events: Events,
         judge0: Judge0Callback,
     ) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            settings.runs.server_grades || stores.postgres().is_some(),
+            "{} is false, but workers need a database: set {}",
+            variable("runs.server_grades"),
+            variable("database.url")
+        );
         let spool = Spool::new(&settings.limits, stores.data());
         let runs = Self(Arc::new(Service {
             pool,
@@ -224,7 +230,7 @@ impl Runs {
         Ok(())
     }
 
-    /// Cancels a run that no worker has at the moment, and tells whether it did.
+    /// Cancels a run that is not being graded at the moment, and tells whether it did.
     pub async fn cancel_unstarted(&self, id: Uuid, scope: Scope<'_>) -> Result<bool, RunError> {
         let ledger = self.ledger().await?;
         let (seq, _) = find_own(&ledger, id, scope).await?;
@@ -244,7 +250,10 @@ impl Runs {
             let Counts { ready, running, blocked, delayed } = counts;
             let queue = all.entry(environment).or_default();
             queue.counts = QueueCounts { ready, running, blocked, delayed, ..queue.counts };
-            queue.reason = state.shortages.get(&environment).filter(|_| ready > 0).cloned();
+            if ready > 0 {
+                let (waits_for, reason) = state.waits_for(environment);
+                (queue.waits_for, queue.reason) = (Some(waits_for), reason);
+            }
         }
         let sum = |count: fn(&QueueCounts) -> u64| all.values().map(|queue| count(&queue.counts)).sum();
         let counts = QueueCounts {
@@ -256,7 +265,14 @@ impl Runs {
         };
         let environments = all.into_iter().map(|(environment, queue)| (environment.to_string(), queue)).collect();
         let (enabled, stalled) = (state.broker.is_enabled(), state.outage.as_ref().map(StoreError::to_string));
-        Ok(Queue { enabled, stalled, runs_at_once: ledger.at_once, counts, environments })
+        Ok(Queue { enabled, stalled, runs_at_once: state.broker.at_once(), counts, environments })
+    }
+
+    /// The workers as of the last second.
+    pub async fn workers(&self) -> Result<WorkerList, RunError> {
+        let ledger = self.ledger().await?;
+        let state = ledger.state();
+        Ok(WorkerList { server_grades: state.broker.server_grades(), workers: state.roster.views(&state.broker) })
     }
 
     pub async fn set_enabled(&self, enabled: bool) -> Result<(), RunError> {

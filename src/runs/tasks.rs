@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     grader::Grader,
-    queue::{broker::Rules, dispatch, gauges, ledger::Ledger},
+    queue::{broker::Rules, dispatch, gauges, ledger::Ledger, remote::assignments::Assignments},
     retention,
     webhooks::Webhooks,
 };
@@ -17,10 +17,7 @@ use crate::{
     events::Events,
     model::run::Millis,
     pool::Pool,
-    store::{
-        Stores,
-        runs::{RunStore, StoreError},
-    },
+    store::{Stores, runs::{RunStore, StoreError}, workers::ServerEnd},
 };
 
 const RESTART_DELAY: Duration = Duration::from_secs(5);
@@ -85,11 +82,15 @@ impl Tasks {
     /// Takes over the stored runs, as after a crash, and serves them until the server stops or a task dies.
     async fn serve_once(&self, store: &RunStore) -> Result<(), StoreError> {
         let ledger = Arc::new(Ledger::recover(store.clone(), self.rules(), self.events.clone()).await?);
+        let remote = match self.stores.postgres() {
+            Some(postgres) => Some(Assignments::adopt(ServerEnd::new(postgres)?, &ledger, &self.pool, &self.settings).await?),
+            None => None,
+        };
         self.ledger.send_replace(Some(Ok(ledger.clone())));
         gauges::observe_queue(&ledger);
         let tasks = async {
             tokio::select! {
-                () = dispatch::run(&ledger, &self.pool, &self.grader, &self.settings, &self.stopping) => {}
+                () = dispatch::run(&ledger, &self.pool, &self.stores, &self.grader, remote, &self.settings, &self.stopping) => {}
                 () = self.webhooks.deliver(&ledger) => {}
                 () = retention::enforce(&ledger, &self.settings.runs) => {}
                 () = ledger.watch_store() => {}
@@ -107,8 +108,9 @@ impl Tasks {
         let settings = &self.settings.runs;
         // The bound keeps sums and multiples of these times far from an overflow.
         let millis = |time: Duration| time.as_millis().min(u32::MAX.into()) as Millis;
+        let at_once = settings.at_once.unwrap_or(self.pool.capabilities().runs_at_once);
         Rules {
-            at_once: settings.at_once.unwrap_or(self.pool.capabilities().runs_at_once),
+            at_once: if settings.server_grades { at_once } else { 0 },
             spare_places: settings.spare_places,
             spare_after: millis(settings.spare_after),
             time_slice: millis(settings.time_slice),

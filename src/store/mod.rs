@@ -15,6 +15,7 @@ pub mod runs;
 pub mod search;
 mod stores;
 pub mod tokens;
+pub mod workers;
 pub mod workspaces;
 
 pub use error::StoreError;

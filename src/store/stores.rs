@@ -1,6 +1,6 @@
 //! Opens what the settings choose: the data directory alone, or PostgreSQL and a blob store beside it.
 
-use std::{io, path::Path, sync::Arc};
+use std::{io, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use tokio::task::spawn_blocking;
@@ -29,6 +29,8 @@ struct Shared {
     data: DataDir,
     postgres: Option<Postgres>,
     location: Location,
+    /// `None` for a blob store in the data directory, which is not probed.
+    probe_timeout: Option<Duration>,
     /// In the order of `Namespace::ALL`.
     namespaces: Vec<Blobs>,
 }
@@ -50,7 +52,8 @@ impl Stores {
         let gate = Gate::new(data, postgres.as_ref());
         let namespaces = Namespace::ALL.iter().map(|namespace| location.open(*namespace, gate.clone()));
         let namespaces = namespaces.collect::<io::Result<_>>().with_context(context)?;
-        let stores = Self(Arc::new(Shared { data: data.clone(), postgres, location: location.clone(), namespaces }));
+        let probe_timeout = settings.blobs.url.is_some().then_some(settings.database.timeout);
+        let stores = Self(Arc::new(Shared { data: data.clone(), postgres, location: location.clone(), probe_timeout, namespaces }));
         if settings.blobs.url.is_some() || stores.postgres().is_some() {
             stores.pair(settings.blobs.url.is_some()).await.with_context(context)?;
         } else {
@@ -58,8 +61,8 @@ impl Stores {
             ensure!(stores.note(HAS_BLOB_STORE).await?.is_none(), problem);
         }
         location.prepare().await.with_context(context)?;
-        if settings.blobs.url.is_some() {
-            tokio::spawn(location.clone().probe_for_ever(settings.database.timeout));
+        if let Some(patience) = probe_timeout {
+            tokio::spawn(location.clone().probe_for_ever(patience));
         }
         Ok(stores)
     }
@@ -127,6 +130,14 @@ impl Stores {
     /// Why the blob store is away, if it is. Answers from memory.
     pub fn blob_outage(&self) -> Option<StoreError> {
         self.0.location.health.outage()
+    }
+
+    /// Like `blob_outage`, after asking the blob store now.
+    pub async fn check_blobs(&self) -> Result<(), StoreError> {
+        if let Some(patience) = self.0.probe_timeout {
+            self.0.location.probe(patience).await;
+        }
+        self.blob_outage().map_or(Ok(()), Err)
     }
 
     /// Waits until this server leads the database, and returns what tells when that is over. Without a database it

@@ -98,6 +98,7 @@ fn routes() -> Vec<(&'static str, Who, u16, Value)> {
         ("PATCH /api/v1/problems/{id}", Owner(404), 204, json!({"cpuTimeLimit": 1})),
         ("POST /api/v1/problems/{id}/regrade", Owner(404), 202, none()),
         ("DELETE /api/v1/problems/{id}", Owner(404), 204, none()),
+        ("GET /api/v1/workers", Admin, 200, none()),
         ("GET /api/v1/queue", Admin, 200, none()),
         ("POST /api/v1/queue/retry", Admin, 200, none()),
         ("PUT /api/v1/queue", Admin, 204, json!({"enabled": false})),

@@ -11,6 +11,7 @@ mod server;
 mod socket;
 mod stores;
 mod wait;
+mod worker;
 
 pub use api::{Api, Reply, environment, merged};
 pub use backend::{Backend, engine, image};
@@ -21,3 +22,4 @@ pub use server::{Options, Server};
 pub use socket::{End, Frame, Outcome, Socket, Terminal, Transcript, WebSocket, connect, refusal};
 pub use stores::Stores;
 pub use wait::{Probe, WAIT_TIMEOUT, block_on, eventually, in_time, patiently};
+pub use worker::Worker;

@@ -158,7 +158,7 @@ impl Server {
     }
 
     /// The binary with none of this machine's own settings, in the server's working directory.
-    fn command(&self) -> Command {
+    pub(super) fn command(&self) -> Command {
         let mut command = Command::new(process::binary());
         if let Some(limit) = self.options.open_files {
             command = Command::new("prlimit");
@@ -439,7 +439,7 @@ impl Drop for Server {
 }
 
 /// The address in the log's `listening` line, as text or JSON.
-fn logged_address(log: &str) -> Option<std::net::SocketAddr> {
+pub(super) fn logged_address(log: &str) -> Option<std::net::SocketAddr> {
     let lines = log.split_inclusive('\n').filter(|line| line.contains("listening") && line.ends_with('\n'));
     lines.flat_map(|line| line.split([' ', '"', '=', '/', '\n'])).find_map(|word| word.parse().ok())
 }

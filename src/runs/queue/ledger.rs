@@ -17,8 +17,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use uuid::Uuid;
 
 use super::{
+    attempt::Graded,
     broker::{Broker, DeliveryId, Full, Interruption, Key, Nacked, QueuedRun, Rules},
     metrics::Metrics,
+    remote::roster::Roster,
 };
 use crate::{
     events::{Audience, Events},
@@ -26,7 +28,6 @@ use crate::{
         EnvironmentId,
         run::{Millis, RunStatus, Seq, Verdict},
     },
-    runs::outcome::Score,
     store::runs::{Backlog, EarlierRun, End, NewRun, RunStore, StoreError},
 };
 
@@ -44,6 +45,7 @@ pub fn now() -> Millis {
 /// The part of the ledger that is behind its lock.
 pub struct State {
     pub broker: Broker,
+    pub roster: Roster,
     /// Why the last claim in an environment failed.
     pub shortages: HashMap<EnvironmentId, String>,
     /// The environments that have a runner at hand.
@@ -60,7 +62,6 @@ pub struct State {
 pub struct Ledger {
     pub store: RunStore,
     pub metrics: Metrics,
-    pub at_once: usize,
     /// The dispatcher should look again.
     pub changed: Notify,
     pub webhook_due: Notify,
@@ -86,14 +87,6 @@ impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         Self::Store(error)
     }
-}
-
-/// What a worker has to store.
-pub struct Graded {
-    pub verdict: Verdict,
-    pub score: Option<Score>,
-    /// The encoded outcome.
-    pub outcome: Bytes,
 }
 
 #[derive(Serialize)]
@@ -122,6 +115,7 @@ impl Ledger {
                 owner: stored.owner.into(),
                 environment: stored.environment,
                 environment_uid: stored.environment_uid,
+                checker_environment: None,
                 progress_bytes: stored.progress_bytes,
                 priority: stored.priority,
                 size: stored.size,
@@ -133,7 +127,6 @@ impl Ledger {
         Ok(Self {
             store,
             metrics: Metrics::new(),
-            at_once: rules.at_once,
             changed: Notify::new(),
             webhook_due: Notify::new(),
             closed: CancellationToken::new(),
@@ -141,6 +134,7 @@ impl Ledger {
             changes: TaskTracker::new(),
             state: Mutex::new(State {
                 broker,
+                roster: Roster::default(),
                 shortages: HashMap::new(),
                 supplied: BTreeSet::new(),
                 outage: None,
@@ -205,7 +199,7 @@ impl Ledger {
         }
     }
 
-    fn stall(&self, error: &StoreError) {
+    pub fn stall(&self, error: &StoreError) {
         let mut state = self.state();
         if state.outage.as_ref() != Some(error) {
             tracing::error!(%error, "grading is paused, and new runs are refused");
@@ -280,6 +274,7 @@ impl Ledger {
             owner: new.owner.as_str().into(),
             environment: new.environment,
             environment_uid: new.environment_uid,
+            checker_environment: None,
             progress_bytes: 0,
             priority: new.priority,
             key: new.key.as_deref().map(|key| Key::new(&new.owner, key)),
@@ -349,26 +344,24 @@ impl Ledger {
 
     /// Queues a run again whose delivery the broker has acked. It goes on after `progress` if there is room for that,
     /// and else after the progress that was stored before.
-    pub async fn requeue(
-        self: Arc<Self>,
-        seq: Seq,
-        why: Interruption,
-        progress: Option<Bytes>,
-    ) -> Result<(), StoreError> {
+    pub async fn requeue(self: Arc<Self>, seq: Seq, why: Interruption, progress: Bytes) -> Result<(), StoreError> {
         let mut stored_bytes = None;
-        let has_room = why == Interruption::Yielded || self.state().broker.has_room_for_progress(seq);
-        if let Some(progress) = progress.filter(|_| has_room) {
+        if why == Interruption::Yielded || self.state().broker.has_room_for_progress(seq) {
             let stored = self.persist(|| self.store.save_progress(seq, progress.clone())).await;
             stored_bytes = stored.ok().map(|()| progress.len() as u64);
         }
-        let broker = &mut self.state().broker;
-        broker.requeue(seq, why, stored_bytes, now());
+        self.give_back(&mut self.state().broker, seq, why, stored_bytes);
+        Ok(())
+    }
+
+    /// The last step of `requeue`, and the only one if there is no new progress to store.
+    pub fn give_back(&self, broker: &mut Broker, seq: Seq, why: Interruption, progress_bytes: Option<u64>) {
+        broker.requeue(seq, why, progress_bytes, now());
         if let Some(run) = broker.run(seq) {
             self.metrics.interrupted(why);
             self.publish(run, RunStatus::Queued, None, Some(why.as_str()));
         }
         self.changed.notify_one();
-        Ok(())
     }
 
     /// Ends runs as `failed`, which the broker has acked or cancelled.
@@ -428,7 +421,7 @@ impl Ledger {
         self.store_cancelled(&[seq]).await
     }
 
-    /// Cancels a run that no worker has, and tells whether it did.
+    /// Cancels a run that is not being graded, and tells whether it did.
     pub async fn cancel_unstarted(self: Arc<Self>, seq: Seq) -> Result<bool, StoreError> {
         let cancelled = {
             let broker = &mut self.state().broker;

@@ -21,6 +21,7 @@ pub struct Metrics {
     pub evictions: Counter<u64>,
     pub webhooks: Counter<u64>,
     pub cpu: Counter<f64>,
+    pub lost_workers: Counter<u64>,
     interruptions: Counter<u64>,
     runs: Counter<u64>,
     waits: Histogram<f64>,
@@ -45,7 +46,10 @@ impl Metrics {
         for action in ["trimmed", "erased"] {
             evictions.add(0, &[KeyValue::new("action", action)]);
         }
+        let lost_workers = counter("tidepool_workers_lost", "Workers that fell silent and lost their runs");
+        lost_workers.add(0, &[]);
         Self {
+            lost_workers,
             nacks: counter("tidepool_run_nacks", "Deliveries of runs that the platform failed"),
             evictions,
             webhooks: counter("tidepool_webhooks", "Attempts to post a result, by outcome"),
@@ -60,6 +64,8 @@ impl Metrics {
     pub fn interrupted(&self, why: Interruption) {
         let cause = match why {
             Interruption::NoRunner => "no_runner",
+            Interruption::NoPlace => "no_place",
+            Interruption::Drained => "drained",
             Interruption::Outage => "outage",
             Interruption::Preempted => "preempted",
             Interruption::Yielded => "yielded",

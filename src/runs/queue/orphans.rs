@@ -30,6 +30,11 @@ impl Orphans {
     }
 }
 
+/// The error of such a run.
+pub fn cause(id: EnvironmentId) -> String {
+    format!("environment {id} has been deleted")
+}
+
 async fn fail_orphans(ledger: Arc<Ledger>, pool: Pool, id: EnvironmentId) {
     // A run that is admitted later may belong to an environment that is made later.
     let last_seq = ledger.state().broker.last_seq();
@@ -48,7 +53,7 @@ async fn fail_orphans(ledger: Arc<Ledger>, pool: Pool, id: EnvironmentId) {
         if !orphans.is_empty() {
             tracing::warn!(environment = %id, runs = orphans.len(), "runs have failed: their environment was deleted");
         }
-        change.fail(orphans, format!("environment {id} has been deleted")).await
+        change.fail(orphans, cause(id)).await
     });
     let _ = failed.await;
 }

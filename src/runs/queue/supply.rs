@@ -15,6 +15,7 @@ use tokio::{
 
 use crate::{
     backoff::Backoff,
+    config::RunSettings,
     model::{EnvironmentId, Purpose},
     pool::{Access, Claim, Claimed, Pool, PoolError},
 };
@@ -34,8 +35,14 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// The seconds after which an unused lease ends. That is longer than a runner is ever
+    /// left alone while its run goes on.
+    pub fn timeout(settings: &RunSettings) -> u32 {
+        (settings.longest_time_limit.max + 2 * settings.step_timeout.as_secs() + 60) as u32
+    }
+
     /// Claims a runner. `timeout` ends a lease whose release got lost.
-    async fn claim(pool: Pool, environment: EnvironmentId, timeout: u32) -> Result<Self, PoolError> {
+    pub async fn claim(pool: Pool, environment: EnvironmentId, timeout: u32) -> Result<Self, PoolError> {
         let claim = Claim {
             environment,
             owner: OWNER.into(),
@@ -68,8 +75,8 @@ impl Drop for Lease {
 #[derive(Default)]
 struct Stock {
     at_hand: VecDeque<Lease>,
-    /// Workers that need a further runner. They come before runs that have not started.
-    workers: VecDeque<oneshot::Sender<Lease>>,
+    /// Attempts that need a further runner. They come before runs that have not started.
+    attempts: VecDeque<oneshot::Sender<Lease>>,
     /// The claims under way, the oldest first.
     claims: Vec<AbortHandle>,
     /// The claims that have failed in a row. They set the pause before the next one.
@@ -77,10 +84,10 @@ struct Stock {
 }
 
 impl Stock {
-    fn serve_workers(&mut self) {
-        self.workers.retain(|worker| !worker.is_closed());
-        let count = self.workers.len().min(self.at_hand.len());
-        self.workers.drain(..count).zip(self.at_hand.drain(..count)).for_each(|(worker, lease)| _ = worker.send(lease));
+    fn serve_attempts(&mut self) {
+        self.attempts.retain(|attempt| !attempt.is_closed());
+        let count = self.attempts.len().min(self.at_hand.len());
+        self.attempts.drain(..count).zip(self.at_hand.drain(..count)).for_each(|(attempt, lease)| _ = attempt.send(lease));
     }
 }
 
@@ -110,11 +117,11 @@ impl Supply {
         self.stocks.get_mut(&environment)?.at_hand.pop_front()
     }
 
-    /// Gives `worker` the next runner of the environment.
-    pub fn enqueue_worker(&mut self, environment: EnvironmentId, worker: oneshot::Sender<Lease>) {
+    /// Gives `attempt` the next runner of the environment.
+    pub fn enqueue_attempt(&mut self, environment: EnvironmentId, attempt: oneshot::Sender<Lease>) {
         let stock = self.stocks.entry(environment).or_default();
-        stock.workers.push_back(worker);
-        stock.serve_workers();
+        stock.attempts.push_back(attempt);
+        stock.serve_attempts();
     }
 
     /// Claims and lets go until each environment has, or is about to have, as many as it could use.
@@ -123,9 +130,9 @@ impl Supply {
             self.stocks.entry(*environment).or_default();
         }
         self.stocks.retain(|&environment, stock| {
-            stock.serve_workers();
+            stock.serve_attempts();
             stock.at_hand.retain(|lease| !lease.is_stale());
-            let wanted = demand.get(&environment).unwrap_or(&0) + stock.workers.len();
+            let wanted = demand.get(&environment).unwrap_or(&0) + stock.attempts.len();
             stock.at_hand.truncate(wanted);
             let missing = wanted - stock.at_hand.len();
             stock.claims.drain(missing.min(stock.claims.len())..).for_each(|claim| claim.abort());
@@ -156,7 +163,7 @@ impl Supply {
                 Err(_) => stock.failures.saturating_add(1),
             };
             let claimed = claimed.map(|lease| stock.at_hand.push_back(lease));
-            stock.serve_workers();
+            stock.serve_attempts();
             return (environment, claimed);
         }
     }

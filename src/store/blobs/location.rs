@@ -132,13 +132,18 @@ impl Location {
     pub async fn probe_for_ever(self, patience: Duration) {
         loop {
             let _ = timeout(PROBE_INTERVAL, self.health.doubted()).await;
-            self.health.record(match timeout(patience, self.read_note(FORMAT_NOTE)).await {
-                Ok(Ok(Some(_))) => Ok(()),
-                Ok(Ok(None)) => Err(unreachable("it has been emptied, or is not mounted")),
-                Ok(Err(error)) => Err(StoreError::outage_in(&error).cloned().unwrap_or_else(|| unreachable(&error))),
-                Err(_) => Err(unreachable(format_args!("it has not answered for {} s", patience.as_secs()))),
-            });
+            self.probe(patience).await;
         }
+    }
+
+    /// Brings `health` up to date.
+    pub async fn probe(&self, patience: Duration) {
+        self.health.record(match timeout(patience, self.read_note(FORMAT_NOTE)).await {
+            Ok(Ok(Some(_))) => Ok(()),
+            Ok(Ok(None)) => Err(unreachable("it has been emptied, or is not mounted")),
+            Ok(Err(error)) => Err(StoreError::outage_in(&error).cloned().unwrap_or_else(|| unreachable(&error))),
+            Err(_) => Err(unreachable(format_args!("it has not answered for {} s", patience.as_secs()))),
+        });
     }
 }
 

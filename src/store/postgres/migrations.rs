@@ -6,7 +6,7 @@ use tokio_postgres::Client;
 use super::connections::cause_of;
 
 /// The scripts that lead to each format, starting from an empty schema.
-const FORMATS: &[&[&str]] = &[&[include_str!("format_1.sql")]];
+const FORMATS: &[&[&str]] = &[&[include_str!("format_1.sql"), include_str!("../workers/format_1.sql")]];
 
 /// Runs the missing scripts in one transaction. Processes that start together take turns, and the later ones find
 /// nothing to do.

@@ -1,4 +1,4 @@
-//! Plays seeded exams against the broker, with workers that grade case by case, and checks how long people wait.
+//! Plays seeded exams against the broker, with graders that go case by case, and checks how long people wait.
 //!
 //! The token `hog` floods the queue with endless runs of the highest priority. The token `class` has a few endless
 //! loops among its short runs. Two further tokens submit a short run now and then, with the lowest priority.
@@ -8,7 +8,8 @@ use std::{collections::BTreeMap, time::Duration};
 use uuid::Uuid;
 
 use super::{
-    state::Broker,
+    places::Offer,
+    state::{Broker, Taken},
     types::{DeliveryId, Interruption, QueuedRun, Rules},
 };
 use crate::model::{
@@ -33,7 +34,10 @@ const CLASS_CASE: Millis = 10_000;
 #[derive(Clone, Copy)]
 struct Setup {
     rules: Rules,
+    /// The server's.
     max_runners: usize,
+    /// Each has two places.
+    workers: u128,
     preempts: bool,
     yields: bool,
 }
@@ -62,7 +66,9 @@ struct Exam {
 
 impl Exam {
     fn new(setup: Setup) -> Self {
-        let (broker, (runs, idle, refused)) = (Broker::new(setup.rules, 0, true, 0), Default::default());
+        let (mut broker, (runs, idle, refused)) = (Broker::new(setup.rules, 0, true, 0), Default::default());
+        let offer = Offer { places: 2, environments: [EnvironmentId(0)].into() };
+        broker.set_offers((0..setup.workers).map(|id| (Uuid::from_u128(id), offer.clone())).collect());
         Self { setup, broker, now: 0, runs, idle, class_wait: 0, refused }
     }
 
@@ -72,6 +78,7 @@ impl Exam {
             owner: owner.into(),
             environment: EnvironmentId(0),
             environment_uid: None,
+            checker_environment: None,
             priority,
             key: None,
             size: 1,
@@ -116,7 +123,7 @@ impl Exam {
     fn dispatch(&mut self) {
         loop {
             let has_runner = self.working() < self.setup.max_runners;
-            if let Some((delivery, queued)) = self.broker.take(|_| has_runner, self.now, Duration::MAX) {
+            if let Some(Taken { id: delivery, run: queued, .. }) = self.broker.take(|_| has_runner, self.now, Duration::MAX) {
                 assert_eq!(queued.attempts, 1, "making way uses up no delivery");
                 let run = self.runs.get_mut(&delivery.seq).unwrap();
                 run.working = Some((delivery, self.now + run.case_time));
@@ -137,7 +144,7 @@ impl Exam {
         self.now += TICK;
         self.end_cases();
         self.dispatch();
-        assert!(self.working() <= self.setup.rules.at_once + self.setup.rules.spare_places);
+        assert!(self.working() <= self.broker.at_once() + self.setup.rules.spare_places);
         for token in ["hog", "class", "first", "second"] {
             let mut own = self.runs.values().filter(|run| run.owner == token).peekable();
             let (longest, since) = self.idle.entry(token).or_default();
@@ -171,11 +178,14 @@ impl Exam {
     }
 }
 
-/// Spare places alone; pre-emption for a place; and pre-emption for a runner. Each has room for four tokens.
-fn setups() -> [Setup; 3] {
-    let usual = Setup { rules: RULES, max_runners: usize::MAX, preempts: true, yields: true };
+/// Spare places alone; pre-emption for a place; pre-emption for a runner; and pre-emption for a place on one of two
+/// workers. Each has room for four tokens.
+fn setups() -> [Setup; 4] {
+    let usual = Setup { rules: RULES, max_runners: usize::MAX, workers: 0, preempts: true, yields: true };
     let without_spare_places = Setup { rules: Rules { at_once: 4, spare_places: 0, ..RULES }, ..usual };
-    [usual, without_spare_places, Setup { rules: Rules { at_once: 8, ..RULES }, max_runners: 4, ..usual }]
+    let few_runners = Setup { rules: Rules { at_once: 8, ..RULES }, max_runners: 4, ..usual };
+    let on_workers = Setup { rules: Rules { at_once: 0, spare_places: 0, ..RULES }, max_runners: 0, workers: 2, ..usual };
+    [usual, without_spare_places, few_runners, on_workers]
 }
 
 #[test]
@@ -193,9 +203,9 @@ fn a_token_with_nothing_running_starts_within_two_seconds_and_endless_loops_do_n
 
 #[test]
 fn without_preemption_or_yielding_the_waits_are_noticed() {
-    let [usual, for_a_place, for_a_runner] = setups();
+    let [usual, for_a_place, for_a_runner, on_workers] = setups();
     assert!(Exam::play(0, Setup { yields: false, ..usual }).class_wait > EXAM / 2);
-    for setup in [for_a_place, for_a_runner] {
+    for setup in [for_a_place, for_a_runner, on_workers] {
         assert!(Exam::play(0, Setup { preempts: false, ..setup }).longest_idle() > EXAM / 2);
     }
 }

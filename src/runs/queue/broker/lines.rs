@@ -22,8 +22,13 @@ pub(super) struct Standing {
     pub position: u64,
 }
 
-/// A priority, a token and `Standing::is_long`.
-type LineName = (u8, Arc<str>, bool);
+/// A priority, a token, `Standing::is_long` and `QueuedRun::checker_environment`. With the last, a run whose checkers no
+/// worker can run holds up no other.
+type LineName = (u8, Arc<str>, bool, Option<EnvironmentId>);
+
+fn line_of(run: &QueuedRun, standing: Standing) -> LineName {
+    (run.priority, run.owner.clone(), standing.is_long, run.checker_environment)
+}
 
 /// One environment's runs that are due.
 #[derive(Default)]
@@ -56,7 +61,7 @@ impl Environment {
 #[derive(Default)]
 pub(super) struct Lines {
     environments: BTreeMap<EnvironmentId, Environment>,
-    keyed: BTreeMap<KeyOrder, Standing>,
+    keyed: BTreeMap<KeyOrder, (Standing, Option<EnvironmentId>)>,
     /// The keys of runs that are delivered.
     busy: HashSet<Key>,
 }
@@ -66,10 +71,10 @@ impl Lines {
         let environment = self.environments.entry(run.environment).or_default();
         environment.count += 1;
         let Some(key) = run.key else {
-            return environment.offer((run.priority, run.owner.clone(), standing.is_long), (standing.position, seq));
+            return environment.offer(line_of(run, standing), (standing.position, seq));
         };
         self.with_first(key, run.environment, &run.owner, Environment::withdraw);
-        self.keyed.insert((key, run.environment, Reverse(run.priority), seq), standing);
+        self.keyed.insert((key, run.environment, Reverse(run.priority), seq), (standing, run.checker_environment));
         self.with_first(key, run.environment, &run.owner, Environment::offer);
     }
 
@@ -77,11 +82,16 @@ impl Lines {
         let environment = self.environments.entry(run.environment).or_default();
         environment.count -= 1;
         let Some(key) = run.key else {
-            return environment.withdraw((run.priority, run.owner.clone(), standing.is_long), (standing.position, seq));
+            return environment.withdraw(line_of(run, standing), (standing.position, seq));
         };
         self.with_first(key, run.environment, &run.owner, Environment::withdraw);
         self.keyed.remove(&(key, run.environment, Reverse(run.priority), seq));
         self.with_first(key, run.environment, &run.owner, Environment::offer);
+    }
+
+    /// Whether a delivered run holds this one's key.
+    pub fn is_blocked(&self, run: &QueuedRun) -> bool {
+        run.key.is_some_and(|key| self.busy.contains(&key))
     }
 
     /// Records that a run holds its key.
@@ -115,9 +125,9 @@ impl Lines {
     fn with_first(&mut self, key: Key, environment: EnvironmentId, owner: &Arc<str>, change: Change) {
         let runs = (key, environment, Reverse(u8::MAX), Seq::MIN)..=(key, environment, Reverse(0), Seq::MAX);
         if !self.busy.contains(&key)
-            && let Some((&(.., Reverse(priority), seq), standing)) = self.keyed.range(runs).next()
+            && let Some((&(.., Reverse(priority), seq), (standing, checkers))) = self.keyed.range(runs).next()
         {
-            let line = (priority, owner.clone(), standing.is_long);
+            let line = (priority, owner.clone(), standing.is_long, *checkers);
             change(self.environments.entry(environment).or_default(), line, (standing.position, seq));
         }
     }

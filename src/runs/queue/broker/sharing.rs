@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{
+    places::{Place, Site},
     state::{Broker, Entry, Token},
     types::{DeliveryId, Full, QueuedRun},
 };
@@ -51,18 +52,14 @@ impl Broker {
         fits(self.token(entry).progress_bytes - own, self.progress_bytes - own, self.rules.max_bytes / 4)
     }
 
-    /// The run to deliver now, among the environments that have a runner at hand.
-    pub(super) fn next(&self, has_runner: impl Fn(EnvironmentId) -> bool, now: Millis) -> Option<Seq> {
-        let can_start = |(_, entry): &(Seq, &Entry)| has_runner(entry.run.environment);
-        if self.has_spare_place()
-            && let Some((seq, _)) = self.starved_fronts(now).into_iter().find(can_start)
-        {
-            return Some(seq);
-        }
-        if self.working >= self.rules.at_once {
-            return None;
-        }
-        self.fronts().filter(can_start).min_by_key(|(_, entry)| self.rank(entry, now)).map(|(seq, _)| seq)
+    /// The run to deliver now, and its place.
+    pub(super) fn next(&self, has_runner: impl Fn(EnvironmentId) -> bool, now: Millis) -> Option<(Seq, (Site, Place))> {
+        let place = |entry: &Entry, is_starved| self.places.best(&entry.run, has_runner(entry.run.environment), is_starved);
+        let starved = self.starved_fronts(now).into_iter().find_map(|(seq, entry)| Some((seq, place(entry, true)?)));
+        starved.or_else(|| {
+            let placed = self.fronts().filter_map(|(seq, entry)| Some((seq, entry, place(entry, false)?)));
+            placed.min_by_key(|(_, entry, _)| self.rank(entry, now)).map(|(seq, _, place)| (seq, place))
+        })
     }
 
     /// Whether a delivery that is between two cases should make way for a run that has waited.
@@ -70,7 +67,8 @@ impl Broker {
         if !self.is_current(id) || !self.has_room_for_progress(id.seq) {
             return false;
         }
-        let (running, age) = (&self.entries[&id.seq], now - self.deliveries[&id.seq].started);
+        let (running, delivery) = (&self.entries[&id.seq], &self.deliveries[&id.seq]);
+        let age = now - delivery.started;
         let goes_first = |waiting: &Entry| {
             if waiting.run.owner != running.run.owner {
                 let (theirs, own) = (self.token(waiting).running, self.token(running).running);
@@ -82,8 +80,8 @@ impl Broker {
         age >= self.rules.time_slice
             && self.fronts().any(|(_, waiting)| {
                 let environment = waiting.run.environment;
-                let could_start = has_runner(environment) || environment == running.run.environment;
-                could_start && self.has_waited(waiting, now) && goes_first(waiting)
+                let has_runner = has_runner(environment) || environment == running.run.environment;
+                self.places.serves(delivery.site, &waiting.run, has_runner) && self.has_waited(waiting, now) && goes_first(waiting)
             })
     }
 
@@ -104,29 +102,29 @@ impl Broker {
             return None;
         }
         let victim = self.starved_fronts(now).into_iter().find_map(|(_, starved)| {
-            let environment = starved.run.environment;
-            match has_runner(environment) {
-                true if !self.has_spare_place() => self.victim(None, now),
-                false if is_exhausted(environment) => self.victim(Some(environment), now),
-                _ => None,
+            let (run, has_runner) = (&starved.run, has_runner(starved.run.environment));
+            if self.places.best(run, has_runner, true).is_some() {
+                return None;
             }
+            let frees_a_runner = |victim: &QueuedRun| is_exhausted(run.environment) && victim.environment == run.environment;
+            self.victim(|site, victim| self.places.serves(site, run, has_runner || frees_a_runner(victim)), now)
         })?;
         self.deliveries.get_mut(&victim.seq)?.is_preempted = true;
         Some(victim)
     }
 
-    /// The latest delivery of the token that has most.
+    /// Among the deliveries whose end `helps`, the latest of the token that has most.
     ///
     /// A token's only delivery is safe for a time, which doubles when the same case is pre-empted again and again.
     /// Otherwise two tokens could take one place from each other for ever, and neither would finish a case.
-    fn victim(&self, environment: Option<EnvironmentId>, now: Millis) -> Option<DeliveryId> {
+    fn victim(&self, helps: impl Fn(Site, &QueuedRun) -> bool, now: Millis) -> Option<DeliveryId> {
         let current = self.deliveries.values().filter(|delivery| self.is_current(delivery.id));
         let candidates = current.filter_map(|delivery| {
             let entry = &self.entries[&delivery.id.seq];
             let running = self.token(entry).running;
             let safe_time = self.rules.spare_after.max(1) << entry.preemptions.saturating_sub(1).min(24);
             let is_safe = running == 1 && now - delivery.started < safe_time;
-            (!is_safe && environment.is_none_or(|id| id == entry.run.environment)).then_some((running, delivery.id))
+            (!is_safe && helps(delivery.site, &entry.run)).then_some((running, delivery.id))
         });
         candidates.max_by_key(|(running, id)| (*running, id.serial)).map(|(_, id)| id)
     }
@@ -161,10 +159,6 @@ impl Broker {
 
     fn has_waited(&self, entry: &Entry, now: Millis) -> bool {
         now - entry.run.due.max(self.opened_at) >= self.rules.spare_after
-    }
-
-    fn has_spare_place(&self) -> bool {
-        self.working < self.rules.at_once + self.rules.spare_places
     }
 
     fn token(&self, entry: &Entry) -> &Token {

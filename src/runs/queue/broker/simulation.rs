@@ -1,14 +1,14 @@
 //! Drives the broker with seeded submissions, faults and restarts, beside a plain list of runs that
-//! says what must happen. It then heals the faults and demands that every run ends, once.
+//! says what must happen. With odd seeds, workers come, change and are lost. It then heals the faults and demands that every run ends, once.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use uuid::Uuid;
 
-use super::{state::Broker, types::*};
+use super::{places::{Offer, Place, Site}, state::{Broker, Taken}, types::*};
 use crate::model::{
     EnvironmentId,
-    run::{Millis, Seq},
+    run::{Millis, Seq, WorkerId},
 };
 
 const RULES: Rules = Rules {
@@ -48,6 +48,11 @@ enum Sabotage {
     Starvation,
     LongRunsGoLast,
     Outage,
+    WorkerPlaces,
+    WorkerEnvironments,
+    CheckerEnvironments,
+    Ahead,
+    Adoption,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,6 +69,9 @@ enum Stage {
 struct Run {
     queued: QueuedRun,
     stage: Stage,
+    /// Of its last delivery.
+    site: Site,
+    started: Millis,
     has_yielded: bool,
     /// When it arrived or last yielded, in the order of such events.
     position: u64,
@@ -84,6 +92,10 @@ struct World {
     outage: bool,
     opened_at: Millis,
     stuck: Option<EnvironmentId>,
+    has_workers: bool,
+    offers: BTreeMap<WorkerId, Offer>,
+    /// How many runs each worker may have beyond its places.
+    ahead: BTreeMap<WorkerId, usize>,
     runs: BTreeMap<Seq, Run>,
     /// Every delivery that this server gave out, current or stale.
     deliveries: Vec<DeliveryId>,
@@ -118,6 +130,9 @@ impl World {
             outage: false,
             opened_at: 0,
             stuck: None,
+            has_workers: seed % 2 == 1,
+            offers: BTreeMap::new(),
+            ahead: BTreeMap::new(),
             runs,
             deliveries,
             served,
@@ -145,7 +160,7 @@ impl World {
         queued
     }
 
-    /// `kill -9`: writes under way are lost, and so are deliveries.
+    /// `kill -9`: writes under way are lost, and so are the server's own deliveries. Those on workers are adopted.
     fn restart(&mut self) {
         let mut rules = RULES;
         rules.at_once += usize::from(self.breaks(Sabotage::AtOnce));
@@ -155,18 +170,76 @@ impl World {
         rules.spare_after *= 1 + Millis::from(self.breaks(Sabotage::Starvation));
         self.broker = Broker::new(rules, self.last_seq, self.enabled, self.now);
         self.opened_at = self.now;
-        (self.deliveries, self.served, self.long_starts, self.outage) = Default::default();
+        (self.deliveries, self.served, self.long_starts, self.outage, self.ahead) = Default::default();
         for (seq, mut run) in std::mem::take(&mut self.runs) {
             if run.stage == Stage::Arriving {
                 continue;
             }
             run.queued.attempts -= u32::from(run.delivered());
+            run.queued.checker_environment = None;
             if !(self.breaks(Sabotage::Recovery) && run.delivered()) {
                 self.broker.recover(seq, self.as_told(&run.queued), self.now);
             }
             let position = self.next_position();
-            self.runs.insert(seq, Run { stage: Stage::Queued, has_yielded: false, position, ..run });
+            let mut stage = Stage::Queued;
+            if let Site::Worker(worker) = run.site
+                && run.delivered()
+            {
+                run.queued.attempts += 1;
+                let adopted = (!self.breaks(Sabotage::Adoption)).then(|| self.broker.adopt(seq, worker, run.queued.attempts, run.started));
+                let delivery = adopted.flatten().unwrap_or(DeliveryId { seq, serial: 0 });
+                stage = Stage::Working(delivery, Millis::MAX);
+                self.deliveries.push(delivery);
+                self.served.push((run.queued.environment, run.queued.owner.clone()));
+            }
+            self.runs.insert(seq, Run { stage, has_yielded: false, position, ..run });
         }
+        self.tell_offers();
+    }
+
+    fn tell_offers(&mut self) {
+        let mut offers = self.offers.clone();
+        for offer in offers.values_mut() {
+            offer.places += usize::from(self.breaks(Sabotage::WorkerPlaces));
+            offer.environments.extend((0..3).map(EnvironmentId).filter(|_| self.breaks(Sabotage::WorkerEnvironments)));
+        }
+        self.broker.set_offers(offers);
+        let gone = self.ahead.keys().filter(|id| !self.offers.contains_key(id) && self.working_at(Site::Worker(**id)) == 0);
+        gone.copied().collect::<Vec<_>>().iter().for_each(|id| _ = self.ahead.remove(id));
+    }
+
+    /// A worker makes a new offer, or drains, or is lost with its deliveries.
+    fn change_worker(&mut self, kind: u8) -> Checked {
+        let id = Uuid::from_u128(self.random.u128(..3));
+        let environments = (0..3).map(EnvironmentId).filter(|_| self.random.u8(..4) > 0).collect();
+        match kind {
+            0 | 1 => self.offers.remove(&id),
+            _ => self.offers.insert(id, Offer { places: self.random.usize(1..3), environments }),
+        };
+        self.tell_offers();
+        let lost = self.runs.values().filter_map(|run| match run.stage {
+            Stage::Working(delivery, _) if kind == 0 && run.site == Site::Worker(id) => Some(delivery),
+            _ => None,
+        });
+        lost.collect::<Vec<_>>().into_iter().try_for_each(|delivery| self.report(delivery, 1))
+    }
+
+    fn working_at(&self, site: Site) -> usize {
+        self.runs.values().filter(|run| matches!(run.stage, Stage::Working(..)) && run.site == site).count()
+    }
+
+    /// Every place that the rules allow for a run.
+    fn places_for(&self, run: &QueuedRun, is_starved: bool) -> Vec<(Site, Place)> {
+        let has_environments = |offer: &Offer| run.environments().all(|id| offer.environments.contains(&id));
+        let workers = self.offers.iter().filter(|(_, offer)| has_environments(offer));
+        let workers = workers.map(|(id, offer)| (Site::Worker(*id), offer.places, self.ahead.get(id).copied().unwrap_or(0)));
+        let server = (Some(run.environment) != self.stuck).then_some((Site::Server, RULES.at_once, 0));
+        let places = workers.chain(server).filter_map(|(site, places, ahead)| match self.working_at(site) {
+            working if working < places => Some((site, Place::Free)),
+            working if is_starved => (working < places + ahead + RULES.spare_places).then_some((site, Place::Spare)),
+            working => (working < places + ahead).then_some((site, Place::Ahead)),
+        });
+        places.collect()
     }
 
     fn next_position(&mut self) -> u64 {
@@ -194,6 +267,7 @@ impl World {
             owner: owner.into(),
             environment: EnvironmentId(self.random.u32(..3)),
             environment_uid: None,
+            checker_environment: None,
             progress_bytes: 0,
             priority: [1, 50, 50, 50, 100][self.random.usize(..5)],
             key: self.random.bool().then(|| Key::new(owner, ["x", "y"][self.random.usize(..2)])),
@@ -219,7 +293,8 @@ impl World {
         if let Ok(seq) = expected {
             self.last_seq = seq;
             let position = self.next_position();
-            self.runs.insert(seq, Run { queued, stage: Stage::Arriving, has_yielded: false, position });
+            let (stage, site) = (Stage::Arriving, Site::Server);
+            self.runs.insert(seq, Run { queued, stage, site, started: 0, has_yielded: false, position });
         }
         Ok(())
     }
@@ -238,14 +313,15 @@ impl World {
         self.is_due(run) && (key.is_none() || !self.runs.iter().any(holds_up))
     }
 
-    fn working(&self, owner: Option<&str>) -> usize {
-        let working = self.runs.values().filter(|run| matches!(run.stage, Stage::Working(..)));
-        working.filter(|run| owner.is_none_or(|owner| *run.queued.owner == *owner)).count()
+    fn working(&self, owner: &str) -> usize {
+        self.runs.values().filter(|run| matches!(run.stage, Stage::Working(..)) && *run.queued.owner == *owner).count()
     }
 
-    /// The run that the rules choose.
-    fn next(&self) -> Option<Seq> {
-        let line = |run: &Run| (run.queued.environment, run.queued.priority, run.queued.owner.clone(), run.has_yielded);
+    /// The run that the rules choose, and the places that it may get.
+    fn next(&self) -> Option<(Seq, Vec<(Site, Place)>)> {
+        let line = |Run { queued, has_yielded, .. }: &Run| {
+            (queued.environment, queued.priority, queued.owner.clone(), *has_yielded, queued.checker_environment)
+        };
         let mut fronts: Vec<_> =
             self.runs.iter().filter(|(seq, run)| self.is_open() && self.is_ready(**seq, run)).collect();
         fronts.sort_by_key(|(_, run)| (line(run), run.position));
@@ -257,30 +333,32 @@ impl World {
             let is_overdue = *has_yielded && self.now - queued.due.max(long_start) >= 12 * RULES.time_slice;
             let goes_last = *has_yielded && !is_overdue && !self.breaks(Sabotage::LongRunsGoLast);
             let turn = turn.filter(|_| !self.breaks(Sabotage::Turns));
-            (Reverse(queued.priority), self.working(Some(&queued.owner)), !is_overdue, goes_last, turn, *position)
+            (Reverse(queued.priority), self.working(&queued.owner), !is_overdue, goes_last, turn, *position)
         };
         let is_starved = |owner: &Arc<str>| {
             let has_waited = |run: &Run| self.now - run.queued.due.max(self.opened_at) >= RULES.spare_after;
-            self.working(Some(owner)) == 0
+            self.working(owner) == 0
                 && fronts.iter().any(|(_, run)| run.queued.owner == *owner && has_waited(run))
         };
-        let startable = || fronts.iter().filter(|(_, run)| Some(run.queued.environment) != self.stuck);
-        let starved = startable()
+        let startable = |starved| fronts.iter().filter(move |(_, run)| !self.places_for(&run.queued, starved).is_empty());
+        let starved = startable(true)
             .filter(|(_, run)| is_starved(&run.queued.owner))
             .min_by_key(|(_, run)| (self.served.iter().rposition(|(_, owner)| *owner == run.queued.owner), rank(run)));
-        let starved = starved.filter(|_| self.working(None) < RULES.at_once + RULES.spare_places);
-        let in_turn = startable().min_by_key(|(_, run)| rank(run)).filter(|_| self.working(None) < RULES.at_once);
-        starved.or(in_turn).map(|(seq, _)| **seq)
+        let (seq, run) = starved.or(startable(false).min_by_key(|(_, run)| rank(run)))?;
+        Some((**seq, self.places_for(&run.queued, starved.is_some())))
     }
 
     fn take(&mut self) -> Checked {
         let expected = self.next();
         let (stuck, all_stuck) = (self.stuck, self.stuck.is_some() && self.breaks(Sabotage::SeparateEnvironments));
         let taken = self.broker.take(|id| Some(id) != stuck && !all_stuck, self.now, steady(self.now + LEASE));
-        same("delivered", taken.as_ref().map(|(delivery, _)| delivery.seq), expected)?;
-        let Some((delivery, queued)) = taken else { return Ok(()) };
+        same("delivered", taken.as_ref().map(|taken| taken.id.seq), expected.as_ref().map(|(seq, _)| *seq))?;
+        let Some((Taken { id: delivery, run: queued, site, place }, (_, allowed))) = taken.zip(expected) else { return Ok(()) };
+        same("its place is allowed", allowed.contains(&(site, place)), true)?;
+        same("the kind of its place", Some(place), allowed.iter().map(|(_, place)| *place).min())?;
         let run = self.runs.get_mut(&delivery.seq).unwrap();
-        run.stage = Stage::Working(delivery, self.now + LEASE);
+        run.stage = Stage::Working(delivery, if site == Site::Server { self.now + LEASE } else { Millis::MAX });
+        (run.site, run.started) = (site, self.now);
         run.queued.attempts += 1;
         self.deliveries.push(delivery);
         if run.has_yielded {
@@ -310,7 +388,7 @@ impl World {
         Nacked::Again { due: run.queued.due }
     }
 
-    /// A worker speaks, perhaps long after it has lost its run.
+    /// A delivery speaks, perhaps long after it has lost its run.
     fn report(&mut self, delivery: DeliveryId, kind: u8) -> Checked {
         let current = self.is_current(delivery);
         let newest =
@@ -319,16 +397,26 @@ impl World {
         let run = self.runs.get_mut(&delivery.seq).filter(|_| current);
         match kind {
             0 => {
-                run.into_iter().for_each(|run| run.stage = Stage::StoringResult);
+                if let Some(run) = run {
+                    run.stage = Stage::StoringResult;
+                    if let Site::Worker(id) = run.site {
+                        let (ahead, places) = (self.ahead.entry(id).or_default(), self.offers.get(&id).map(|offer| offer.places));
+                        *ahead = if self.now - run.started < 1000 { places.unwrap_or(0).min(*ahead + 1) } else { 0 };
+                    }
+                }
+                if !self.breaks(Sabotage::Ahead) {
+                    self.broker.pace(told, self.now);
+                }
                 same("acked", self.broker.ack(told), current)
             }
             1 | 2 => same("nacked", self.broker.nack(told, self.now), current.then(|| self.expect_nack(delivery.seq))),
             3 => {
                 use Interruption::*;
-                let why = [NoRunner, Preempted, Yielded, Yielded, Overloaded][self.random.usize(..5)];
+                let why = [NoRunner, NoPlace, Drained, Preempted, Yielded, Yielded, Overloaded][self.random.usize(..7)];
                 run.into_iter().for_each(|run| run.stage = Stage::StoringProgress(why));
                 same("interrupted", self.broker.ack(told), current)
             }
+            _ if run.as_ref().is_some_and(|run| run.site != Site::Server) => Ok(()),
             _ => {
                 run.into_iter().for_each(|run| run.stage = Stage::Working(delivery, self.now + LEASE));
                 let lease = if self.breaks(Sabotage::Deadlines) { 100 * LEASE } else { LEASE };
@@ -344,7 +432,18 @@ impl World {
         run.stage = Stage::Queued;
         run.queued.attempts -= 1;
         run.queued.progress_bytes = bytes.unwrap_or(run.queued.progress_bytes);
-        if why != Interruption::NoRunner {
+        match (why, run.site) {
+            (Interruption::NoPlace, Site::Worker(id)) => _ = self.ahead.remove(&id),
+            (Interruption::NoRunner, Site::Worker(_)) => {
+                let lacking = EnvironmentId(self.random.u32(..3));
+                run.queued.checker_environment = Some(lacking);
+                if self.sabotage != Some(Sabotage::CheckerEnvironments) {
+                    self.broker.require(seq, lacking);
+                }
+            }
+            _ => {}
+        }
+        if matches!(why, Interruption::Preempted | Interruption::Yielded | Interruption::Overloaded) {
             run.queued.due = self.now + if why == Interruption::Overloaded { RULES.retry_delay } else { 0 };
         }
         if matches!(why, Interruption::Yielded | Interruption::Overloaded) {
@@ -433,6 +532,7 @@ impl World {
         let recent_token = self.random.choice(self.deliveries.iter().rev().take(6)).copied();
         let (kind, succeeds) = (self.random.u8(..6), self.random.u8(..6) > 0);
         match self.random.u16(..1000) {
+            0..25 if self.has_workers => self.change_worker(kind)?,
             0..150 => self.submit()?,
             150..350 => self.take()?,
             350..620 => recent_token.map_or(Ok(()), |delivery| self.report(delivery, kind))?,
@@ -456,7 +556,8 @@ impl World {
                 return same("left in the broker", (self.broker.entries.len(), self.broker.bytes), (0, 0));
             }
             self.take()?;
-            self.deliveries.last().copied().map_or(Ok(()), |delivery| self.report(delivery, 0))?;
+            let current: Vec<_> = self.deliveries.iter().copied().filter(|delivery| self.is_current(*delivery)).collect();
+            current.into_iter().try_for_each(|delivery| self.report(delivery, 0))?;
             self.runs
                 .keys()
                 .copied()
@@ -488,7 +589,8 @@ fn the_simulation_notices_each_broken_rule() {
     let order = [Priority, Turns, Keys, NotBefore, SeparateEnvironments, Pause, AtOnce, QueueLimit];
     let delivery = [RetryDelay, StaleDeliveries, Deadlines, WaitingIsFree, ThreeDeliveries, Recovery];
     let sharing = [Caps, Shares, SparePlaces, Starvation, LongRunsGoLast, Outage];
-    for rule in order.into_iter().chain(delivery).chain(sharing) {
+    let workers = [WorkerPlaces, WorkerEnvironments, CheckerEnvironments, Ahead, Adoption];
+    for rule in order.into_iter().chain(delivery).chain(sharing).chain(workers) {
         assert!((0..100).any(|seed| simulate(seed, Some(rule)).is_err()), "breaking {rule:?} went unnoticed");
     }
 }

@@ -8,11 +8,12 @@ use std::{
 
 use super::{
     lines::{Lines, Standing},
+    places::{Offer, Place, Places, Site},
     types::{Counts, DeliveryId, Full, Interruption, MAX_DELIVERIES, Nacked, QueuedRun, Rules},
 };
 use crate::model::{
     EnvironmentId,
-    run::{Millis, Seq},
+    run::{Millis, Seq, WorkerId},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,12 +34,21 @@ pub(super) struct Entry {
     state: State,
 }
 
-/// A worker's attempt at a run. It lasts, and holds the run's key, until the run's end is stored or it is queued again.
+/// An attempt at a run. It lasts, and holds the run's key, until the run's end is stored or it is queued again.
 pub(super) struct Delivery {
     pub id: DeliveryId,
+    pub site: Site,
     pub started: Millis,
     pub is_preempted: bool,
     deadline: Duration,
+}
+
+/// A delivery that has just begun.
+pub struct Taken {
+    pub id: DeliveryId,
+    pub run: QueuedRun,
+    pub site: Site,
+    pub place: Place,
 }
 
 /// What one token has in the queue, and when it was last served.
@@ -47,7 +57,7 @@ pub(super) struct Token {
     pub runs: u64,
     pub bytes: u64,
     pub progress_bytes: u64,
-    /// Its runs that a worker has.
+    /// Its runs that are being graded.
     pub running: usize,
     /// The serial of its last delivery in each environment.
     pub turns: BTreeMap<EnvironmentId, u64>,
@@ -69,7 +79,7 @@ pub struct Broker {
     delayed: BTreeSet<(Millis, Seq)>,
     delayed_in: BTreeMap<EnvironmentId, u64>,
     pub(super) deliveries: BTreeMap<Seq, Delivery>,
-    pub(super) working: usize,
+    pub(super) places: Places,
     pub(super) tokens: HashMap<Arc<str>, Token>,
     pub(super) bytes: u64,
     pub(super) progress_bytes: u64,
@@ -90,7 +100,7 @@ impl Broker {
             delayed: BTreeSet::new(),
             delayed_in: BTreeMap::new(),
             deliveries: BTreeMap::new(),
-            working: 0,
+            places: Places::new(&rules),
             tokens: HashMap::new(),
             bytes: 0,
             progress_bytes: 0,
@@ -113,6 +123,25 @@ impl Broker {
     pub fn set_stalled(&mut self, stalled: bool, now: Millis) {
         self.note_opening(now);
         self.stalled = stalled;
+    }
+
+    /// Replaces what the workers can take.
+    pub fn set_offers(&mut self, offers: BTreeMap<WorkerId, Offer>) {
+        self.places.set_offers(offers);
+    }
+
+    /// The places of the server and of all workers.
+    pub fn at_once(&self) -> usize {
+        self.places.total()
+    }
+
+    pub fn server_grades(&self) -> bool {
+        self.rules.at_once > 0
+    }
+
+    /// How many runs a site has now.
+    pub fn working(&self, site: Site) -> usize {
+        self.places.working(site)
     }
 
     /// Makes room for a new run. `stored` or `remove` follows.
@@ -141,39 +170,32 @@ impl Broker {
         }
     }
 
-    /// How many runners each environment could use next.
+    /// How many of the server's runners each environment with ready runs could use next.
     pub fn demand(&self) -> BTreeMap<EnvironmentId, usize> {
         let ready = self.lines.counts().filter(|(_, ready, _)| self.is_open() && *ready > 0);
         ready.map(|(environment, ready, _)| (environment, self.rules.at_once.min(ready as usize))).collect()
     }
 
-    /// Delivers the next run among the environments that have a runner at hand.
-    pub fn take(
-        &mut self,
-        has_runner: impl Fn(EnvironmentId) -> bool,
-        now: Millis,
-        deadline: Duration,
-    ) -> Option<(DeliveryId, QueuedRun)> {
-        let seq = self.next(has_runner, now)?;
-        self.hold(seq);
-        let entry = self.entries.get_mut(&seq)?;
-        entry.state = State::Working;
-        entry.run.attempts += 1;
-        self.lines.started(&entry.run);
-        self.working += 1;
-        self.last_serial += 1;
-        let token = self.tokens.get_mut(&entry.run.owner)?;
-        token.running += 1;
-        token.turns.insert(entry.run.environment, self.last_serial);
-        if entry.standing.is_long {
-            token.last_long_start = now;
-        }
-        let id = DeliveryId { seq, serial: self.last_serial };
-        self.deliveries.insert(seq, Delivery { id, started: now, is_preempted: false, deadline });
-        Some((id, entry.run.clone()))
+    /// Delivers the next run that has a place: on a worker, or in an environment where the server `has_runner`.
+    ///
+    /// `deadline` counts only on the server. A worker watches its own steps.
+    pub fn take(&mut self, has_runner: impl Fn(EnvironmentId) -> bool, now: Millis, deadline: Duration) -> Option<Taken> {
+        let (seq, (site, place)) = self.next(has_runner, now)?;
+        let id = self.deliver(seq, site, now, if site == Site::Server { deadline } else { Duration::MAX })?;
+        Some(Taken { id, run: self.entries[&seq].run.clone(), site, place })
     }
 
-    /// Whether this delivery's worker still has the run.
+    /// Takes over a delivery that an earlier server gave to a worker, unless its run has ended or its key is taken.
+    pub fn adopt(&mut self, seq: Seq, worker: WorkerId, attempt: u32, started: Millis) -> Option<DeliveryId> {
+        let entry = self.entries.get_mut(&seq).filter(|entry| matches!(entry.state, State::Delayed | State::Waiting))?;
+        if self.lines.is_blocked(&entry.run) {
+            return None;
+        }
+        entry.run.attempts = attempt.saturating_sub(1);
+        self.deliver(seq, Site::Worker(worker), started, Duration::MAX)
+    }
+
+    /// Whether this delivery still has the run.
     pub fn is_current(&self, id: DeliveryId) -> bool {
         self.deliveries.get(&id.seq).is_some_and(|delivery| delivery.id == id)
             && self.entries[&id.seq].state == State::Working
@@ -185,13 +207,21 @@ impl Broker {
         }
     }
 
-    /// The deliveries to nack because their workers stopped renewing.
+    /// The deliveries to nack because they are no longer renewed.
     pub fn overdue(&self, steady: Duration) -> Vec<DeliveryId> {
         let late = self.deliveries.values().filter(|delivery| delivery.deadline <= steady);
         late.map(|delivery| delivery.id).filter(|id| self.is_current(*id)).collect()
     }
 
-    /// Whether what the worker reports counts. If so, `remove`, `result_lost` or `requeue` follows.
+    /// Notes that a delivery has a result, before its `ack`. That decides how many runs its worker gets ahead.
+    pub fn pace(&mut self, id: DeliveryId, now: Millis) {
+        if self.is_current(id) {
+            let Delivery { site, started, .. } = self.deliveries[&id.seq];
+            self.places.pace(site, Some(now - started));
+        }
+    }
+
+    /// Whether what a delivery reports counts. If so, `remove`, `result_lost` or `requeue` follows.
     pub fn ack(&mut self, id: DeliveryId) -> bool {
         let current = self.is_current(id);
         if current {
@@ -233,7 +263,8 @@ impl Broker {
             entry.preemptions = 0;
         }
         match why {
-            Interruption::NoRunner | Interruption::Outage => {}
+            Interruption::NoRunner | Interruption::Drained | Interruption::Outage => {}
+            Interruption::NoPlace => self.places.pace(self.deliveries[&seq].site, None),
             Interruption::Preempted => {
                 entry.run.due = now;
                 entry.preemptions = entry.preemptions.saturating_add(1);
@@ -245,6 +276,19 @@ impl Broker {
             }
         }
         self.reopen(seq, now);
+    }
+
+    /// From now on, only a worker that has `environment` too gets this acked run.
+    pub fn require(&mut self, seq: Seq, environment: EnvironmentId) {
+        self.entries.entry(seq).and_modify(|entry| entry.run.checker_environment = Some(environment));
+    }
+
+    /// Undoes `require` for the waiting runs whose checkers' environment is gone. Their next delivery fails them.
+    pub fn waive(&mut self, environment: EnvironmentId, now: Millis) {
+        for seq in self.cancel_waiting(|_, run| run.checker_environment == Some(environment)) {
+            self.entries.entry(seq).and_modify(|entry| entry.run.checker_environment = None);
+            self.queue(seq, now);
+        }
     }
 
     /// Stops a run, unless it is unknown or a write about it is under way. `remove` or `reopen` follows.
@@ -330,6 +374,13 @@ impl Broker {
         fronts.filter(|run| run.environment == environment).map(|run| run.due).min()
     }
 
+    /// One of the environment's ready runs, if no worker could grade any of them.
+    pub fn unserved(&self, environment: EnvironmentId) -> Option<&QueuedRun> {
+        let fronts = self.lines.fronts().map(|seq| &self.entries[&seq].run);
+        let fronts: Vec<_> = fronts.filter(|run| run.environment == environment).collect();
+        fronts.first().copied().filter(|_| !fronts.iter().any(|run| self.places.any_worker_serves(run)))
+    }
+
     /// Whether runs may start.
     pub(super) fn is_open(&self) -> bool {
         self.enabled && !self.stalled
@@ -340,6 +391,26 @@ impl Broker {
         if !self.is_open() {
             self.opened_at = now;
         }
+    }
+
+    /// Moves a run that waits to `Working`.
+    fn deliver(&mut self, seq: Seq, site: Site, now: Millis, deadline: Duration) -> Option<DeliveryId> {
+        self.hold(seq);
+        let entry = self.entries.get_mut(&seq)?;
+        entry.state = State::Working;
+        entry.run.attempts += 1;
+        self.lines.started(&entry.run);
+        self.places.occupy(site);
+        self.last_serial += 1;
+        let token = self.tokens.get_mut(&entry.run.owner)?;
+        token.running += 1;
+        token.turns.insert(entry.run.environment, self.last_serial);
+        if entry.standing.is_long {
+            token.last_long_start = now;
+        }
+        let id = DeliveryId { seq, serial: self.last_serial };
+        self.deliveries.insert(seq, Delivery { id, site, started: now, is_preempted: false, deadline });
+        Some(id)
     }
 
     fn insert(&mut self, seq: Seq, mut run: QueuedRun) {
@@ -381,7 +452,7 @@ impl Broker {
             }
             State::Waiting => self.lines.remove(seq, run, *standing),
             State::Working => {
-                self.working -= 1;
+                self.places.vacate(self.deliveries[&seq].site);
                 self.tokens.entry(run.owner.clone()).and_modify(|token| token.running -= 1);
             }
         }

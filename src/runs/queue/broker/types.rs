@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
@@ -33,6 +34,8 @@ pub struct QueuedRun {
     /// Tells that environment from a later one with the same id. It is nil for an environment that has no uid, and
     /// `None` for a run that an earlier release admitted.
     pub environment_uid: Option<Uuid>,
+    /// Where its checkers run, once a worker has given it back for lack of that environment.
+    pub checker_environment: Option<EnvironmentId>,
     pub priority: u8,
     pub key: Option<Key>,
     pub size: u64,
@@ -49,9 +52,14 @@ impl QueuedRun {
     pub fn belongs_to(&self, environment: &Environment) -> bool {
         self.environment_uid.is_none_or(|uid| uid == environment.pin.uid.unwrap_or_default())
     }
+
+    /// The environments that a worker must have to grade it.
+    pub fn environments(&self) -> impl Iterator<Item = EnvironmentId> {
+        std::iter::once(self.environment).chain(self.checker_environment)
+    }
 }
 
-/// Names one delivery: one attempt of a worker at a run.
+/// Names one delivery: one attempt at a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DeliveryId {
     pub seq: Seq,
@@ -61,8 +69,9 @@ pub struct DeliveryId {
 /// The queue's settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
+    /// The server's own places.
     pub at_once: usize,
-    /// Further places, for tokens that have had nothing running for `spare_after`.
+    /// Further places of the server and of each worker, for tokens that have had nothing running for `spare_after`.
     pub spare_places: usize,
     pub spare_after: Millis,
     /// How long a delivery goes on before it yields.
@@ -82,10 +91,14 @@ pub enum Full {
 }
 
 /// Why a delivery ended without a result and without a fault. It is not counted as an attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Interruption {
     /// Its runner had gone before it was used, or a further one did not come. The run keeps its place in line.
     NoRunner,
+    /// It was handed to a worker ahead, and no place fell free in time. The run keeps its place in line.
+    NoPlace,
+    /// Its worker has been told to stop. The run keeps its place in line.
+    Drained,
     /// The store was out of service. The run keeps its place in line.
     Outage,
     /// Another token needed its place or its runner. The run keeps its place in line.
@@ -101,6 +114,8 @@ impl Interruption {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::NoRunner => "it waits for another runner",
+            Self::NoPlace => "it waits for a free place",
+            Self::Drained => "its worker is stopping",
             Self::Outage => "it waits for the store of runs",
             Self::Preempted => "it made way for a token that had nothing running",
             Self::Yielded => "it made way for runs that have waited",
