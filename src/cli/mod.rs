@@ -27,7 +27,10 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::options::ServerOptions;
-use crate::{config::{SettingError, Settings}, telemetry::{self, Telemetry}};
+use crate::{
+    config::{SettingError, Settings},
+    telemetry::{self, Telemetry},
+};
 
 /// A code-execution sandbox server with pools of warm runners.
 ///

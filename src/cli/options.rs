@@ -41,7 +41,8 @@ pub fn load_settings(
     file: Option<&Path>,
     flags: impl IntoIterator<Item = (&'static str, &'static str, Option<String>)>,
 ) -> Result<(Settings, Vec<String>), SettingError> {
-    let variables = std::env::vars_os().map(|(name, text)| (name.to_string_lossy().into(), text.to_string_lossy().into()));
+    let variables =
+        std::env::vars_os().map(|(name, text)| (name.to_string_lossy().into(), text.to_string_lossy().into()));
     let mut sources = Sources::gather(file, &variables.collect())?;
     for (key, flag, text) in flags {
         sources.set(key, text.unwrap_or_default(), flag);

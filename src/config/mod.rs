@@ -41,7 +41,7 @@ pub use value::{Json, Limit, Secret, Value, variable};
 
 pub use self::{
     dialects::*, images::*, kubernetes::*, labs::*, limits::*, local::*, log::*, nomad::*, pool::*, problems::*,
-    runs::*, server::*, slurm::*, worker::*, stores::*,
+    runs::*, server::*, slurm::*, stores::*, worker::*,
 };
 use crate::model::run::Dialect;
 

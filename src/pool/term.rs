@@ -1,6 +1,11 @@
 //! One term as leader: feeds the machine its events, and carries out its actions.
 
-use std::{collections::BTreeMap, pin::pin, sync::{Arc, atomic::Ordering}, time::Duration};
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, future::BoxFuture};
 use jiff::Timestamp;

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{error::RunError, native::RunReport, offload::offload_if_large, outcome::Outcome, queue::waiting::WaitsFor, stored};
+use super::{
+    error::RunError, native::RunReport, offload::offload_if_large, outcome::Outcome, queue::waiting::WaitsFor, stored,
+};
 use crate::{
     model::run::{RunStatus, RunSummary, Seq},
     spool::{CHUNK_BYTES, Spool, Spooled},

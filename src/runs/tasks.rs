@@ -17,7 +17,11 @@ use crate::{
     events::Events,
     model::run::Millis,
     pool::Pool,
-    store::{Stores, runs::{RunStore, StoreError}, workers::ServerEnd},
+    store::{
+        Stores,
+        runs::{RunStore, StoreError},
+        workers::ServerEnd,
+    },
 };
 
 const RESTART_DELAY: Duration = Duration::from_secs(5);
@@ -83,7 +87,9 @@ impl Tasks {
     async fn serve_once(&self, store: &RunStore) -> Result<(), StoreError> {
         let ledger = Arc::new(Ledger::recover(store.clone(), self.rules(), self.events.clone()).await?);
         let remote = match self.stores.postgres() {
-            Some(postgres) => Some(Assignments::adopt(ServerEnd::new(postgres)?, &ledger, &self.pool, &self.settings).await?),
+            Some(postgres) => {
+                Some(Assignments::adopt(ServerEnd::new(postgres)?, &ledger, &self.pool, &self.settings).await?)
+            }
             None => None,
         };
         self.ledger.send_replace(Some(Ok(ledger.clone())));

@@ -53,7 +53,13 @@ impl Stores {
         let namespaces = Namespace::ALL.iter().map(|namespace| location.open(*namespace, gate.clone()));
         let namespaces = namespaces.collect::<io::Result<_>>().with_context(context)?;
         let probe_timeout = settings.blobs.url.is_some().then_some(settings.database.timeout);
-        let stores = Self(Arc::new(Shared { data: data.clone(), postgres, location: location.clone(), probe_timeout, namespaces }));
+        let stores = Self(Arc::new(Shared {
+            data: data.clone(),
+            postgres,
+            location: location.clone(),
+            probe_timeout,
+            namespaces,
+        }));
         if settings.blobs.url.is_some() || stores.postgres().is_some() {
             stores.pair(settings.blobs.url.is_some()).await.with_context(context)?;
         } else {

@@ -15,6 +15,7 @@ mod learners;
 mod neighbours;
 mod operators;
 mod pressure;
+mod workers;
 mod world;
 
 use std::{collections::BTreeSet, time::Duration};

@@ -28,6 +28,7 @@ pub struct Options {
     arguments: Vec<OsString>,
     files: Vec<(PathBuf, Vec<u8>)>,
     open_files: Option<u64>,
+    network: Option<PathBuf>,
     /// `None` follows the suite, and `Some(None)` is the data directory alone.
     stores: Option<Option<Stores>>,
 }
@@ -59,6 +60,20 @@ impl Options {
     /// A hard limit on the open files of the server and of its command line.
     pub fn open_files(self, limit: u64) -> Self {
         Self { open_files: Some(limit), ..self }
+    }
+
+    /// The network namespace to run in. It does not go together with `open_files`.
+    pub fn network(self, namespace: PathBuf) -> Self {
+        Self { network: Some(namespace), ..self }
+    }
+
+    pub(super) fn set_variables(&self, command: &mut Command) {
+        for (name, value) in &self.variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
     }
 
     /// A schema and a prefix of its own in these stores.
@@ -158,8 +173,16 @@ impl Server {
     }
 
     /// The binary with none of this machine's own settings, in the server's working directory.
-    pub(super) fn command(&self) -> Command {
+    fn command(&self) -> Command {
+        self.command_in(self.options.network.as_deref())
+    }
+
+    pub(super) fn command_in(&self, network: Option<&Path>) -> Command {
         let mut command = Command::new(process::binary());
+        if let Some(network) = network {
+            command = Command::new("nsenter");
+            command.arg(format!("--net={}", network.display())).arg(process::binary());
+        }
         if let Some(limit) = self.options.open_files {
             command = Command::new("prlimit");
             command.arg(format!("--nofile={limit}")).arg(process::binary());
@@ -194,12 +217,7 @@ impl Server {
         let mut command = self.command();
         command.arg("serve").args(&self.options.arguments).stdout(log.try_clone().unwrap()).stderr(log);
         command.env("TIDEPOOL_LISTEN", "127.0.0.1:0").env("TIDEPOOL_TOKEN", TOKEN).env("NO_COLOR", "1");
-        for (name, value) in &self.options.variables {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
+        self.options.set_variables(&mut command);
         self.child = Some(process::spawn(command).expect("the server's binary starts"));
     }
 

@@ -40,7 +40,9 @@ pub fn last(end: &End) -> String {
         End::Exit(exit) => Message::Exit(exit.code),
         End::RunnerLost(EndReason::TimedOut | EndReason::Held { timed_out: true }) => Message::Timeout,
         End::RunnerLost(EndReason::Ended(Ending::OutOfMemory)) => Message::Error("the allocation was OOM Killed"),
-        End::RunnerLost(EndReason::Deleted | EndReason::Held { timed_out: false }) => Message::Error("the allocation stopped as expected"),
+        End::RunnerLost(EndReason::Deleted | EndReason::Held { timed_out: false }) => {
+            Message::Error("the allocation stopped as expected")
+        }
         End::RunnerLost(EndReason::Ended(_) | EndReason::LinkBroke) | End::Failed(_) => {
             Message::Error("Error executing the request")
         }

@@ -58,7 +58,9 @@ pub async fn connect(
 ) -> Result<HttpResponse, ApiError> {
     let wants_close_codes = query.flag("closeCodes", false)?;
     match open(&request, query, payload, state).await {
-        Err(refusal) if wants_close_codes && refusal.status_code().is_client_error() => close_with(&request, refusal).await,
+        Err(refusal) if wants_close_codes && refusal.status_code().is_client_error() => {
+            close_with(&request, refusal).await
+        }
         outcome => outcome,
     }
 }

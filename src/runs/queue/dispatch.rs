@@ -307,11 +307,17 @@ impl Dispatcher {
         }
         let why = match ending {
             Ok(graded) => return Some(Box::pin(ledger.finish(seq, graded))),
-            Err(Ungraded::Failed(cause) | Ungraded::Fault(cause)) => return Some(Box::pin(ledger.fail(vec![seq], cause))),
-            Err(Ungraded::Interrupted(why, Some(progress))) => return Some(Box::pin(ledger.requeue(seq, why, progress.0))),
+            Err(Ungraded::Failed(cause) | Ungraded::Fault(cause)) => {
+                return Some(Box::pin(ledger.fail(vec![seq], cause)));
+            }
+            Err(Ungraded::Interrupted(why, Some(progress))) => {
+                return Some(Box::pin(ledger.requeue(seq, why, progress.0)));
+            }
             Err(Ungraded::Interrupted(why, None)) => why,
             Err(Ungraded::LacksEnvironment(id)) if self.remote.as_ref().is_some_and(|remote| !remote.exists(id)) => {
-                return Some(Box::pin(ledger.fail(vec![seq], format!("its checker's environment {id} has been deleted"))));
+                return Some(Box::pin(
+                    ledger.fail(vec![seq], format!("its checker's environment {id} has been deleted")),
+                ));
             }
             Err(Ungraded::LacksEnvironment(id)) => {
                 broker.require(seq, id);

@@ -46,7 +46,8 @@ pub fn observe_queue(ledger: &Arc<Ledger>) {
     });
 
     let weak = Arc::downgrade(ledger);
-    let age = telemetry::meter().f64_observable_gauge("tidepool_queue_age").with_unit("s");
+    let meter = telemetry::meter();
+    let age = meter.f64_observable_gauge("tidepool_queue_age").with_unit("s");
     let age = age.with_description("How long the oldest ready run has waited").with_callback(move |gauge| {
         let Some(ledger) = weak.upgrade() else { return };
         let broker = &ledger.state().broker;
@@ -59,9 +60,15 @@ pub fn observe_queue(ledger: &Arc<Ledger>) {
 }
 
 /// Registers a gauge that lasts as long as the ledger.
-fn observe(ledger: &Arc<Ledger>, name: &'static str, description: &'static str, read: fn(&State, &dyn AsyncInstrument<u64>)) {
+fn observe(
+    ledger: &Arc<Ledger>,
+    name: &'static str,
+    description: &'static str,
+    read: fn(&State, &dyn AsyncInstrument<u64>),
+) {
     let weak = Arc::downgrade(ledger);
-    let gauge = telemetry::meter().u64_observable_gauge(name).with_description(description);
+    let meter = telemetry::meter();
+    let gauge = meter.u64_observable_gauge(name).with_description(description);
     let gauge = gauge.with_callback(move |gauge| {
         if let Some(ledger) = weak.upgrade() {
             read(&ledger.state(), gauge);

@@ -59,7 +59,9 @@ impl OnServer {
         }
         let attempt = Attempt { host: &self, grader, settings, run: run.id, number: run.attempts, preempted };
         let graded = async {
-            attempt.carry_out(Work::read(&self.ledger.store, self.delivery.seq, run.progress_bytes > 0).await?, lease).await
+            attempt
+                .carry_out(Work::read(&self.ledger.store, self.delivery.seq, run.progress_bytes > 0).await?, lease)
+                .await
         };
         let graded = graded.await;
         // If an outage is the cause of a fault, the queue must know of it by now, so that the delivery does not count.

@@ -87,7 +87,10 @@ impl Stock {
     fn serve_attempts(&mut self) {
         self.attempts.retain(|attempt| !attempt.is_closed());
         let count = self.attempts.len().min(self.at_hand.len());
-        self.attempts.drain(..count).zip(self.at_hand.drain(..count)).for_each(|(attempt, lease)| _ = attempt.send(lease));
+        self.attempts
+            .drain(..count)
+            .zip(self.at_hand.drain(..count))
+            .for_each(|(attempt, lease)| _ = attempt.send(lease));
     }
 }
 

@@ -77,7 +77,8 @@ impl Mirror {
     pub fn follow(&self, planned: Vec<Environment>) {
         let mut tasks = self.tasks.lock();
         let mut before = std::mem::take(&mut *tasks);
-        let versions: BTreeMap<_, _> = planned.iter().map(|each| (each.spec.id, EnvironmentVersion::of(each))).collect();
+        let versions: BTreeMap<_, _> =
+            planned.iter().map(|each| (each.spec.id, EnvironmentVersion::of(each))).collect();
         before.retain(|id, (version, _)| versions.get(id) == Some(version));
         self.shared.states.send_modify(|states| {
             states.retain(|id, _| before.contains_key(id));
@@ -142,7 +143,8 @@ impl Shared {
         let spec = pinning::local_spec(environment, self.require_digest)?;
         let spec = EnvironmentSpec { claim_timeout: Some(CLAIM_TIMEOUT_SECONDS), ..spec };
         self.pool.put_environment(id, true, move |_| Ok(spec)).await.map_err(|error| error.to_string())?;
-        let lease = Lease::claim(self.pool.clone(), id, TRIAL_LEASE_SECONDS).await.map_err(|error| error.to_string())?;
+        let lease =
+            Lease::claim(self.pool.clone(), id, TRIAL_LEASE_SECONDS).await.map_err(|error| error.to_string())?;
         let local = lease.claimed.environment.clone();
         let shown = pinning::verify(environment, &local, self.require_digest)?;
         Ok((local, shown))

@@ -97,7 +97,8 @@ mod tests {
 
     #[test]
     fn what_cannot_be_the_same_on_a_worker_is_refused() {
-        let (mut with_setup, mut with_gpu) = (environment("a", Some("sha256:ab+sha256:cd"), "3"), environment("a", None, "3"));
+        let (mut with_setup, mut with_gpu) =
+            (environment("a", Some("sha256:ab+sha256:cd"), "3"), environment("a", None, "3"));
         with_setup.spec.setup = Some("true".into());
         with_gpu.spec.placement = Some(Placement { gpus: Some(1), ..Placement::default() });
         assert!(local_spec(&environment("a", None, "3"), true).unwrap_err().contains("no digest"));

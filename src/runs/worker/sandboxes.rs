@@ -46,7 +46,10 @@ pub struct Sandboxes {
 
 impl Configured {
     fn new(pool: &Pool, stores: &Stores, settings: Settings) -> Self {
-        Self { grader: Grader::new(pool.clone(), stores.blobs(Namespace::Problems), &settings), settings: Arc::new(settings) }
+        Self {
+            grader: Grader::new(pool.clone(), stores.blobs(Namespace::Problems), &settings),
+            settings: Arc::new(settings),
+        }
     }
 }
 
@@ -138,12 +141,15 @@ impl OnWorker<'_> {
         let prepared = preempted.run_until_cancelled(async { tokio::try_join!(start, runner) }).await;
         let ((work, _slot), lease) = prepared.ok_or(Ungraded::given_back(Interruption::Preempted))??;
         let for_checkers = work.job.judging_programs().next().and_then(|program| program.environment);
-        if let Some(lacking) = for_checkers.filter(|id| *id != assignment.environment && self.mirror.version(*id).is_none()) {
+        if let Some(lacking) =
+            for_checkers.filter(|id| *id != assignment.environment && self.mirror.version(*id).is_none())
+        {
             return Err(Ungraded::LacksEnvironment(lacking));
         }
 
         self.renew(settings.runs.step_timeout);
-        let attempt = Attempt { host: self, grader, settings, run: assignment.run, number: assignment.attempt, preempted };
+        let attempt =
+            Attempt { host: self, grader, settings, run: assignment.run, number: assignment.attempt, preempted };
         tokio::select! {
             biased;
             ending = attempt.carry_out(work, lease) => ending,

@@ -262,9 +262,13 @@ impl Session {
         for OpenDelivery { token, assignment, signal } in deliveries {
             if !self.running.contains_key(&token) && !self.unsent.contains_key(&token) {
                 match stored::decode(&assignment) {
-                    Ok(_) if self.places.is_closed() => self.send(token, Ungraded::given_back(Interruption::Drained).into()),
+                    Ok(_) if self.places.is_closed() => {
+                        self.send(token, Ungraded::given_back(Interruption::Drained).into())
+                    }
                     Ok(assignment) => self.start(token, assignment),
-                    Err(error) => self.send(token, Ungraded::Fault(format!("its worker cannot read it: {error}")).into()),
+                    Err(error) => {
+                        self.send(token, Ungraded::Fault(format!("its worker cannot read it: {error}")).into())
+                    }
                 }
             }
             if let Some(running) = self.running.get(&token) {
@@ -284,7 +288,9 @@ impl Session {
 
     fn ended(&mut self, joined: Result<(Id, Report), JoinError>) {
         let (task, mut report) = joined.unwrap_or_else(|error| (error.id(), Ungraded::died().into()));
-        let Some(token) = self.tokens.remove(&task).filter(|token| self.running.remove(token).is_some()) else { return };
+        let Some(token) = self.tokens.remove(&task).filter(|token| self.running.remove(token).is_some()) else {
+            return;
+        };
         if let Err(Ungraded::Interrupted(why @ Interruption::Preempted, _)) = &mut report.ending
             && self.control.grace_over.is_cancelled()
         {

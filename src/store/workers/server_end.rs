@@ -36,8 +36,12 @@ impl ServerEnd {
 
     /// Every delivery, the latest first.
     pub async fn deliveries(&self) -> Result<Vec<StoredDelivery>> {
-        let rows = self.postgres.query(sql!("SELECT token, worker, assignment FROM deliveries ORDER BY token DESC")).await?;
-        Ok(rows.iter().map(|row| StoredDelivery { token: row.get(0), worker: row.get(1), assignment: row.get(2) }).collect())
+        let rows =
+            self.postgres.query(sql!("SELECT token, worker, assignment FROM deliveries ORDER BY token DESC")).await?;
+        Ok(rows
+            .iter()
+            .map(|row| StoredDelivery { token: row.get(0), worker: row.get(1), assignment: row.get(2) })
+            .collect())
     }
 
     pub async fn write(&self, changes: &Changes) -> Result<()> {
@@ -108,7 +112,8 @@ impl ServerEnd {
              FROM workers ORDER BY id"
         );
         let workers = self.postgres.query(workers).await?;
-        let deliveries = self.postgres.query(sql!("SELECT token, report IS NOT NULL FROM deliveries ORDER BY token")).await?;
+        let deliveries =
+            self.postgres.query(sql!("SELECT token, report IS NOT NULL FROM deliveries ORDER BY token")).await?;
         let workers = workers.iter().map(|row| StoredWorker {
             id: row.get(0),
             name: row.get(1),
@@ -118,6 +123,9 @@ impl ServerEnd {
             seen_at: row.get(5),
             silence: Duration::from_millis(row.get::<_, i64>(6).max(0) as u64),
         });
-        Ok(Survey { workers: workers.collect(), deliveries: deliveries.iter().map(|row| (row.get(0), row.get(1))).collect() })
+        Ok(Survey {
+            workers: workers.collect(),
+            deliveries: deliveries.iter().map(|row| (row.get(0), row.get(1))).collect(),
+        })
     }
 }

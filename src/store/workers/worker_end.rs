@@ -50,7 +50,10 @@ impl WorkerEnd {
     /// Reads the deliveries that have no report, the earliest first, and the plan unless it has the revision `known`.
     pub async fn poll(&self, known: Uuid) -> Result<(Vec<OpenDelivery>, Option<StoredPlan>)> {
         let statements = vec![
-            sql!("SELECT token, assignment, signal FROM deliveries WHERE worker = $1 AND report IS NULL ORDER BY token", self.id),
+            sql!(
+                "SELECT token, assignment, signal FROM deliveries WHERE worker = $1 AND report IS NULL ORDER BY token",
+                self.id
+            ),
             sql!("SELECT revision, release, body FROM worker_plan WHERE only_row AND revision <> $1", known),
         ];
         let rows = self.postgres.transaction(statements).await?;
@@ -59,7 +62,8 @@ impl WorkerEnd {
             assignment: row.get(1),
             signal: Signal::from_stored(row.get(2)),
         });
-        let plan = rows[1].first().map(|row| StoredPlan { revision: row.get(0), release: row.get(1), body: row.get(2) });
+        let plan =
+            rows[1].first().map(|row| StoredPlan { revision: row.get(0), release: row.get(1), body: row.get(2) });
         Ok((deliveries.collect(), plan))
     }
 

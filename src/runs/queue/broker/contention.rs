@@ -123,7 +123,9 @@ impl Exam {
     fn dispatch(&mut self) {
         loop {
             let has_runner = self.working() < self.setup.max_runners;
-            if let Some(Taken { id: delivery, run: queued, .. }) = self.broker.take(|_| has_runner, self.now, Duration::MAX) {
+            if let Some(Taken { id: delivery, run: queued, .. }) =
+                self.broker.take(|_| has_runner, self.now, Duration::MAX)
+            {
                 assert_eq!(queued.attempts, 1, "making way uses up no delivery");
                 let run = self.runs.get_mut(&delivery.seq).unwrap();
                 run.working = Some((delivery, self.now + run.case_time));
@@ -184,7 +186,8 @@ fn setups() -> [Setup; 4] {
     let usual = Setup { rules: RULES, max_runners: usize::MAX, workers: 0, preempts: true, yields: true };
     let without_spare_places = Setup { rules: Rules { at_once: 4, spare_places: 0, ..RULES }, ..usual };
     let few_runners = Setup { rules: Rules { at_once: 8, ..RULES }, max_runners: 4, ..usual };
-    let on_workers = Setup { rules: Rules { at_once: 0, spare_places: 0, ..RULES }, max_runners: 0, workers: 2, ..usual };
+    let on_workers =
+        Setup { rules: Rules { at_once: 0, spare_places: 0, ..RULES }, max_runners: 0, workers: 2, ..usual };
     [usual, without_spare_places, few_runners, on_workers]
 }
 

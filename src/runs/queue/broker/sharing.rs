@@ -54,7 +54,8 @@ impl Broker {
 
     /// The run to deliver now, and its place.
     pub(super) fn next(&self, has_runner: impl Fn(EnvironmentId) -> bool, now: Millis) -> Option<(Seq, (Site, Place))> {
-        let place = |entry: &Entry, is_starved| self.places.best(&entry.run, has_runner(entry.run.environment), is_starved);
+        let place =
+            |entry: &Entry, is_starved| self.places.best(&entry.run, has_runner(entry.run.environment), is_starved);
         let starved = self.starved_fronts(now).into_iter().find_map(|(seq, entry)| Some((seq, place(entry, true)?)));
         starved.or_else(|| {
             let placed = self.fronts().filter_map(|(seq, entry)| Some((seq, entry, place(entry, false)?)));
@@ -81,7 +82,9 @@ impl Broker {
             && self.fronts().any(|(_, waiting)| {
                 let environment = waiting.run.environment;
                 let has_runner = has_runner(environment) || environment == running.run.environment;
-                self.places.serves(delivery.site, &waiting.run, has_runner) && self.has_waited(waiting, now) && goes_first(waiting)
+                self.places.serves(delivery.site, &waiting.run, has_runner)
+                    && self.has_waited(waiting, now)
+                    && goes_first(waiting)
             })
     }
 
@@ -106,7 +109,8 @@ impl Broker {
             if self.places.best(run, has_runner, true).is_some() {
                 return None;
             }
-            let frees_a_runner = |victim: &QueuedRun| is_exhausted(run.environment) && victim.environment == run.environment;
+            let frees_a_runner =
+                |victim: &QueuedRun| is_exhausted(run.environment) && victim.environment == run.environment;
             self.victim(|site, victim| self.places.serves(site, run, has_runner || frees_a_runner(victim)), now)
         })?;
         self.deliveries.get_mut(&victim.seq)?.is_preempted = true;

@@ -5,7 +5,11 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use uuid::Uuid;
 
-use super::{places::{Offer, Place, Site}, state::{Broker, Taken}, types::*};
+use super::{
+    places::{Offer, Place, Site},
+    state::{Broker, Taken},
+    types::*,
+};
 use crate::model::{
     EnvironmentId,
     run::{Millis, Seq, WorkerId},
@@ -186,7 +190,8 @@ impl World {
                 && run.delivered()
             {
                 run.queued.attempts += 1;
-                let adopted = (!self.breaks(Sabotage::Adoption)).then(|| self.broker.adopt(seq, worker, run.queued.attempts, run.started));
+                let adopted = (!self.breaks(Sabotage::Adoption))
+                    .then(|| self.broker.adopt(seq, worker, run.queued.attempts, run.started));
                 let delivery = adopted.flatten().unwrap_or(DeliveryId { seq, serial: 0 });
                 stage = Stage::Working(delivery, Millis::MAX);
                 self.deliveries.push(delivery);
@@ -204,7 +209,8 @@ impl World {
             offer.environments.extend((0..3).map(EnvironmentId).filter(|_| self.breaks(Sabotage::WorkerEnvironments)));
         }
         self.broker.set_offers(offers);
-        let gone = self.ahead.keys().filter(|id| !self.offers.contains_key(id) && self.working_at(Site::Worker(**id)) == 0);
+        let gone =
+            self.ahead.keys().filter(|id| !self.offers.contains_key(id) && self.working_at(Site::Worker(**id)) == 0);
         gone.copied().collect::<Vec<_>>().iter().for_each(|id| _ = self.ahead.remove(id));
     }
 
@@ -232,7 +238,8 @@ impl World {
     fn places_for(&self, run: &QueuedRun, is_starved: bool) -> Vec<(Site, Place)> {
         let has_environments = |offer: &Offer| run.environments().all(|id| offer.environments.contains(&id));
         let workers = self.offers.iter().filter(|(_, offer)| has_environments(offer));
-        let workers = workers.map(|(id, offer)| (Site::Worker(*id), offer.places, self.ahead.get(id).copied().unwrap_or(0)));
+        let workers =
+            workers.map(|(id, offer)| (Site::Worker(*id), offer.places, self.ahead.get(id).copied().unwrap_or(0)));
         let server = (Some(run.environment) != self.stuck).then_some((Site::Server, RULES.at_once, 0));
         let places = workers.chain(server).filter_map(|(site, places, ahead)| match self.working_at(site) {
             working if working < places => Some((site, Place::Free)),
@@ -337,10 +344,10 @@ impl World {
         };
         let is_starved = |owner: &Arc<str>| {
             let has_waited = |run: &Run| self.now - run.queued.due.max(self.opened_at) >= RULES.spare_after;
-            self.working(owner) == 0
-                && fronts.iter().any(|(_, run)| run.queued.owner == *owner && has_waited(run))
+            self.working(owner) == 0 && fronts.iter().any(|(_, run)| run.queued.owner == *owner && has_waited(run))
         };
-        let startable = |starved| fronts.iter().filter(move |(_, run)| !self.places_for(&run.queued, starved).is_empty());
+        let startable =
+            |starved| fronts.iter().filter(move |(_, run)| !self.places_for(&run.queued, starved).is_empty());
         let starved = startable(true)
             .filter(|(_, run)| is_starved(&run.queued.owner))
             .min_by_key(|(_, run)| (self.served.iter().rposition(|(_, owner)| *owner == run.queued.owner), rank(run)));
@@ -353,7 +360,9 @@ impl World {
         let (stuck, all_stuck) = (self.stuck, self.stuck.is_some() && self.breaks(Sabotage::SeparateEnvironments));
         let taken = self.broker.take(|id| Some(id) != stuck && !all_stuck, self.now, steady(self.now + LEASE));
         same("delivered", taken.as_ref().map(|taken| taken.id.seq), expected.as_ref().map(|(seq, _)| *seq))?;
-        let Some((Taken { id: delivery, run: queued, site, place }, (_, allowed))) = taken.zip(expected) else { return Ok(()) };
+        let Some((Taken { id: delivery, run: queued, site, place }, (_, allowed))) = taken.zip(expected) else {
+            return Ok(());
+        };
         same("its place is allowed", allowed.contains(&(site, place)), true)?;
         same("the kind of its place", Some(place), allowed.iter().map(|(_, place)| *place).min())?;
         let run = self.runs.get_mut(&delivery.seq).unwrap();
@@ -400,7 +409,8 @@ impl World {
                 if let Some(run) = run {
                     run.stage = Stage::StoringResult;
                     if let Site::Worker(id) = run.site {
-                        let (ahead, places) = (self.ahead.entry(id).or_default(), self.offers.get(&id).map(|offer| offer.places));
+                        let (ahead, places) =
+                            (self.ahead.entry(id).or_default(), self.offers.get(&id).map(|offer| offer.places));
                         *ahead = if self.now - run.started < 1000 { places.unwrap_or(0).min(*ahead + 1) } else { 0 };
                     }
                 }
@@ -556,7 +566,8 @@ impl World {
                 return same("left in the broker", (self.broker.entries.len(), self.broker.bytes), (0, 0));
             }
             self.take()?;
-            let current: Vec<_> = self.deliveries.iter().copied().filter(|delivery| self.is_current(*delivery)).collect();
+            let current: Vec<_> =
+                self.deliveries.iter().copied().filter(|delivery| self.is_current(*delivery)).collect();
             current.into_iter().try_for_each(|delivery| self.report(delivery, 0))?;
             self.runs
                 .keys()

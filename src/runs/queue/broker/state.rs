@@ -179,7 +179,12 @@ impl Broker {
     /// Delivers the next run that has a place: on a worker, or in an environment where the server `has_runner`.
     ///
     /// `deadline` counts only on the server. A worker watches its own steps.
-    pub fn take(&mut self, has_runner: impl Fn(EnvironmentId) -> bool, now: Millis, deadline: Duration) -> Option<Taken> {
+    pub fn take(
+        &mut self,
+        has_runner: impl Fn(EnvironmentId) -> bool,
+        now: Millis,
+        deadline: Duration,
+    ) -> Option<Taken> {
         let (seq, (site, place)) = self.next(has_runner, now)?;
         let id = self.deliver(seq, site, now, if site == Site::Server { deadline } else { Duration::MAX })?;
         Some(Taken { id, run: self.entries[&seq].run.clone(), site, place })
@@ -187,7 +192,8 @@ impl Broker {
 
     /// Takes over a delivery that an earlier server gave to a worker, unless its run has ended or its key is taken.
     pub fn adopt(&mut self, seq: Seq, worker: WorkerId, attempt: u32, started: Millis) -> Option<DeliveryId> {
-        let entry = self.entries.get_mut(&seq).filter(|entry| matches!(entry.state, State::Delayed | State::Waiting))?;
+        let entry =
+            self.entries.get_mut(&seq).filter(|entry| matches!(entry.state, State::Delayed | State::Waiting))?;
         if self.lines.is_blocked(&entry.run) {
             return None;
         }

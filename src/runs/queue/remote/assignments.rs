@@ -68,14 +68,22 @@ pub struct Assignments {
 
 impl Assignments {
     /// Takes over the deliveries that the last server stored. No run may have been delivered before.
-    pub async fn adopt(store: ServerEnd, ledger: &Arc<Ledger>, pool: &Pool, settings: &Settings) -> Result<Self, StoreError> {
+    pub async fn adopt(
+        store: ServerEnd,
+        ledger: &Arc<Ledger>,
+        pool: &Pool,
+        settings: &Settings,
+    ) -> Result<Self, StoreError> {
         let stored = store.deliveries().await?;
         let state = &mut *ledger.state();
         state.roster = Roster::new(settings.runs.worker_timeout);
         let adopt = |StoredDelivery { token, worker, assignment }| {
             let Assignment { seq, run, attempt, assigned_at, .. } = stored::decode(&assignment).ok()?;
             state.broker.run(seq).filter(|queued| queued.id == run)?;
-            Some((token, Held { delivery: state.broker.adopt(seq, worker, attempt, assigned_at)?, worker, signal: None }))
+            Some((
+                token,
+                Held { delivery: state.broker.adopt(seq, worker, attempt, assigned_at)?, worker, signal: None },
+            ))
         };
         // The exchange removes the others.
         let held: HashMap<_, _> = stored.into_iter().filter_map(adopt).collect();
@@ -100,7 +108,9 @@ impl Assignments {
     pub fn follow_environments(&mut self, state: &mut State) {
         let Some(served) = self.pool.served_if_changed(self.served.as_ref()) else { return };
         let allowed = || served.values().filter(|environment| self.pool.allows_workers(&environment.spec));
-        state.roster.set_versions(allowed().map(|allowed| (allowed.spec.id, EnvironmentVersion::of(allowed))).collect());
+        state
+            .roster
+            .set_versions(allowed().map(|allowed| (allowed.spec.id, EnvironmentVersion::of(allowed))).collect());
         state.broker.set_offers(state.roster.offers());
         let body = stored::encode(&Plan::new(self.settings, allowed()));
         self.outbox.add(|changes| {

@@ -71,7 +71,12 @@ struct Exchange {
 }
 
 /// Serves `outbox` and `news` for ever. `adopted` are the deliveries that are stored already.
-pub async fn run(store: ServerEnd, outbox: Arc<Outbox>, news: mpsc::UnboundedSender<News>, adopted: HashSet<FencingToken>) {
+pub async fn run(
+    store: ServerEnd,
+    outbox: Arc<Outbox>,
+    news: mpsc::UnboundedSender<News>,
+    adopted: HashSet<FencingToken>,
+) {
     let (reported, changed) = (Notify::new(), Notify::new());
     let mut exchange = Exchange {
         store: store.clone(),

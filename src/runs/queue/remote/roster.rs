@@ -72,7 +72,8 @@ impl Roster {
     /// `since_last` is the time since the last survey, or `None` if the database has failed meanwhile. Silence counts
     /// against a worker only if the database was there all the while, so an outage costs no delivery.
     pub fn update(&mut self, surveyed: Vec<StoredWorker>, since_last: Option<Duration>) -> Vec<String> {
-        self.contact = since_last.filter(|gap| *gap < self.timeout / 2).map_or(Duration::ZERO, |gap| self.contact + gap);
+        self.contact =
+            since_last.filter(|gap| *gap < self.timeout / 2).map_or(Duration::ZERO, |gap| self.contact + gap);
         let before = std::mem::take(&mut self.workers);
         let mut lost = Vec::new();
         for stored in surveyed {
@@ -131,7 +132,9 @@ impl Roster {
         });
         let hindrance = hindrances.filter(|(.., readiness)| **readiness != Readiness::Ready);
         match hindrance.min_by_key(|(.., readiness)| **readiness != Readiness::Preparing) {
-            Some((name, id, Readiness::Failed(cause))) => format!("worker {name} cannot grade in {}: {cause}", named(id)),
+            Some((name, id, Readiness::Failed(cause))) => {
+                format!("worker {name} cannot grade in {}: {cause}", named(id))
+            }
             Some((name, id, _)) => format!("worker {name} is preparing {}", named(id)),
             None if self.workers.is_empty() => {
                 "no worker is connected, and this server leaves all grading to workers".into()
@@ -148,9 +151,9 @@ impl Roster {
 
     fn view(&self, worker: &Worker, broker: &Broker) -> WorkerView {
         let (stored, status, state) = (&worker.stored, worker.status.as_ref(), self.state(worker));
-        let environments = status.into_iter().flat_map(|status| {
-            self.versions.keys().map(|id| WorkerEnvironment::new(*id, self.readiness(status, *id)))
-        });
+        let environments = status
+            .into_iter()
+            .flat_map(|status| self.versions.keys().map(|id| WorkerEnvironment::new(*id, self.readiness(status, *id))));
         WorkerView {
             name: stored.name.clone(),
             state,

@@ -31,8 +31,12 @@ pub enum WorkerState {
 }
 
 impl WorkerState {
-    pub const ALL: [(Self, &str); 4] =
-        [(Self::Ready, "ready"), (Self::Draining, "draining"), (Self::Lost, "lost"), (Self::Incompatible, "incompatible")];
+    pub const ALL: [(Self, &str); 4] = [
+        (Self::Ready, "ready"),
+        (Self::Draining, "draining"),
+        (Self::Lost, "lost"),
+        (Self::Incompatible, "incompatible"),
+    ];
 }
 
 /// One process of `tidepool worker`.
