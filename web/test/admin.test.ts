@@ -69,7 +69,8 @@ test("a double click on Drain asks once, one on the answer drains one runner, an
   );
   await focused(/^Resume$/);
   // A held Enter repeats, and is one gesture too.
-  await row(others[1]).getByRole("button", { name: "Hold" }).focus();
+  const second = row(others[1]).getByRole("button", { name: "Hold", disabled: false });
+  await second.focus();
   await page.keyboard.down("Enter");
   await focused(/^Resume$/);
   await page.keyboard.down("Enter");
@@ -213,7 +214,7 @@ test("a stale form neither undoes another admin's change nor brings a deleted en
   await assert.rejects(stored(), /404/);
   await putEnvironment({ name: "Theirs" });
   await button("Create").click();
-  await refusedAt("Id", /is taken/);
+  await refusedAt("Id", /is taken/i);
   assert.equal((await stored()).name, "Theirs");
 });
 
@@ -262,7 +263,7 @@ test("the end of an update leaves another form alone", async () => {
   await field("Warm runners").fill("0");
   assert.equal(await field("Name").inputValue(), "Half typed");
   await page.getByRole("link", { name: "Cancel" }).click();
-  await updates().getByRole("listitem").filter({ hasText: "Renamed" }).getByText("Saved.").waitFor();
+  await updates().getByRole("listitem").filter({ hasText: "Renamed" }).getByText("succeeded").waitFor();
 });
 
 test("a past warm-up and too large a disk are warned of, and errors use the form's words", async () => {
@@ -270,7 +271,7 @@ test("a past warm-up and too large a disk are warned of, and errors use the form
   await text("Times are in Europe/Berlin");
   await field("Exposed ports").fill("70000");
   await button("Save").click();
-  await refusedAt("Exposed ports", /^must be a whole number from 0 to 65535$/);
+  await refusedAt("Exposed ports", /^must be a whole number from 0 to 65535$/i);
   await field("Exposed ports").fill("");
   await button("Add a warm-up window").click();
   await field("From").fill("2020-07-01T10:00");

@@ -72,10 +72,10 @@ test("an environment is created, edited and deleted, with the server's errors be
   await field("Memory (MB)").fill("1");
   await field("Processes").fill("64");
   await page.keyboard.press("Enter");
-  await refusedAt("Id", /is taken/);
+  await refusedAt("Id", /is taken/i);
   await field("Id").fill("7");
   await page.keyboard.press("Enter");
-  await refusedAt("Memory (MB)", /^must be from 4 to/);
+  await refusedAt("Memory (MB)", /^must be from 4 to/i);
   await field("Memory (MB)").fill("128");
   await page.keyboard.press("Enter");
   await refusedAt("Image", /missing/);

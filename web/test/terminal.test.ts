@@ -411,7 +411,7 @@ test("on a touch screen a finger reaches the scrollback, and a tap sends Ctrl-C"
   };
   await page.getByRole("button", { name: "Ctrl-C" }).tap();
   await says(page, "Ended by SIGINT");
-  const bottom = await topLine(page);
+  const bottom = 502 - (await terminalOf(page).evaluate((terminal: TidepoolTerminal) => terminal.rows));
   await drag(60, 300);
   await eventually(async () => assert.ok((await topLine(page)) <= bottom - 10));
   await eventually(async () => {

@@ -27,14 +27,14 @@ const keyOf = (update: EnvironmentUpdate) => `${update.executionEnvironmentId} $
 
 function UpdateRow({ update, dismiss }: { update: EnvironmentUpdate; dismiss(): void }) {
   const { executionEnvironmentId: id, name, image, state, cause, finishedAt } = update;
-  const outcome = cause ? `Not saved. ${readRemark(cause).alone}` : "Saved.";
+  const news = finishedAt ? cause && `Not saved. ${readRemark(cause).alone}` : progressOf(update);
   return (
     <li class="update">
       <div class="grow">
         <strong>{name ?? `Environment ${id}`}</strong> <Badge value={state} />{" "}
         {image && <code class="muted">{image}</code>}
         <p class="muted sentence" role="status">
-          {finishedAt ? outcome : progressOf(update)}
+          {news}
         </p>
       </div>
       {finishedAt && (

@@ -4,7 +4,7 @@ import { useEffect, useState } from "preact/hooks";
 import { get, post } from "../api";
 import { useAction, useLoad } from "../hooks";
 import { Ago, Card, Problem, When } from "../parts/basics";
-import { useTerminal } from "../parts/terminal";
+import { SHELL, useTerminal } from "../parts/terminal";
 import type { Execution, Runner } from "../types";
 
 /** A terminal of its own, so that watching never closes the admin's shell. */
@@ -33,7 +33,7 @@ export function Programs({ runner: { id, runningExecutions, lastActivityAt } }: 
     return (
       <li key={execution.executionId} class="program">
         <code class="grow clipped" title={execution.command}>
-          {execution.command}
+          {execution.command === SHELL ? "A shell of this console" : execution.command}
         </code>
         <small>{isRunning ? <Ago time={execution.startedAt} /> : "ended"}</small>
         <button type="button" onClick={() => setWatched(isWatched ? undefined : execution)}>

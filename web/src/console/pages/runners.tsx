@@ -89,7 +89,7 @@ export function Runners() {
         <td data-label="Owner">
           {runner.owner ?? "–"}
           {lease && (
-            <small class="clipped" title={lease}>
+            <small class="two-lines" title={lease}>
               <bdi>{lease}</bdi>
             </small>
           )}

@@ -24,7 +24,7 @@ export function ActionButton({ action, work, unavailable, children, ...looks }: 
       return work().finally(() => setWorking(false));
     });
   return (
-    <button type="button" {...looks} aria-busy={working} aria-disabled={unavailable} onClick={click}>
+    <button type="button" {...looks} aria-busy={working} aria-disabled={unavailable || action.busy} onClick={click}>
       {children}
     </button>
   );
