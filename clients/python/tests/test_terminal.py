@@ -1,0 +1,114 @@
+import asyncio
+import random
+
+import pytest
+from harness import Proxy, Server, eventually
+
+from tidepool import AsyncClient, Client, Terminal, Unreachable
+
+# It is larger than every window, so bytes are under way in both directions at each fault.
+DATA = random.Random(1).randbytes(8 << 20)
+
+
+def read_until(terminal: Terminal, words: str) -> str:
+    text = ""
+    while words not in text:
+        text += next(terminal).text
+    return text
+
+
+def test_no_byte_is_lost_or_repeated_when_the_server_is_killed(server: Server, client: Client) -> None:
+    crashes, echoed = [1, 3 << 20], bytearray()
+    with client.lease(executionEnvironmentId=0) as lease, lease.terminal(command="cat", tty=False) as terminal:
+        terminal.write(DATA)
+        terminal.end_input()
+        for output in terminal:
+            echoed += output.data
+            if crashes and len(echoed) >= crashes[0]:
+                crashes.pop(0)
+                server.restart()
+        assert terminal.wait()["exitCode"] == 0
+    assert not crashes and len(echoed) == len(DATA) and bool(echoed == DATA)
+
+
+def test_a_writer_that_drains_loses_nothing_either(server: Server) -> None:
+    async def main() -> bytes:
+        async with (
+            AsyncClient() as client,
+            client.lease(executionEnvironmentId=0) as lease,
+            lease.terminal(command="cat", tty=False) as terminal,
+        ):
+
+            async def write() -> None:
+                for start in range(0, len(DATA), 1 << 16):
+                    terminal.write(DATA[start : start + (1 << 16)])
+                    if start == 4 << 20:
+                        await asyncio.to_thread(server.restart)
+                    await terminal.drain()
+                terminal.end_input()
+
+            writer = asyncio.create_task(write())
+            echoed = b"".join([output.data async for output in terminal])
+            await writer
+            return echoed
+
+    assert bool(asyncio.run(main()) == DATA)
+
+
+def test_a_connection_that_falls_silent_is_replaced(proxy: Proxy, client: Client) -> None:
+    with (
+        client.lease(executionEnvironmentId=0) as lease,
+        Client(proxy.url, heartbeat=0.5) as proxied,
+        proxied.runner(lease.id).terminal(command="cat", tty=False) as terminal,
+    ):
+        terminal.write("one ")
+        read_until(terminal, "one ")
+        proxy.silence()
+        terminal.write("two")
+        terminal.end_input()
+        assert "".join(output.text for output in terminal) == "two"
+
+
+def test_streams_characters_sizes_and_signals_arrive(client: Client) -> None:
+    command = r"""trap 'echo caught >&2; exit 9' INT
+        printf '\303'; read -rs; printf '\274 '; stty size; while :; do sleep 0.05; done"""
+    with client.lease(executionEnvironmentId=0) as lease, lease.terminal(command=f"stty -echo; {command}") as terminal:
+        first = next(terminal)
+        assert (first.data, first.text) == (b"\xc3", "")
+        with pytest.raises(ValueError, match="65535"):
+            terminal.resize(0, 30)
+        terminal.resize(100, 30)
+        terminal.write("\n")
+        assert read_until(terminal, "\n") == "ü 30 100\r\n"
+        terminal.signal("SIGINT")
+        assert "".join(output.text for output in terminal if output.stream == "stderr") == "caught\n"
+        assert terminal.wait()["exitCode"] == 9
+
+
+def test_leaving_kills_a_program_unless_it_is_detached(client: Client) -> None:
+    with client.lease(executionEnvironmentId=0) as lease:
+        with lease.terminal(command="sleep 100"):
+            assert len(lease.executions()) == 1
+        eventually(lambda: not lease.executions())
+
+        with lease.terminal(command="cat", tty=False, detach=True) as first:
+            first.write("before ")
+        with lease.attach(first.execution_id) as second:
+            assert read_until(second, "before ") == "before "
+            second.write("after")
+            assert read_until(second, "after") == "after"
+
+
+def test_a_terminal_that_cannot_be_resumed_says_so(server: Server, proxy: Proxy, client: Client) -> None:
+    with (
+        client.lease(executionEnvironmentId=0) as lease,
+        Client(proxy.url) as proxied,
+        proxied.runner(lease.id).terminal(command="sleep 100") as terminal,
+    ):
+        proxy.silence()
+        lease.release()
+        # The next server knows nothing of how the program ended.
+        server.restart()
+        proxy.cut()
+        with pytest.raises(Unreachable, match="cannot be resumed"):
+            terminal.wait()
