@@ -39,7 +39,7 @@ run_tests() {
   fi
   cargo test --locked --no-fail-fast --test conformance --test nomad || status=$?
   cargo test --locked --test languages -- --skip host:: --skip catalogue:: --skip correct_work:: \
-    --skip examples:: --skip reports:: || status=$?
+    --skip examples:: --skip manual:: --skip reports:: || status=$?
   return $status
 }
 

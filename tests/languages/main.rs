@@ -14,6 +14,7 @@ mod catalogue;
 mod correct_work;
 mod examples;
 mod host;
+mod manual;
 mod python;
 mod reports;
 

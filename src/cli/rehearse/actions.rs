@@ -99,7 +99,10 @@ impl Actions {
                 return Ok(Usage { queued: 0.0, wall, cpu });
             }
             ("exited", Some(0)) => (FailureKind::Other, format!("the output is wrong: {tail}")),
-            ("time_limit", _) => (FailureKind::TimeLimit, "the program reached its time limit".into()),
+            ("time_limit", _) => {
+                let cpu = exit.cpu_time_ms.unwrap_or(0);
+                (FailureKind::TimeLimit, format!("the program reached its time limit after {cpu} ms of CPU time"))
+            }
             ("memory_limit", _) => (FailureKind::MemoryLimit, "the program was killed for memory".into()),
             ("runner_gone", _) => return Err(lease.lost(exit.message.as_deref().unwrap_or("the runner is gone"))),
             (_, Some(code)) => (FailureKind::Other, format!("the program exited with {code}: {tail}")),

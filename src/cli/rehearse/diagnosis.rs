@@ -9,7 +9,9 @@ use serde::Serialize;
 
 use super::{
     cause::Cause,
-    recording::{Action, Distribution, Failure, FailureKind, Recording, Reference, Sample, Step, Usage, show_time},
+    recording::{
+        Action, Distribution, Failure, FailureKind, PoolSample, Recording, Reference, Sample, Step, Usage, show_time,
+    },
 };
 
 /// Programs that take this many times as long as alone, and at least `NOTICEABLE` longer, are short of CPU.
@@ -119,12 +121,11 @@ impl Diagnosis<'_> {
             return cause;
         }
         // No sample saw a claim wait. One that fell between two samples still did if the pool cannot have lasted.
-        let before = self.recording.samples_between(0.0, action.start).iter().rev();
-        let drained =
-            before.filter_map(|sample| Some((sample.at, sample.pool.as_ref()?))).next().is_some_and(|(at, pool)| {
-                let claims = self.recording.of(Step::Claim).filter(|claim| claim.end > at && claim.end <= action.end);
-                claims.count() > pool.available as usize
-            });
+        let mut before = self.recording.samples_between(0.0, action.start).iter().rev();
+        let drained = before.find_map(|sample| Some((sample.at, sample.pool.as_ref()?))).is_some_and(|(at, pool)| {
+            let since = self.recording.ending_from(at).iter().take_while(|other| other.end <= action.end);
+            since.filter(|other| other.step == Step::Claim).count() > pool.available as usize
+        });
         let had_runners = samples.iter().filter_map(|sample| sample.pool.as_ref()).any(|pool| pool.available > 0);
         if drained && !had_runners { Cause::WarmPool } else { self.of_overhead(action, action.time()) }
     }
@@ -138,7 +139,10 @@ impl Diagnosis<'_> {
             return Cause::QueueStopped;
         }
         let lacks_runners = |sample: &Sample| {
-            sample.pool.as_ref().is_some_and(|pool| pool.waiting_claims > 0)
+            // After a refusal the queue pauses before it claims again, and only the pool's reason shows the lack.
+            let is_exhausted =
+                |pool: &PoolSample| pool.available == 0 && pool.reason.as_deref().and_then(Cause::named_in).is_some();
+            sample.pool.as_ref().is_some_and(|pool| pool.waiting_claims > 0 || is_exhausted(pool))
                 && sample.queue.as_ref().is_none_or(|queue| queue.running < queue.runs_at_once)
         };
         if let Some(cause) = shortage(samples).filter(|_| mostly(lacks_runners)) {
@@ -148,8 +152,7 @@ impl Diagnosis<'_> {
             return Cause::EndlessSubmissions;
         }
         // More places would not help runs that are short of CPU already.
-        let actions = &self.recording.actions;
-        let meanwhile = actions[actions.partition_point(|action| action.end < start)..].iter();
+        let meanwhile = self.recording.ending_from(start).iter();
         let graded =
             meanwhile.filter(|action| action.step == Step::Verdict).filter_map(|action| action.result.as_ref().ok());
         let wall = graded.take(25).map(|usage| usage.wall).collect::<Distribution>().median();
@@ -273,7 +276,7 @@ fn describe_delays(symptoms: &[&Symptom]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::rehearse::recording::{PoolSample, QueueSample};
+    use crate::cli::rehearse::recording::QueueSample;
 
     /// Twenty actions of a step that takes 0.2 s alone and has a goal of 1 s, while the server is as in `sample`.
     fn recording(step: Step, time: f64, usage: Usage, sample: Sample) -> Recording {

@@ -39,7 +39,7 @@ impl Plot {
     /// Returns a `<figure>` with the title, a legend and the drawing.
     pub fn figure(&self) -> String {
         let highest = self.series.iter().flat_map(|series| &series.points).map(|point| point.1).fold(0.0, f64::max);
-        let goal = self.goal.filter(|goal| *goal < highest * 4.0);
+        let goal = self.goal.filter(|goal| highest == 0.0 || *goal < highest * 4.0);
         let least = if self.unit == Unit::Count { 4.0 } else { 0.004 };
         let values = ticks(highest.max(goal.unwrap_or_default()).max(least), 4.0);
         let top = values[values.len() - 1];

@@ -152,6 +152,11 @@ impl Recording {
         self.of(step).filter(|action| action.result.is_ok()).map(Action::time).collect()
     }
 
+    /// The actions that ended at `moment` or later.
+    pub fn ending_from(&self, moment: f64) -> &[Action] {
+        &self.actions[self.actions.partition_point(|action| action.end < moment)..]
+    }
+
     pub fn samples_between(&self, start: f64, end: f64) -> &[Sample] {
         let from = self.samples.partition_point(|sample| sample.at < start);
         let to = self.samples.partition_point(|sample| sample.at <= end);
