@@ -99,6 +99,18 @@ def test_leaving_kills_a_program_unless_it_is_detached(client: Client) -> None:
             assert read_until(second, "after") == "after"
 
 
+def test_a_watcher_that_falls_behind_counts_what_it_missed(client: Client) -> None:
+    with (
+        client.lease(executionEnvironmentId=0) as lease,
+        lease.terminal(command="read -r; head -c 8M /dev/zero", tty=False) as owner,
+        lease.attach(owner.execution_id, "watch") as watcher,
+    ):
+        owner.write("\n")
+        assert sum(len(output.data) for output in owner) == 8 << 20
+        seen = sum(len(output.data) for output in watcher)
+        assert watcher.skipped == (8 << 20) - seen > 0
+
+
 def test_a_terminal_that_cannot_be_resumed_says_so(server: Server, proxy: Proxy, client: Client) -> None:
     with (
         client.lease(executionEnvironmentId=0) as lease,

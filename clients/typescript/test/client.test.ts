@@ -248,6 +248,17 @@ test("closing kills a program unless it is detached", async () => {
   assert.equal(await read(second, "after"), "after");
 });
 
+test("a watcher that falls behind counts what it missed", async () => {
+  await using lease = await client.lease(HOST);
+  await using owner = await lease.terminal({ command: "read -r; head -c 8M /dev/zero", tty: false });
+  await using watcher = await lease.attach(owner.executionId, "watch");
+  owner.write("\n");
+  assert.equal((await read(owner)).length, 8 << 20);
+  const seen = (await read(watcher)).length;
+  assert.ok(watcher.skipped > 0);
+  assert.equal(seen + watcher.skipped, 8 << 20);
+});
+
 test("a terminal that cannot be resumed says so", async () => {
   using proxy = await FaultyProxy.before(server);
   const lease = await client.claim(HOST);

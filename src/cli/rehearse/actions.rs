@@ -228,9 +228,10 @@ fn usage_of(run: &Run) -> Result<Usage, Failure> {
 }
 
 fn failure(error: anyhow::Error) -> Failure {
-    let unreachable = error.is::<NoServer>()
-        || error.is::<reqwest::Error>()
-        || error.is::<tungstenite::Error>()
-        || [StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE].iter().any(|code| StatusError::is(&error, *code));
-    Failure::new(if unreachable { FailureKind::Unreachable } else { FailureKind::Other }, format!("{error:#}"))
+    if error.is::<NoServer>() || error.is::<reqwest::Error>() || error.is::<tungstenite::Error>() {
+        return Failure::new(FailureKind::Unreachable, format!("the connection failed: {}", error.root_cause()));
+    }
+    let is_away =
+        [StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE].iter().any(|code| StatusError::is(&error, *code));
+    Failure::new(if is_away { FailureKind::Unreachable } else { FailureKind::Other }, format!("{error:#}"))
 }
