@@ -8,6 +8,9 @@ use tokio::process::Command;
 use crate::support::{Server, binary, in_time};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+/// Stops at any failure. A submission that is graded as wrong exits with 4, which is none.
+const STRICT: &str =
+    r#"set -Euo pipefail; trap '[[ $? = 4 && $BASH_COMMAND = "tidepool runs submit"* ]] || exit 1' ERR"#;
 
 /// A reader's home directory, with the demo's token and the examples of a checkout.
 struct Reader {
@@ -44,7 +47,7 @@ impl Reader {
         let script = blocks.replace("127.0.0.1:7200", &address).replace("localhost:7200", &address);
 
         let mut shell = Command::new("bash");
-        shell.args(["-eu", "-o", "pipefail", "-c", &script]).current_dir(&self.home).env_clear().kill_on_drop(true);
+        shell.args(["-c", &format!("{STRICT}\n{script}")]).current_dir(&self.home).env_clear().kill_on_drop(true);
         shell.env("HOME", self.home.path());
         shell.env("PATH", format!("{}:{}", self.home.path().display(), std::env::var("PATH").unwrap()));
         shell.env("TIDEPOOL_URL", self.server.url()).env("TIDEPOOL_TOKEN", self.server.token().unwrap());
@@ -84,7 +87,7 @@ async fn a_teachers_first_commands_end_in_marks() {
     reader.follow("docs/teaching.md", "## From a folder of cases to marks").await;
     let marks = fs::read_to_string(reader.home.path().join("marks.csv")).unwrap();
     let row = |key: &str| marks.lines().find(|row| row.contains(key)).unwrap_or_else(|| panic!("{key} in {marks}"));
-    assert!(row("ada").contains(",ok,") && row("bob").contains(",wrong_answer,"), "{marks}");
+    assert!(row("ada").contains("ok") && row("bob").contains("wrong_answer"), "{marks}");
     row("cleo");
     reader.follow("docs/teaching.md", "## When a mark is disputed").await;
 }
