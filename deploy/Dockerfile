@@ -1,4 +1,4 @@
-# The server, for the Nomad and Kubernetes backends. From the repository's root:
+# The server, for the Nomad and Kubernetes backends, and workers. From the repository's root:
 #   docker build --file deploy/Dockerfile --tag tidepool .
 # Build it for the architecture of the runners' nodes: the agent that it uploads has the server's.
 FROM node:20-bookworm-slim AS console
@@ -14,7 +14,7 @@ RUN BUILD_TIDEPOOL_CONSOLE=skip cargo build --release --locked
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates \
+    && apt-get install --yes --no-install-recommends ca-certificates slirp4netns \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --system --uid 65532 --user-group --home-dir /var/lib/tidepool tidepool \
     && install -d -o tidepool -g tidepool -m 700 /var/lib/tidepool

@@ -11,7 +11,7 @@
 #   stores.sh objects DIR NAME NAMESPACE   print the sizes of that prefix's blobs
 #
 # Needs Debian's postgresql, openssl, curl, python3, and MinIO, which .ci/install takes from conda-forge.
-# STORES_ADDRESS makes `up` listen on another address, for a network namespace of the caller's.
+# `up DIR ADDRESS` listens on another address, for a network namespace of the caller's.
 set -euo pipefail
 script=$(realpath "$0")
 verb=${1:?usage: stores.sh test, or stores.sh up|in|down DIR}
@@ -91,7 +91,7 @@ stop_s3() {
 
 up() {
   command -v minio >/dev/null || { echo "minio is missing: run .ci/install" >&2 && exit 1; }
-  address=${STORES_ADDRESS:-127.0.0.1}
+  address=${1:-127.0.0.1}
   read -r postgres_port s3_port < <(free_ports)
   mkdir -p "$dir/postgres" "$dir/s3/data/tidepool"
   chmod 755 "$dir"
@@ -146,7 +146,7 @@ fi
 dir=$(realpath -m "${2:?usage: stores.sh $verb DIR}")
 [ "$verb" = up ] || [ "$verb" = down ] || read -r address postgres_port s3_port <"$dir/addresses"
 case $verb in
-  up) up ;;
+  up) up "${3:-}" ;;
   in) TIDEPOOL_TEST_STORES_DIR=$dir exec "${@:3}" ;;
   down) stop_s3 && stop_postgres ;;
   start | stop) "${verb}_${3:?postgres or s3}" ;;

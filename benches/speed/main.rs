@@ -26,6 +26,7 @@ mod runs;
 mod sandboxes;
 mod slurm;
 mod tokens;
+mod workers;
 
 use std::process::ExitCode;
 
@@ -57,11 +58,12 @@ fn groups(backend: Backend) -> &'static [&'static str] {
             "problem",
             "queue",
             "listing",
+            "taking",
             "tokens",
             "pool",
             "dialects",
         ],
-        Backend::Nomad => &["echo", "click", "loss"],
+        Backend::Nomad => &["echo", "click", "workers", "loss"],
         Backend::Kubernetes => &["echo", "claim", "loss"],
         Backend::Slurm => &["echo", "loss"],
     }
@@ -92,6 +94,8 @@ async fn run(backend: Backend, group: &str, scale: Scale, report: &mut Report) {
         (_, "problem") => problems::problem(scale, report).await,
         (_, "queue") => runs::queue(scale, report).await,
         (_, "listing") => listing::listing(scale, report).await,
+        (_, "taking") => workers::taking(scale, report).await,
+        (_, "workers") => workers::placed(scale, report).await,
         (_, "tokens") => tokens::tokens(scale, report).await,
         (_, "dialects") => dialects::dialects(scale, report).await,
         (_, "pool") => pool::pool(scale, report).await,

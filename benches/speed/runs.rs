@@ -25,12 +25,12 @@ async fn submit_many(server: &Server, count: usize) -> Vec<String> {
     stream::iter(0..count).map(|_| submit(server)).buffered(64).collect().await
 }
 
-async fn enable(server: &Server, enabled: bool) {
+pub async fn enable(server: &Server, enabled: bool) {
     server.put("/queue", json!({"enabled": enabled})).await.expect(204);
 }
 
 /// Runs that wait, and runs that are under way.
-async fn counts(server: &Server) -> (usize, usize) {
+pub async fn counts(server: &Server) -> (usize, usize) {
     let queue = server.get("/queue").await.expect(200);
     assert!(queue["failed"] == 0 && queue["delayed"] == 0, "{queue}");
     (queue["ready"].as_u64().unwrap() as usize, queue["running"].as_u64().unwrap() as usize)

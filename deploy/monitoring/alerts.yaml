@@ -58,6 +58,25 @@ groups:
         annotations:
           summary: Grading is paused and new runs are refused, since results cannot be kept.
           description: The data directory is full, gone or corrupt. /api/v1/ready gives the reason.
+      - alert: TidepoolNoWorker
+        expr: tidepool_queue_waiting{waits_for="worker"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker can grade the runs of environment {{ $labels.environment }}.
+          description: GET /api/v1/queue gives the reason.
+      - alert: TidepoolWorkersLost
+        expr: sum(increase(tidepool_workers_lost_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Workers have fallen silent, and their runs have gone to others.
+          description: The server's log and GET /api/v1/workers name them.
+      - alert: TidepoolWorkersIncompatible
+        expr: tidepool_workers{state="incompatible"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers of another release than the server's get no runs.
       - alert: TidepoolRunsEvicted
         expr: sum(increase(tidepool_run_evictions_total[15m])) > 0
         labels: {severity: warning}

@@ -161,6 +161,8 @@ boot() {
   mkdir -m 777 course-data no-plugins
   echo iris >course-data/flowers.csv
   client_config main 4656 default 20000 "host_volume \"course-data\" { path = \"$dir/course-data\" }" >main.hcl
+  # The client `main` also takes workers.
+  sed -n '/^plugin/,$p' "$deploy/worker-client.hcl" >>main.hcl
   client_config spare 4666 spare 1000 "cni_path = \"$dir/no-plugins\"" >spare.hcl
   start server supervise server server
   await api POST acl/bootstrap --data "{\"BootstrapSecret\": \"$NOMAD_TOKEN\"}"

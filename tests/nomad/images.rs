@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Puts a small image with the file /version into the registry, and leaves no copy with Docker.
-fn publish(server: &Server, image: &str, version: &str) {
+pub fn publish(server: &Server, image: &str, version: &str) {
     let root = server.directory().join(format!("root-{version}"));
     fs::create_dir_all(root.join("bin")).unwrap();
     fs::copy("/bin/busybox", root.join("bin/busybox")).unwrap();

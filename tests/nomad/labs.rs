@@ -1,14 +1,11 @@
 //! Labs while Nomad's own agents restart, and where a runner has its node's network.
 
-#[path = "../conformance/conversation.rs"]
-mod conversation;
-
-use conversation::Conversation;
 use reqwest::Method;
 use serde_json::json;
 
 use crate::{
     cluster::{alone, halt, shared},
+    conversation::Conversation,
     support::{Reply, Server, eventually},
 };
 

@@ -5,6 +5,8 @@ mod support;
 
 mod access;
 mod cluster;
+#[path = "../conformance/conversation.rs"]
+mod conversation;
 mod entrypoints;
 mod faults;
 mod images;
@@ -16,3 +18,5 @@ mod placement;
 mod poseidon;
 mod scale;
 mod template;
+mod worker_job;
+mod workers;

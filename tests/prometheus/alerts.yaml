@@ -19,3 +19,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="TidepoolPoolEmpty",environment="1"}', value: 1}
           - {labels: '{alertname="TidepoolRefusesClaims",environment="1"}', value: 1}
+  - interval: 1m
+    input_series:
+      - {series: 'tidepool_queue_waiting{environment="1",waits_for="worker"}', values: "0 4x19"}
+      - {series: 'tidepool_queue_waiting{environment="2",waits_for="place"}', values: "90x20"}
+      - {series: tidepool_workers_lost_total, values: "0x9 1x10"}
+      - {series: 'tidepool_workers{state="incompatible"}', values: "1x20"}
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 2m
+        exp_samples: []
+      - expr: count by (alertname, environment) (ALERTS{alertstate="firing"})
+        eval_time: 18m
+        exp_samples:
+          - {labels: '{alertname="TidepoolNoWorker",environment="1"}', value: 1}
+          - {labels: '{alertname="TidepoolWorkersLost"}', value: 1}
+          - {labels: '{alertname="TidepoolWorkersIncompatible"}', value: 1}

@@ -11,7 +11,7 @@ use std::{
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use hosts::{Host, on_own_network};
+use hosts::{Host, STORES_ADDRESS, on_own_network};
 use reqwest::{Method, RequestBuilder};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -54,7 +54,7 @@ struct Cluster {
 
 impl Cluster {
     async fn start() -> Self {
-        let (stores, hosts) = (Stores::start(), join_all((2..6).map(Host::new)).await);
+        let (stores, hosts) = (Stores::start_on(STORES_ADDRESS), join_all((2..6).map(Host::new)).await);
         let options = SETTINGS.iter().fold(Server::with().stores(&stores), |all, (name, value)| all.env(name, value));
         let server = hosts[3].place(options).start().await;
         server.put_environment(0, json!({})).await;

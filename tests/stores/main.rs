@@ -12,3 +12,4 @@ mod outages;
 mod proxy;
 mod settings;
 mod standby;
+mod workers;

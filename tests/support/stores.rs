@@ -38,9 +38,14 @@ fn script(verb: &str, directory: &Path, arguments: &[&str]) -> String {
 impl Stores {
     /// A pair for one test, which may stop and start its servers.
     pub fn start() -> Self {
+        Self::start_on("127.0.0.1")
+    }
+
+    /// Like `start`, on an address in a network namespace of the test's own.
+    pub fn start_on(address: &str) -> Self {
         let directory = tempfile::Builder::new().prefix("tidepool-stores-").tempdir().expect("a temporary directory");
         let pair = Pair { directory: directory.path().into(), owned: Some(directory) };
-        script("up", &pair.directory, &[]);
+        script("up", &pair.directory, &[address]);
         Self(Arc::new(pair))
     }
 

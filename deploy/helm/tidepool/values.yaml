@@ -8,14 +8,18 @@ image:
 # A Secret whose key `token` is the admin token. Without one, the server writes a token to /data/token.
 tokenSecret: ""
 
-# Any setting, by its variable: for example TIDEPOOL_POOL_MAX_RUNNERS: 2500.
+# A Secret whose keys are the variables of the database and the blob store: TIDEPOOL_DATABASE_URL, TIDEPOOL_BLOB_URL,
+# TIDEPOOL_S3_ACCESS_KEY_ID and so on. The server and the workers get them all.
+storesSecret: ""
+
+# Any setting of the server, by its variable: for example TIDEPOOL_POOL_MAX_RUNNERS: 2500.
 settings: {}
 
 service:
   type: ClusterIP
   port: 7200
 
-# The data directory holds the tokens and the queue and results of graded runs.
+# Without storesSecret, the data directory holds the tokens and the queue and results of graded runs.
 persistence:
   size: 24Gi
   storageClass: null # the cluster's default; "" for none
@@ -27,6 +31,26 @@ server:
   tolerations: []
   priorityClassName: ""
   # For files that settings name, such as certificates.
+  volumes: []
+  volumeMounts: []
+
+# Workers grade runs in sandboxes of their own, for the environments that say `workers: true`. They need storesSecret.
+# Their pods are privileged, which is root on the node: the release's namespace must admit that, and they should have
+# nodes of their own.
+workers:
+  replicas: 0
+  # Runs at once in each. It asks for as many cores.
+  places: 4
+  # For all sandboxes of one worker. It asks for 512 MiB more.
+  runnersMemoryMiB: 4096
+  # How long its runs may go on when a pod is stopped. Then they go to other workers.
+  graceSeconds: 30
+  # Any other setting of a worker, by its variable.
+  settings: {}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  # For files that settings name, and for the sources of environments' mounts.
   volumes: []
   volumeMounts: []
 

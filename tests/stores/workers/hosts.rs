@@ -8,7 +8,8 @@ use std::{
 
 use crate::support::{Options, binary, eventually};
 
-const STORES_ADDRESS: &str = "10.77.0.1";
+pub const STORES_ADDRESS: &str = "10.77.0.1";
+const IS_COPY: &str = "TIDEPOOL_TEST_ON_OWN_NETWORK";
 
 fn sh(script: &str) {
     let output = Command::new("sh").args(["-ec", script]).output().unwrap();
@@ -17,7 +18,7 @@ fn sh(script: &str) {
 
 /// Runs the calling test again in a network namespace of its own. Returns true in that copy, which is to do the work.
 pub fn on_own_network() -> bool {
-    if env::var("STORES_ADDRESS").is_ok_and(|address| address == STORES_ADDRESS) {
+    if env::var_os(IS_COPY).is_some() {
         sh(&format!(
             "ip link set lo up; ip link add switch type bridge; ip link set switch address 02:00:00:00:00:01 up; ip address add {STORES_ADDRESS}/24 dev switch"
         ));
@@ -26,7 +27,7 @@ pub fn on_own_network() -> bool {
     let mut copy = Command::new("unshare");
     copy.arg("--net").arg(env::current_exe().unwrap());
     copy.args(["--exact", std::thread::current().name().unwrap(), "--include-ignored", "--nocapture"]);
-    copy.env("STORES_ADDRESS", STORES_ADDRESS)
+    copy.env(IS_COPY, "1")
         .env("TIDEPOOL_TEST_BINARY", binary())
         .env_remove("TIDEPOOL_TEST_STORES_DIR");
     let output = copy.output().expect("unshare starts");

@@ -77,9 +77,12 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tidepool
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "tidepool.image" . | nindent 10 }}
           command: [tidepool, serve]
+          {{- with .Values.storesSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           env:
             - {name: TIDEPOOL_BACKEND, value: kubernetes}
             - {name: TIDEPOOL_DATA_DIR, value: /data}
@@ -92,10 +95,7 @@ spec:
             - name: TIDEPOOL_TOKEN
               valueFrom: {secretKeyRef: {name: {{ quote . }}, key: token}}
             {{- end }}
-            {{- range $name, $value := merge (dict) .Values.settings (dict "TIDEPOOL_LISTEN" "0.0.0.0:7200") }}
-            - name: {{ quote $name }}
-              value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
-            {{- end }}
+            {{- include "tidepool.settings" (merge (dict) .Values.settings (dict "TIDEPOOL_LISTEN" "0.0.0.0:7200")) | nindent 12 }}
           ports:
             - {name: http, containerPort: 7200}
           {{- $scheme := hasKey .Values.settings "TIDEPOOL_TLS_CERT_FILE" | ternary "HTTPS" "HTTP" }}
