@@ -49,6 +49,8 @@ const UNSENT_DELAY: Duration = Duration::from_millis(10);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(10);
 /// One round writes reports until they pass this size, so that the next heartbeat is in time.
 const MAX_ROUND_BYTES: usize = 8 << 20;
+/// After this many failures in a row, each after a heartbeat that worked, the reports are at fault and not the database.
+const MAX_FAILED_REPORTS: u32 = 3;
 
 /// Stops a session, and tells how it is doing. It is cheap to clone.
 #[derive(Clone)]
@@ -101,6 +103,7 @@ pub struct Session {
     tokens: HashMap<Id, FencingToken>,
     /// Reports, until their deliveries are seen to be closed. They wait here while the database is away.
     unsent: BTreeMap<FencingToken, Vec<u8>>,
+    failed_reports: u32,
 }
 
 impl Session {
@@ -131,6 +134,7 @@ impl Session {
             running: HashMap::new(),
             tokens: HashMap::new(),
             unsent: BTreeMap::new(),
+            failed_reports: 0,
         })
     }
 
@@ -169,7 +173,10 @@ impl Session {
                 Ok(true) => return,
                 Ok(false) if self.unsent.is_empty() => self.next_beat,
                 Ok(false) => Instant::now() + UNSENT_DELAY,
-                Err(_) => Instant::now() + RETRY_DELAY,
+                Err(_) => {
+                    self.next_beat = Instant::now();
+                    self.next_beat + RETRY_DELAY
+                }
             };
             tokio::select! {
                 Some(joined) = self.tasks.join_next_with_id() => self.ended(joined),
@@ -211,7 +218,7 @@ impl Session {
         let status = Status { environments, is_draining: self.places.is_closed(), ..self.status };
         let is_new = status != self.status;
         if is_new || Instant::now() >= self.next_beat {
-            self.store.beat(stored::encode(&status), is_new).await?;
+            self.store.beat(stored::encode(&status), is_new).await.inspect_err(|_| self.failed_reports = 0)?;
             (self.status, self.next_beat) = (status, Instant::now() + self.beat_interval);
         }
         Ok(())
@@ -229,12 +236,15 @@ impl Session {
         if tokens.is_empty() {
             return Ok(());
         }
-        self.store.report(tokens.clone(), reports).await.inspect_err(|error| {
-            if !error.is_outage() {
-                let fault = Report::from(Ungraded::Fault(format!("its result could not be stored: {error}")));
-                self.unsent.extend(tokens.into_iter().map(|token| (token, stored::encode(&fault))));
-            }
-        })
+        let written = self.store.report(tokens.clone(), reports).await;
+        self.failed_reports = if written.is_ok() { 0 } else { self.failed_reports + 1 };
+        if let Err(error) = &written
+            && self.failed_reports >= MAX_FAILED_REPORTS
+        {
+            let fault = Report::from(Ungraded::Fault(format!("its result could not be stored: {error}")));
+            self.unsent.extend(tokens.into_iter().map(|token| (token, stored::encode(&fault))));
+        }
+        written
     }
 
     fn follow(&mut self, stored: StoredPlan) {

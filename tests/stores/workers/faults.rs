@@ -127,6 +127,17 @@ async fn a_delivery_that_the_database_has_lost_is_made_again_and_an_unreadable_r
 }
 
 #[tokio::test]
+async fn a_result_that_the_database_never_takes_fails_its_run_and_holds_up_no_other() {
+    let server = server(&[]).await;
+    let _worker = Worker::start(&server, "a", 1).await;
+    server.sql("ALTER TABLE deliveries ADD CHECK (octet_length(report) < 10000)");
+    let run = server.ended(&server.submit(json!({"command": "seq 10000"})).await).await;
+    assert_eq!(fate(&run), json!(["failed", 3, null]));
+    assert_mentions(&run["error"], "its result could not be stored");
+    assert_verdicts(&server.grade(json!({})).await, &["ok"]);
+}
+
+#[tokio::test]
 async fn outages_of_the_database_and_the_blob_store_cost_no_delivery_and_grade_nothing_twice() {
     let stores = Stores::start();
     let server = server_on(&stores, &[SHORT_WORKER_TIMEOUT]).await;
