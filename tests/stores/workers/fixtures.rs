@@ -23,7 +23,8 @@ pub async fn server_on(stores: &Stores, settings: &[(&str, &str)]) -> Server {
 }
 
 pub async fn server(settings: &[(&str, &str)]) -> Server {
-    server_on(&Stores::shared(), settings).await
+    // No test of these has an outage, so a busy machine must not cause one.
+    server_on(&Stores::shared(), &[&[("DATABASE_TIMEOUT", "100s")], settings].concat()).await
 }
 
 pub async fn client(server: &Server, name: &str) -> Api {

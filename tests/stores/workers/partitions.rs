@@ -14,7 +14,7 @@ use crate::{
 };
 
 async fn server_on(host: &Host, stores: &Stores, worker_timeout: &str) -> Server {
-    let settings = [("RUNS_WORKER_TIMEOUT", worker_timeout), ("DATABASE_TIMEOUT", "3s"), ("DATABASE_LEASE_TIME", "3s")];
+    let settings = [("RUNS_WORKER_TIMEOUT", worker_timeout), ("DATABASE_LEASE_TIME", "3s")];
     let server = host.place(options(stores, &settings)).start().await;
     server.put_environment(0, json!({})).await;
     server
