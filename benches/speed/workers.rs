@@ -95,7 +95,8 @@ struct Simulated(watch::Sender<Environments>);
 
 impl Executor for Simulated {
     fn follow(&self, plan: Plan) {
-        let ready = plan.environments.iter().map(|each| (each.spec.id, (EnvironmentVersion::of(each), Readiness::Ready)));
+        let ready =
+            plan.environments.iter().map(|each| (each.spec.id, (EnvironmentVersion::of(each), Readiness::Ready)));
         self.0.send_replace(ready.collect());
     }
 
@@ -112,7 +113,8 @@ impl Executor for Simulated {
 
 /// Starts simulated workers with two places and connections of their own. Dropping the result ends them.
 async fn simulate(server: &Server, count: usize) -> JoinSet<()> {
-    let variables = server.store_variables().iter().cloned().chain([("TIDEPOOL_DATABASE_CONNECTIONS".into(), "2".into())]);
+    let variables =
+        server.store_variables().iter().cloned().chain([("TIDEPOOL_DATABASE_CONNECTIONS".into(), "2".into())]);
     let settings = Settings::load(&Sources::gather(None, &variables.collect()).unwrap()).unwrap();
     let data = DataDir::open(Some(&server.directory().join("simulated"))).unwrap();
     let mut workers = JoinSet::new();
@@ -173,7 +175,10 @@ pub async fn taking(scale: Scale, report: &mut Report) {
         }
     }
     let figure = |(workers, _, length, samples): &(JoinSet<()>, Server, usize, Samples)| {
-        Figure::median(format!("taking a job and storing its result: {length} queued, workers: {}", workers.len()), samples)
+        Figure::median(
+            format!("taking a job and storing its result: {length} queued, workers: {}", workers.len()),
+            samples,
+        )
     };
     report.ratio(figure(&sides[0]), figure(&sides[1]), Target::AtMost(2.0));
 }

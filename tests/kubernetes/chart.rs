@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Once, time::Duration};
 
 use reqwest::Method;
 use serde_json::json;
-use tokio::{net::{TcpListener, TcpStream}, process::Command};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    process::Command,
+};
 
 use crate::{
     cluster,
@@ -63,7 +66,8 @@ impl Release {
         let volume = format!("{}/{name}", cluster::engine_directory());
         std::fs::create_dir(&volume).unwrap();
         std::os::unix::fs::chown(&volume, Some(65532), Some(65532)).unwrap();
-        let spec = json!({"capacity": {"storage": "24Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": volume}});
+        let spec =
+            json!({"capacity": {"storage": "24Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": volume}});
         cluster::create("/api/v1/persistentvolumes", json!({"metadata": {"name": name}, "spec": spec})).await;
         cluster::create("/api/v1/namespaces", json!({"metadata": {"name": name}})).await;
         Self { name }
@@ -84,7 +88,8 @@ impl Release {
     /// The engine's network has no route to service addresses, so the service's only pod is asked directly.
     async fn connect(&self, token: &str) -> Option<Api> {
         let service = cluster::get(&format!("/api/v1/namespaces/{0}/services/{0}", self.name)).await;
-        let slices = cluster::items(&format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", self.name)).await;
+        let slices =
+            cluster::items(&format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", self.name)).await;
         let address = slices.first()?["endpoints"][0]["addresses"][0].as_str()?.to_owned();
         let api = Api::new(&format!("http://{address}:{}", service["spec"]["ports"][0]["port"]), Some(token));
         Reply::try_of(api.request(Method::GET, "/version").timeout(Duration::from_secs(2))).await.ok().map(|_| api)
@@ -101,7 +106,9 @@ async fn the_installed_server_proves_its_isolation_serves_and_outlasts_its_pod()
     let _cluster = cluster::share().await;
     let release = Release::prepare().await;
     let name = &release.name;
-    release.install(&["settings.TIDEPOOL_PULL=missing", "settings.TIDEPOOL_KUBERNETES_PROBE_IMAGE=tidepool-busybox:1"]).await;
+    release
+        .install(&["settings.TIDEPOOL_PULL=missing", "settings.TIDEPOOL_KUBERNETES_PROBE_IMAGE=tidepool-busybox:1"])
+        .await;
     let token = run("kubectl", &["exec", "-n", name, &format!("deploy/{name}"), "--", "cat", "/data/token"]).await;
     let api = eventually("the service has an endpoint", async || release.connect(token.trim()).await).await;
     api.put_environment(1, json!({})).await;

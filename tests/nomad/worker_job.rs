@@ -30,7 +30,10 @@ impl<'a> WorkerJob<'a> {
             concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/nomad/worker.nomad.hcl"),
         ]);
         let job = Self(server);
-        eventually("the worker is ready", async || server.get("/workers").await.json()["workers"][0]["state"] == "ready").await;
+        eventually("the worker is ready", async || {
+            server.get("/workers").await.json()["workers"][0]["state"] == "ready"
+        })
+        .await;
         job
     }
 }

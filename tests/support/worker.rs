@@ -142,7 +142,7 @@ impl Worker {
         if self.child.is_none() && !backend::local_traces(&self.data).is_empty() {
             self.spawn();
         }
-        if self.child.is_some() {
+        if self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None))) {
             self.signal(Signal::CONT);
             eventually("the worker has recovered", async || self.log()[self.log_start..].contains("started")).await;
             [Signal::TERM, Signal::INT].into_iter().for_each(|signal| self.signal(signal));

@@ -104,9 +104,10 @@ async fn another_machines_host_serves_only_with_consent_and_results_name_its_dig
 #[tokio::test]
 async fn a_checker_never_runs_on_a_worker_that_its_environment_forbids_and_its_run_holds_up_no_other() {
     let server = server(&[]).await;
-    server.put_environment(1, json!({"languages": ["bash"], "workers": false})).await;
+    server.put_environment(0, json!({"languages": ["bash"]})).await;
+    server.put_environment(1, json!({"languages": ["python"], "workers": false})).await;
     let _worker = Worker::start(&server, "a", 1).await;
-    let checked = json!({"checker": {"protocol": "icpc", "language": "bash", "source": "exit 42"}});
+    let checked = json!({"checker": {"protocol": "icpc", "language": "python", "source": "raise SystemExit(42)"}});
     let id = server.submit(checked.clone()).await;
     assert_verdicts(&server.grade(json!({})).await, &["ok"]);
     waits_for(&server, 0, "worker", "its checker's environment 1 does not allow workers").await;

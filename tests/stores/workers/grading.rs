@@ -70,7 +70,10 @@ async fn a_worker_grades_problems_checkers_and_large_outputs_by_the_servers_limi
 async fn a_server_that_grades_too_shares_the_work_with_two_workers_of_one_name() {
     let server = server(&[("RUNS_SERVER_GRADES", "true"), ("RUNS_AT_ONCE", "1")]).await;
     let twins = [Worker::start(&server, "twin", 1).await, Worker::start(&server, "twin", 1).await];
-    eventually("both have a place", async || server.get("/queue").await.expect(200)["runsAtOnce"] == 3).await;
+    let second_state =
+        async || server.get("/workers").await.expect(200)["workers"][1]["environments"][0]["state"].clone();
+    eventually("both are ready", async || second_state().await == "ready").await;
+    assert_eq!(server.get("/queue").await.expect(200)["runsAtOnce"], 3);
     let ids = [server.submit(json!({"command": gate("a")})).await, server.submit(json!({"command": gate("a")})).await];
     for twin in &twins {
         reached(&[twin], "a").await;

@@ -27,9 +27,7 @@ pub fn on_own_network() -> bool {
     let mut copy = Command::new("unshare");
     copy.arg("--net").arg(env::current_exe().unwrap());
     copy.args(["--exact", std::thread::current().name().unwrap(), "--include-ignored", "--nocapture"]);
-    copy.env(IS_COPY, "1")
-        .env("TIDEPOOL_TEST_BINARY", binary())
-        .env_remove("TIDEPOOL_TEST_STORES_DIR");
+    copy.env(IS_COPY, "1").env("TIDEPOOL_TEST_BINARY", binary()).env_remove("TIDEPOOL_TEST_STORES_DIR");
     let output = copy.output().expect("unshare starts");
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && printed.contains(" 1 passed"), "{printed}");

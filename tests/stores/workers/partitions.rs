@@ -32,7 +32,8 @@ async fn a_worker_that_is_cut_off_loses_its_runs_and_what_it_brings_back_changes
     if !on_own_network() {
         return;
     }
-    let (stores, hosts) = (Stores::start_on(STORES_ADDRESS), [Host::new(2).await, Host::new(3).await, Host::new(4).await]);
+    let (stores, hosts) =
+        (Stores::start_on(STORES_ADDRESS), [Host::new(2).await, Host::new(3).await, Host::new(4).await]);
     let server = server_on(&hosts[0], &stores, SHORT_WORKER_TIMEOUT.1).await;
     let cut_off = worker_on(&hosts[1], &server, "cut off", 2).await;
     let ids = [
@@ -63,7 +64,8 @@ async fn a_worker_keeps_its_runs_while_everybody_is_cut_off_and_when_a_standby_t
     if !on_own_network() {
         return;
     }
-    let (stores, hosts) = (Stores::start_on(STORES_ADDRESS), [Host::new(2).await, Host::new(3).await, Host::new(4).await]);
+    let (stores, hosts) =
+        (Stores::start_on(STORES_ADDRESS), [Host::new(2).await, Host::new(3).await, Host::new(4).await]);
     let mut first = server_on(&hosts[0], &stores, "10s").await;
     let worker = worker_on(&hosts[1], &first, "a", 3).await;
     let mut ids = Vec::new();
