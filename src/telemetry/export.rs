@@ -1,9 +1,10 @@
 //! Where logs, traces and metrics go.
 
-use std::io::IsTerminal;
+use std::{io::IsTerminal, time::Duration};
 
 use anyhow::{Context, bail};
 use opentelemetry::{KeyValue, trace::TracerProvider};
+use opentelemetry_otlp::WithHttpConfig;
 use opentelemetry_sdk::{Resource, metrics::SdkMeterProvider, trace::SdkTracerProvider};
 use tracing::{Level, level_filters::LevelFilter};
 use tracing_subscriber::{
@@ -32,7 +33,7 @@ pub fn start(log: &LogSettings) -> anyhow::Result<Telemetry> {
     let prometheus_reader = prometheus_reader.scope_info_enabled(false).without_target_info().build()?;
     let mut metrics = SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(prometheus_reader);
     if is_exported("METRICS")? {
-        let exporter = opentelemetry_otlp::MetricExporter::builder().with_http().build();
+        let exporter = opentelemetry_otlp::MetricExporter::builder().with_http().with_http_client(http_client("METRICS")?).build();
         metrics =
             metrics.with_periodic_exporter(exporter.context("cannot export metrics as the OTEL_* variables say")?);
     }
@@ -41,7 +42,7 @@ pub fn start(log: &LogSettings) -> anyhow::Result<Telemetry> {
 
     let mut traces = None;
     if is_exported("TRACES")? {
-        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
+        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().with_http_client(http_client("TRACES")?).build();
         let exporter = exporter.context("cannot export traces as the OTEL_* variables say")?;
         traces = Some(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build());
     }
@@ -102,6 +103,14 @@ fn is_exported(signal: &str) -> anyhow::Result<bool> {
         bail!("{name} must be http/protobuf, which collectors take on port 4318");
     }
     Ok(true)
+}
+
+/// A client that speaks HTTP/1, as all of ours do. The exporter's own would offer HTTP/2.
+fn http_client(signal: &str) -> anyhow::Result<reqwest::blocking::Client> {
+    let names = [format!("OTEL_EXPORTER_OTLP_{signal}_TIMEOUT"), "OTEL_EXPORTER_OTLP_TIMEOUT".into()];
+    let timeout = names.iter().find_map(|name| variable(name)?.parse().ok()).map(Duration::from_millis);
+    let timeout = timeout.unwrap_or(opentelemetry_otlp::OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT);
+    reqwest::blocking::Client::builder().http1_only().timeout(timeout).build().context("cannot make the client for OTLP")
 }
 
 impl Drop for Telemetry {
