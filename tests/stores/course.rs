@@ -94,7 +94,7 @@ impl Course {
         let lease = lms.claim_with(workspace()).await;
         lease.sh("echo chapter one >text").await;
         lease.delete().await.expect(204);
-        lms.grade(json!({"key": "seat\u{0}7", "metadata": {"learner": "Änne"}, "command": "echo hi; exit 3"})).await;
+        lms.grade(json!({"key": "seat 7", "metadata": {"learner": "Änne\u{0}"}, "command": "echo hi; exit 3"})).await;
         lms.grade(large_output()).await;
         server.set_queue(false).await;
         let cancelled = lms.submit(json!({})).await;

@@ -16,20 +16,22 @@ async fn odd_text_is_kept_and_found_as_on_sqlite() {
         server.set_queue(false).await;
         let mut ids = Vec::new();
         let texts = ["nul\u{0}byte", "nul\u{fffd}\u{0}", "'; --\\x00 $1 ?", "100%_", "𝒳 İ ß"];
+        // A key cannot hold NUL.
+        let key = |text: &str| text.replace('\0', "");
         for text in texts {
-            ids.push(server.submit(json!({"key": text, "metadata": {text: text}})).await);
+            ids.push(server.submit(json!({"key": key(text), "metadata": {text: text}})).await);
         }
         let found = async |name: &str, text: &str| {
             let page = Reply::of(server.request(Method::GET, "/runs").query(&[(name, text)])).await.expect(200);
             page["runs"].as_array().unwrap().clone()
         };
         for (text, id) in texts.into_iter().zip(&ids) {
-            for filter in ["key", "search"] {
-                let runs = found(filter, text).await;
+            for (filter, value) in [("key", &*key(text)), ("search", text)] {
+                let runs = found(filter, value).await;
                 let shown: Vec<_> = runs.iter().map(|run| json!([run["id"], run["key"], run["metadata"]])).collect();
-                assert_eq!(shown, [json!([id, text, {text: text}])], "{filter}");
+                assert_eq!(shown, [json!([id, key(text), {text: text}])], "{filter}");
             }
-            assert!(found("problem", text).await.is_empty());
+            assert!(found("problem", text).await.is_empty() && found("key", &format!("{text}\0")).await.is_empty());
         }
     }
 }
