@@ -100,7 +100,9 @@ up() {
   certify
   ((EUID)) || chown -R postgres: "$dir/postgres"
   as_owner initdb -D "$dir/postgres/data" -U postgres -E UTF8 --no-locale --no-sync -A trust >"$dir/initdb.log"
-  printf '%s\n' 'local all all trust' 'host all all all scram-sha-256' >"$dir/postgres/data/pg_hba.conf"
+  # SCRAM costs a debug build a good part of a second for each connection, so only the user `scram` has it.
+  printf '%s\n' 'local all all trust' 'host all scram all scram-sha-256' 'host all all all password' \
+    >"$dir/postgres/data/pg_hba.conf"
   cat >>"$dir/postgres/data/postgresql.conf" <<CONF
 listen_addresses = '$address'
 port = $postgres_port
@@ -113,7 +115,8 @@ CONF
   start_s3 &
   start_postgres
   # Like an operator's, this user owns its database and has no further rights.
-  sql -U postgres -c "CREATE USER tidepool PASSWORD '$password'" -c 'CREATE DATABASE tidepool OWNER tidepool'
+  sql -U postgres -c "CREATE USER tidepool PASSWORD '$password'" -c 'CREATE DATABASE tidepool OWNER tidepool' \
+    -c "CREATE USER scram PASSWORD '$password' IN ROLE tidepool"
   wait $!
 }
 

@@ -60,7 +60,7 @@ async fn a_silent_database_is_noticed_and_deposes_nobody() {
     server.start_again().await;
     server.put_environment(0, json!({})).await;
     let (standby, lease) = (server.standby_elsewhere().await, server.claim(0).await);
-
+    unready(&standby, "another one leads the database").await;
     proxy.set_silent(true);
     submit_once(&server, "lost").await.expect(503);
     server.post("/runs", request(json!({}))).await.expect(503);

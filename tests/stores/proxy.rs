@@ -65,7 +65,7 @@ fn contains(bytes: &[u8], part: &str) -> bool {
 async fn relay(mut client: TcpStream, database: String, faults: Arc<Faults>) -> io::Result<()> {
     let mut database = TcpStream::connect(database).await?;
     client.set_nodelay(true).and(database.set_nodelay(true))?;
-    let (mut request, mut answer, mut is_marked) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+    let (mut request, mut answer, mut transaction) = (vec![0; 1 << 16], vec![0; 1 << 16], Vec::new());
     loop {
         let (is_request, count) = tokio::select! {
             count = client.read(&mut request) => (true, count?),
@@ -80,10 +80,15 @@ async fn relay(mut client: TcpStream, database: String, faults: Arc<Faults>) -> 
             continue;
         }
         let sent = &request[..count];
-        is_marked |= faults.marker.lock().take_if(|marker| contains(sent, marker)).is_some();
         database.write_all(sent).await?;
-        if is_marked && contains(sent, "COMMIT") {
-            return database.read(&mut answer).await.map(drop);
+        if !transaction.is_empty() || contains(sent, "BEGIN") {
+            transaction.extend(sent);
+        }
+        if contains(sent, "COMMIT") {
+            let committed = std::mem::take(&mut transaction);
+            if faults.marker.lock().take_if(|marker| contains(&committed, marker)).is_some() {
+                return database.read(&mut answer).await.map(drop);
+            }
         }
     }
 }

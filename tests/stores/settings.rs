@@ -84,7 +84,7 @@ async fn sslmode_checks_what_it_does_in_libpq() {
     let mut other = Command::new("openssl");
     other.args("req -x509 -newkey ed25519 -nodes -subj /CN=other -keyout other.key -out other.pem".split(' '));
     printed(other.current_dir(site.directory()), 0).await;
-    let url = variable(&site, DATABASE_URL);
+    let url = variable(&site, DATABASE_URL).replace("//tidepool:", "//scram:") + "&channel_binding=require";
     // The certificate has the address, and not this name.
     let misnamed = format!("{}&hostaddr=127.0.0.1", url.replace("127.0.0.1", "localhost"));
     for (url, parameters, refusal) in [

@@ -41,9 +41,10 @@ async fn a_frozen_leader_is_replaced_writes_nothing_and_can_lead_again() {
     eventually("it is saved", async || !server.get("/workspaces/essay").await.json()["savedAt"].is_null()).await;
 
     server.signal(Signal::STOP);
-    server.options = server.options.clone().env("TIDEPOOL_DATABASE_LEASE_TIME", "2s");
+    server.options = server.options.clone().env("TIDEPOOL_DATABASE_LEASE_TIME", "4s");
     let mut standby = server.standby_elsewhere().await;
     ready(&standby).await;
+    standby.busy_runner(0).await;
     standby.open_gate(0, "go").await;
     let graded = standby.ended(&run).await;
     assert_eq!(graded["cases"][0]["stdout"], "graded\n");
