@@ -66,7 +66,10 @@ pub(super) enum Mode {
 
 /// It is cheap to clone. A connection lives on the runtime that first needed it.
 #[derive(Clone)]
-pub(super) struct Connections(Pool);
+pub(super) struct Connections {
+    pool: Pool,
+    timeout: Duration,
+}
 
 /// A connection that is closed when dropped, since it may be amid a transaction.
 struct InUse(Option<Object>);
@@ -83,10 +86,12 @@ impl Connections {
             Box::pin(async move { client.batch_execute(&session_settings(timeout)).await.map_err(HookError::Backend) })
         });
         let manager = Manager::new(address.config.clone(), address.tls.clone());
-        Self(Pool::builder(manager).max_size(size).post_create(set_up).build().expect("the pool has no timeouts"))
+        let pool = Pool::builder(manager).max_size(size).post_create(set_up).build();
+        Self { pool: pool.expect("the pool has no timeouts"), timeout }
     }
 
-    /// Returns the rows of each statement.
+    /// Returns the rows of each statement. Getting a connection has the usual timeout even if `time` is shorter, or a
+    /// slow login would fail again and again.
     pub async fn run(
         &self,
         statements: &[&Statement],
@@ -94,24 +99,28 @@ impl Connections {
         time: Duration,
     ) -> Result<Vec<Vec<Row>>, StoreError> {
         let run = async {
-            let mut in_use = InUse(Some(self.0.get().await.map_err(|error| match error {
+            let mut in_use = InUse(Some(self.pool.get().await.map_err(|error| match error {
                 PoolError::Backend(error) | PoolError::PostCreateHook(HookError::Backend(error)) => {
                     unreachable(cause_of(error))
                 }
                 other => unreachable(other),
             })?));
-            let rows = send(in_use.0.as_ref().expect("it was just taken"), statements, mode).await?;
+            let rows = within(time, async { Ok(send(in_use.0.as_ref().expect("it was just taken"), statements, mode).await?) }).await?;
             drop(in_use.0.take());
             Ok(rows)
         };
-        let late = |_| Err(unreachable(format_args!("it has not answered for {} s", time.as_secs().max(1))));
-        let outcome = tokio::time::timeout(time, run).await.unwrap_or_else(late);
+        let outcome = within(time.max(self.timeout), run).await;
         if matches!(outcome, Err(StoreError::Unreachable(_))) {
             // The idle connections have most likely met the same fate.
-            self.0.retain(|_, _| false);
+            self.pool.retain(|_, _| false);
         }
         outcome
     }
+}
+
+async fn within<T>(time: Duration, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+    let late = |_| Err(unreachable(format_args!("it has not answered for {} s", time.as_secs().max(1))));
+    tokio::time::timeout(time, call).await.unwrap_or_else(late)
 }
 
 /// Sends all statements without waiting for the answers in between.
