@@ -131,11 +131,15 @@ TIDEPOOL_S3_SECRET_ACCESS_KEY=$secret_key
 VARIABLES
 }
 
-# The suites that `cargo test` has run on SQLite, as far as they store something.
+# The stores' own suite, and those tests of the others whose subject is what is stored. They have run on SQLite before.
 run_tests() {
-  cargo test --locked --no-fail-fast --test stores --test runs --test problems
-  cargo test --locked --no-fail-fast --test server --test conformance -- tokens:: workspaces:: environments::
-  cargo test --locked --no-fail-fast --test dialects -- judge0::
+  local test=(cargo test --locked --no-fail-fast)
+  # These wait for leases and timeouts more than they compute.
+  RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} "${test[@]}" --test stores
+  "${test[@]}" --test runs -- durability:: hidden:: queue:: requests:: sharing:: webhooks::
+  "${test[@]}" --test problems -- large:: regrading:: sharing:: storage::
+  "${test[@]}" --test server -- environments:: tokens:: workspaces::
+  "${test[@]}" --test dialects -- judge0::a_token_lists judge0::a_waiting judge0::a_batch
 }
 
 if [ "$verb" = test ]; then

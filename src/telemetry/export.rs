@@ -33,7 +33,8 @@ pub fn start(log: &LogSettings) -> anyhow::Result<Telemetry> {
     let prometheus_reader = prometheus_reader.scope_info_enabled(false).without_target_info().build()?;
     let mut metrics = SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(prometheus_reader);
     if is_exported("METRICS")? {
-        let exporter = opentelemetry_otlp::MetricExporter::builder().with_http().with_http_client(http_client("METRICS")?).build();
+        let exporter =
+            opentelemetry_otlp::MetricExporter::builder().with_http().with_http_client(http_client("METRICS")?).build();
         metrics =
             metrics.with_periodic_exporter(exporter.context("cannot export metrics as the OTEL_* variables say")?);
     }
@@ -42,7 +43,8 @@ pub fn start(log: &LogSettings) -> anyhow::Result<Telemetry> {
 
     let mut traces = None;
     if is_exported("TRACES")? {
-        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().with_http_client(http_client("TRACES")?).build();
+        let exporter =
+            opentelemetry_otlp::SpanExporter::builder().with_http().with_http_client(http_client("TRACES")?).build();
         let exporter = exporter.context("cannot export traces as the OTEL_* variables say")?;
         traces = Some(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build());
     }
@@ -110,7 +112,11 @@ fn http_client(signal: &str) -> anyhow::Result<reqwest::blocking::Client> {
     let names = [format!("OTEL_EXPORTER_OTLP_{signal}_TIMEOUT"), "OTEL_EXPORTER_OTLP_TIMEOUT".into()];
     let timeout = names.iter().find_map(|name| variable(name)?.parse().ok()).map(Duration::from_millis);
     let timeout = timeout.unwrap_or(opentelemetry_otlp::OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT);
-    reqwest::blocking::Client::builder().http1_only().timeout(timeout).build().context("cannot make the client for OTLP")
+    reqwest::blocking::Client::builder()
+        .http1_only()
+        .timeout(timeout)
+        .build()
+        .context("cannot make the client for OTLP")
 }
 
 impl Drop for Telemetry {

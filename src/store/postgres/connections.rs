@@ -17,6 +17,9 @@ const OUTAGES: [&str; 12] = ["08", "28", "25006", "25P03", "3D", "40", "42501", 
 /// How many times the usual timeout a query gets that may pass over many rows.
 pub(super) const SCAN_FACTOR: u32 = 6;
 
+/// A connection keeps the largest buffer that it has needed, so one that has carried more than this is closed.
+pub(super) const MAX_KEPT_BUFFER_BYTES: usize = 2 << 20;
+
 pub(super) fn unreachable(cause: impl std::fmt::Display) -> StoreError {
     StoreError::Unreachable(format!("the database is out of service: {cause}"))
 }
@@ -105,16 +108,25 @@ impl Connections {
                 }
                 other => unreachable(other),
             })?));
-            let rows = within(time, async { Ok(send(in_use.0.as_ref().expect("it was just taken"), statements, mode).await?) }).await?;
-            drop(in_use.0.take());
+            let rows = within(time, async {
+                Ok(send(in_use.0.as_ref().expect("it was just taken"), statements, mode).await?)
+            })
+            .await?;
+            if rows.iter().flatten().all(|row| row.raw_size_bytes() <= MAX_KEPT_BUFFER_BYTES) {
+                drop(in_use.0.take());
+            }
             Ok(rows)
         };
         let outcome = within(time.max(self.timeout), run).await;
         if matches!(outcome, Err(StoreError::Unreachable(_))) {
             // The idle connections have most likely met the same fate.
-            self.pool.retain(|_, _| false);
+            self.close_idle();
         }
         outcome
+    }
+
+    pub fn close_idle(&self) {
+        self.pool.retain(|_, _| false);
     }
 }
 

@@ -11,7 +11,7 @@ use tokio_postgres::Row;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    connections::{Connections, Mode},
+    connections::{Connections, MAX_KEPT_BUFFER_BYTES, Mode},
     statement::Statement,
 };
 use crate::store::error::StoreError;
@@ -137,6 +137,10 @@ impl Writer {
         let bytes: usize = group.iter().map(|pending| pending.bytes).sum();
         let extra_seconds = bytes / BYTES_PER_SECOND + statements.len() / STATEMENTS_PER_SECOND;
         let time = self.timeout + Duration::from_secs(extra_seconds as u64);
-        Ok(self.connection.run(&statements, Mode::Transaction, time).await?.split_off(1))
+        let mut rows = self.connection.run(&statements, Mode::Transaction, time).await?;
+        if group.iter().any(|pending| pending.bytes > MAX_KEPT_BUFFER_BYTES) {
+            self.connection.close_idle();
+        }
+        Ok(rows.split_off(1))
     }
 }

@@ -92,7 +92,7 @@ pub async fn export(
     outputs: &Blobs,
     mut each: impl FnMut(RunCopy) -> anyhow::Result<()>,
 ) -> anyhow::Result<bool> {
-    let select = format!("SELECT {COLUMNS}, blob FROM {TABLES} ORDER BY seq");
+    let select = format!("SELECT {COLUMNS}, blob, outcomes.size AS outcome_size FROM {TABLES} ORDER BY seq");
     let mut rows = pin!(snapshot.stream(&select).await?);
     while let Some(row) = rows.try_next().await? {
         let outcome = outcomes::fetch(outputs, &row).await?.map(Binary::from);

@@ -378,7 +378,8 @@ impl RunOperations for PostgresRuns {
     }
 
     async fn outcome(&self, seq: Seq) -> Result<Option<Vec<u8>>> {
-        let rows = self.postgres.query(sql!("SELECT body AS outcome, blob FROM outcomes WHERE seq = $1", seq)).await?;
+        let select = "SELECT body AS outcome, blob, size AS outcome_size FROM outcomes WHERE seq = $1";
+        let rows = self.postgres.query(sql!(select, seq)).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         outcomes::fetch(&self.outputs, row).await
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::sync::Notify;
 
 use crate::{
-    model::blob::BlobId,
+    model::blob::{Blob, BlobId},
     store::{
         binary::Binary,
         blobs::{Blobs, Pinned},
@@ -45,11 +45,11 @@ pub(super) async fn place(blobs: &Blobs, outcome: Option<Bytes>) -> Result<Place
     Ok(Placed { size, body: None, blob: Some(pinned.blob().id.to_string()), _pin: Some(pinned) })
 }
 
-/// Reads the outcome of a row with the columns `outcome` and `blob`. A blob that is lost or damaged gives an empty one,
-/// which cannot be decoded, and so costs only its own run.
+/// Reads the outcome of a row with the columns `outcome`, `blob` and `outcome_size`. A blob that is lost or cut off
+/// gives an empty one, which cannot be decoded, and so costs only its own run.
 pub(super) async fn fetch(blobs: &Blobs, row: &Row) -> Result<Option<Vec<u8>>, StoreError> {
     let Some(id) = blob_of(row) else { return Ok(row.get("outcome")) };
-    match blobs.read_verified(id).await {
+    match blobs.read(&Blob { id, size: row.get::<_, i64>("outcome_size").cast_unsigned() }).await {
         Ok(outcome) => Ok(Some(outcome.into())),
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidData) => {
             tracing::warn!(%error, "the outcome of a run is lost");
