@@ -7017,6 +7017,11 @@ components:
           type:
           - string
           - "null"
+        retryOf:
+          description: The id of the run that this one repeats.
+          type:
+          - string
+          - "null"
         score:
           description: The points that it earned, once it is `done`.
           format: double
@@ -7673,6 +7678,13 @@ components:
           - $ref: "#/components/schemas/WorkspaceName"
             description: The value of `after` for the next page, or null on the last.
           - type: "null"
+        owners:
+          description: "For admins, without `owner`: every token that has a workspace, by name."
+          items:
+            $ref: "#/components/schemas/WorkspaceOwner"
+          type:
+          - array
+          - "null"
         workspaces:
           items:
             $ref: "#/components/schemas/Workspace"
@@ -7687,6 +7699,26 @@ components:
       example: course-7.learner-42
       pattern: ^[A-Za-z0-9][A-Za-z0-9._@-]{0,127}$
       type: string
+    WorkspaceOwner:
+      description: What one token keeps.
+      properties:
+        count:
+          description: The number of its workspaces.
+          format: int64
+          minimum: 0
+          type: integer
+        name:
+          type: string
+        size:
+          description: Their bytes.
+          format: int64
+          minimum: 0
+          type: integer
+      required:
+      - name
+      - count
+      - size
+      type: object
   securitySchemes:
     bearer:
       scheme: bearer

@@ -60,6 +60,10 @@ export class Program {
     return eventually(match, () => this.#child.exitCode !== null);
   }
 
+  signal(signal: NodeJS.Signals) {
+    this.#child.kill(signal);
+  }
+
   async stop(signal?: NodeJS.Signals) {
     this.#child.kill(signal);
     await this.#closed;
@@ -75,6 +79,8 @@ export class Server {
   #directory = "";
   #program?: Program;
   #launch?: () => Promise<string>;
+  /** Starts the binary with the server's settings. */
+  #spawn?: (args: string[]) => Program;
 
   /** With environment 0, from the image `host`. `settings` are further variables. */
   async start(settings: Record<string, string> = {}) {
@@ -95,13 +101,21 @@ export class Server {
       ...(DBUS_SESSION_BUS_ADDRESS && { DBUS_SESSION_BUS_ADDRESS }),
       ...(XDG_RUNTIME_DIR && { XDG_RUNTIME_DIR }),
     };
+    const spawn = (args: string[]) => new Program(binary, args, this.#directory, variables);
+    this.#spawn = spawn;
     this.#launch = () => {
-      this.#program = new Program(binary, args, this.#directory, variables);
+      this.#program = spawn(args);
       return this.#program.printed(/http\S+#code=\S+|has no console/);
     };
     this.signInLink = await this.#launch();
     this.url = `http://${main}`;
     assert.match(this.signInLink, /^http/, "the server has no console: BUILD_TIDEPOOL_CONSOLE=require cargo build");
+  }
+
+  /** The server must have a database. The caller stops the worker. */
+  startWorker(name: string): Program {
+    const args = ["worker", "--name", name, "--places", "2", "--data-dir", name];
+    return this.#spawn?.(args) ?? assert.fail("the server has not started");
   }
 
   /** Ends the server with `signal`, and starts another at the same addresses after `meanwhile`. */
