@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
 import { launch, newPage, says, shows, signIn } from "./browser";
 import { ROOT, Server } from "./server";
+import { teachingScenes } from "./teaching-screenshots";
 
 const DAY_MS = 86_400_000;
 
@@ -24,16 +25,6 @@ async function populate(server: Server) {
     const environment = { name, image: "host", prewarmingPoolSize, memoryLimit, warmUp };
     await server.call("PUT", `execution-environments/${id}`, environment);
   }
-  const cases = [
-    { name: "small", stdin: "1 2\n", expectedOutput: "3\n" },
-    { name: "negative", stdin: "-4 2\n", expectedOutput: "-2\n" },
-  ];
-  let run = "";
-  for (const [n, sum] of ["a + b", "a / 0", "a + b", "(a + b) * (a > 0)"].entries()) {
-    const files = [{ path: "sum.sh", text: `read a b\necho $((${sum}))\n` }];
-    const request = { executionEnvironmentId: 2, files, command: "sh sum.sh", cases, key: `learner-${n + 11}` };
-    run = (await server.call("POST", "runs?wait=true", request)).id;
-  }
   await Promise.all([0, 0, 0, 1].map((environment) => server.claim(environment)));
   const metadata = { student: { name: "Student 17", group: "Tuesday" }, exercise: "week-3" };
   const runner = (await server.call("POST", "runners", { executionEnvironmentId: 0, metadata })).runnerId;
@@ -41,7 +32,7 @@ async function populate(server: Server) {
   await server.call("PATCH", `runners/${runner}/files`, {
     copy: [{ path: "main.py" }, { path: ".bashrc" }, { path: "tests/" }],
   });
-  return { run, runner };
+  return runner;
 }
 
 /** Real claims, for the plots. */
@@ -56,7 +47,8 @@ const server = new Server();
 const browser = await launch();
 try {
   await server.start();
-  const { run, runner } = await populate(server);
+  const scenes = await teachingScenes(server);
+  const runner = await populate(server);
   for (const [look, options] of Object.entries(LOOKS)) {
     const { page } = await newPage(browser, options);
     const shoot = async (name: string) => {
@@ -103,20 +95,18 @@ try {
     await page.getByRole("button", { name: "Watch" }).last().click();
     await page.getByText("Watching", { exact: true }).waitFor();
     await shoot("runner");
-    await visit("runs", "Latest runs");
-    await shoot("runs");
-    await visit(`runs/${run}`, "Cases");
-    await shoot("run");
     await visit("playground", "Editor");
     await press("Run");
     await shows(page, /name\?/);
     await page.keyboard.type("Ada\n");
     await says(page, "Exited");
     await shoot("playground");
-    await visit("api", "Environments");
-    await page.getByLabel("Search").fill("runners");
-    await page.locator("summary", { hasText: "/execute" }).click();
-    await shoot("api");
+    for (const [name, route, prepare] of scenes) {
+      await visit("nowhere", "Not found");
+      await visit(route, /^(?!Not found|There is no such page)/);
+      await prepare?.(page);
+      await shoot(name);
+    }
     await visit("runners/0-gone", "This runner is gone");
     await shoot("empty");
     await visit("runs/none", "This could not be loaded");

@@ -18,14 +18,28 @@ export async function teachingScenes(server: Server): Promise<Scene[]> {
   const sources = [SUM.right, SUM.wrongIfNegative, SUM.right, SUM.crashing, SUM.right, SUM.wrongIfNegative];
   let marked = "";
   for (const [n, source] of sources.entries()) {
-    marked = await grade(server, { problem: "sum", source, metadata: { student: `Student ${n + 11}`, group: "Tuesday" } });
+    marked = await grade(server, {
+      problem: "sum",
+      source,
+      metadata: { student: `Student ${n + 11}`, group: "Tuesday" },
+    });
   }
   const long = await grade(server, {
     command: "seq -f '%g is even or odd' 30000 | sed '25000s/ or /\\tor  /; 25003d'",
     expectedOutput: Array.from({ length: 30_000 }, (_, index) => `${index + 1} is even or odd\n`).join(""),
   });
-  const plot = await grade(server, { language: "python", source: PLOT, collect: ["*.png"], report: { format: "tap" }, timeLimit: 90 });
-  const waiting = await server.call("POST", "runs", { problem: "sum", source: SUM.right, notBefore: "2099-01-01T09:00:00Z" });
+  const plot = await grade(server, {
+    language: "python",
+    source: PLOT,
+    collect: ["*.png"],
+    report: { format: "tap" },
+    timeLimit: 90,
+  });
+  const waiting = await server.call("POST", "runs", {
+    problem: "sum",
+    source: SUM.right,
+    notBefore: "2099-01-01T09:00:00Z",
+  });
   for (const workspace of ["cs101.student-11", "cs101.student-12"]) {
     const { runnerId } = await server.call("POST", "runners", { executionEnvironmentId: 0, workspace });
     if (workspace.endsWith("1")) await server.call("DELETE", `runners/${runnerId}`);

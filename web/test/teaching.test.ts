@@ -57,6 +57,9 @@ test("a package whose solution differs replaces a problem only after a question"
   await upload(sumPackage({ "accepted/sum.sh": SUM.right }, "4\n"));
   await text("Not every solution gets the verdict of its folder");
   await reads(region("Verification"), /0 of 1 solution agree.*case secret\/1 is WA, and must be AC.* differs/);
+  const [tab] = await Promise.all([page.waitForEvent("popup"), region("Verification").getByRole("link").click()]);
+  await tab.getByText("First mismatch at line 1").waitFor();
+  await tab.close();
   assert.equal(await version(), before);
   await confirm("Replace the problem");
   await text("Go to the problem");
@@ -78,12 +81,14 @@ test("a package that is broken, or has no solutions, says so and stores nothing 
 });
 
 test("leaving a verification ends it, and leaves no problem behind", async () => {
+  const before = await storedIds();
   await visit("problems/+upload");
   await upload(sumPackage({ "accepted/slow.sh": "sleep 100" }), "slow");
   await text("Verifying, 0 runs graded");
-  assert.equal((await storedIds()).length, 2);
+  await eventually(async () => assert.equal((await server.call("GET", "runs?status=running")).runs.length, 1));
+  assert.equal((await storedIds()).length, before.length + 1);
   await visit("problems");
-  await stores("two.numbers");
+  await stores(...before);
   await eventually(async () => assert.equal((await server.call("GET", "runs?limit=1")).runs[0].status, "cancelled"));
 });
 

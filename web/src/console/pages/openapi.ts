@@ -95,7 +95,12 @@ export interface Field {
   fields: Field[];
 }
 
-const requiredFirst = (fields: Field[]) => fields.sort((a, b) => Number(b.required) - Number(a.required));
+/** The required fields come first, and then those that an example uses or that are required in some requests. */
+function requiredFirst(fields: Field[], example: object = {}): Field[] {
+  const rank = ({ name, required, description = "" }: Field) =>
+    required ? 0 : name in example ? 1 : description.includes("Required") ? 2 : 3;
+  return fields.sort((a, b) => rank(a) - rank(b));
+}
 
 function fieldOf(document: Document, name: string, schema: Schema, required: boolean, depth: number): Field {
   return {
@@ -108,9 +113,10 @@ function fieldOf(document: Document, name: string, schema: Schema, required: boo
 }
 
 function fieldsOf(document: Document, schema: Schema, depth = 0): Field[] {
-  const { properties = {}, required = [] } = explain(document, schema).inner;
+  const { properties = {}, required = [], example } = explain(document, schema).inner;
   return requiredFirst(
     Object.entries(properties).map(([name, field]) => fieldOf(document, name, field, required.includes(name), depth)),
+    Object(example),
   );
 }
 

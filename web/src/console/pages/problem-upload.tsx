@@ -95,7 +95,7 @@ function Report({ verification }: { verification: Verification }) {
             <td data-label="CPU" class="unbroken">
               {row.cpuTimeMs === null ? "–" : duration(row.cpuTimeMs)}
             </td>
-            <td data-label="Run">{row.run ? <RunLink id={row.run} /> : "–"}</td>
+            <td data-label="Run">{row.run ? <RunLink id={row.run} inNewTab /> : "–"}</td>
           </tr>
         ))}
       </Table>

@@ -96,6 +96,7 @@ export function ProblemPage({ id }: { id: string }) {
   // A cancelled submission was withdrawn, and a regrade leaves it alone.
   const standing = results.filter(({ status }) => status !== "cancelled");
   const outdated = standing.filter(({ problemVersion }) => problemVersion !== problem?.version).length;
+  const outdatedOrFailed = standing.filter((run) => run.problemVersion !== problem?.version || run.status === "failed");
   const regrade = (label: string, number: number, query: string) => (
     <Danger
       label={label}
@@ -142,7 +143,7 @@ export function ProblemPage({ id }: { id: string }) {
           <div class="grow">
             <Notice tone="warn">An older version graded {count(outdated, "submission")}.</Notice>
           </div>
-          {regrade("Regrade these", outdated, "?outdated=true")}
+          {regrade("Regrade these", outdatedOrFailed.length, "?outdated=true")}
         </div>
       )}
       {unfinished > 0 && <Notice tone="info">Still to be graded: {count(unfinished, "submission")}.</Notice>}

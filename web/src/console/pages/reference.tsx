@@ -62,15 +62,11 @@ function Body({ document, message, search }: { document: Document; message: Mess
 function Details({ document, route, search }: { document: Document; route: Route; search: string }) {
   const { description, requestBody, responses = {}, security } = route.operation;
   const parameters = parametersOf(document, route.operation);
-  const [status, answer] = Object.entries(responses).find(([status]) => status < "400") ?? [];
   return (
     <>
       <Prose text={description} />
       {security?.every((way) => Object.keys(way).length === 0) && <p class="muted">Needs no token.</p>}
-      <div class="texts">
-        <Text label="Example" text={exampleCall(document, route, new URL(".", location.href).href)} />
-        <Text label={`The form of an answer (${status})`} text={answer && exampleBody(document, answer)} />
-      </div>
+      <Text label="Example" text={exampleCall(document, route, new URL(".", location.href).href)} />
       {parameters.length > 0 && (
         <div>
           <h3>Parameters</h3>
@@ -91,6 +87,7 @@ function Details({ document, route, search }: { document: Document; route: Route
             <span class={`badge ${status < "400" ? "good" : "bad"}`}>{status}</span>
             <div>
               <Prose text={follow(document, response).description} />
+              {status < "400" && <Text label="Its form" text={exampleBody(document, response)} />}
               {status < "400" && <Body document={document} message={follow(document, response)} search={search} />}
             </div>
           </div>

@@ -94,9 +94,7 @@ function Tests({ tests, score, maxScore }: Scored & { tests: TestResult[] }) {
         data-label="Points"
         class="unbroken"
       >{`${points(test.status === "passed" ? earned : 0)} / ${points(worth)}`}</td>
-      <td data-label="Took" class="unbroken">
-        {test.timeMs === null ? "–" : duration(test.timeMs)}
-      </td>
+      <td class="minor unbroken">{test.timeMs === null ? "–" : duration(test.timeMs)}</td>
     </tr>
   );
   return (
@@ -180,7 +178,10 @@ export function CaseDetails(props: CaseProps) {
   return (
     <>
       <Ending step={result} />
-      <Output label="Feedback for the student" text={result.feedback} />
+      <Output
+        label={result.hidden ? "Feedback, hidden from the student" : "Feedback for the student"}
+        text={result.feedback}
+      />
       <Output label="Notes for the teacher" text={result.notes} />
       {!!result.tests?.length && <Tests tests={result.tests} score={result.score} maxScore={result.maxScore} />}
       <When loaded={texts}>

@@ -25,14 +25,12 @@ function Row({ run, search }: { run: RunSummary; search: string }) {
     <tr>
       <RunCells run={run} search={search} />
       <td data-label="Problem">{run.problem ?? "–"}</td>
-      <td data-label="Environment">{run.executionEnvironmentId}</td>
-      <td data-label="Token">{run.owner}</td>
+      <td class="minor">{run.executionEnvironmentId}</td>
+      <td class="minor">{run.owner}</td>
       <td data-label="Queued">
         <Ago time={run.queuedAt} />
       </td>
-      <td data-label="Took" class="unbroken">
-        {between(run.startedAt, run.finishedAt) ?? "–"}
-      </td>
+      <td class="minor unbroken">{between(run.startedAt, run.finishedAt) ?? "–"}</td>
     </tr>
   );
 }

@@ -1,7 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 import { get, hasStatus, messageOf, post, request } from "../api";
 import { useAction, useLoad } from "../hooks";
-import { Ago, Badge, Card, Facts, Header, Notice, Problem, Text, When } from "../parts/basics";
+import { Badge, Card, Facts, Header, Notice, Problem, Text, When } from "../parts/basics";
 import { ActionButton } from "../parts/controls";
 import { Danger } from "../parts/dialog";
 import { FileList, fromBase64 } from "../parts/file-list";
@@ -30,7 +30,7 @@ function RunFacts({ run }: { run: Run }) {
         ["Token", run.dialect ? `${run.owner}, through ${run.dialect}` : run.owner],
         ["Priority", run.priority],
         ["Attempts", run.attempts],
-        ["Queued", <Ago time={run.queuedAt} />],
+        ["Queued", new Date(run.queuedAt).toLocaleString([], { timeZoneName: "short" })],
         ["Waited", between(run.queuedAt, run.startedAt)],
         ["Took", between(run.startedAt, run.finishedAt)],
         ["Webhook", callback && [callback.status, callback.error].filter(Boolean).join(": ")],

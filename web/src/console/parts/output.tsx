@@ -15,7 +15,7 @@ function colour(name: string | null, exact: string | null): string | undefined {
   if (!name) return undefined;
   if (exact) return `rgb(${exact})`;
   const index = name.match(/^ansi-palette-(\d+)$/)?.[1];
-  if (!index) return `var(--${name.replace("bright-", "")})`;
+  if (!index) return `var(--${name}, var(--${name.replace("bright-", "")}))`;
   return `rgb(${Anser.ansiToJson(`\x1b[38;5;${index}mx`).at(-1)?.fg})`;
 }
 

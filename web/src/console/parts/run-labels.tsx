@@ -26,9 +26,10 @@ export function scoreOf({ score, maxScore }: Scored): string | undefined {
   return typeof maxScore === "number" ? `${points(score)} / ${points(maxScore)}` : points(score);
 }
 
-export function RunLink({ id }: { id: string }) {
+/** `inNewTab` is for a page whose state Back would not bring back. Its opener hands the new tab the token. */
+export function RunLink({ id, inNewTab }: { id: string; inNewTab?: boolean }) {
   return (
-    <a class="id" href={`#/runs/${id}`} title={id}>
+    <a class="id" href={`#/runs/${id}`} title={id} {...(inNewTab && { target: "_blank", rel: "opener" })}>
       {shortRunId(id)}
     </a>
   );
