@@ -69,7 +69,7 @@ test("a package whose solution differs replaces a problem only after a question"
 test("a package that is broken, or has no solutions, says so and stores nothing by itself", async () => {
   await visit("problems/+upload");
   await upload({ ...sumPackage({}), buffer: Buffer.from(MARKUP) }, "bare");
-  await reads(page.getByRole("alert"), /zip: cannot be read/);
+  await reads(page.getByRole("alert"), /zip: cannot be read/i);
   await upload(sumPackage({}));
   await text("It could not be verified: there are no solutions");
   await stores("two.numbers");
