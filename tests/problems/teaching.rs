@@ -27,7 +27,7 @@ async fn only_the_teacher_reads_what_a_case_was_given_and_the_surroundings_of_it
     assert_eq!(setup["cases"][0]["files"], json!([{"path": "own", "size": 4, "readonly": false}]));
     for (part, bytes) in [("stdin", "a\n"), ("expectedOutput", &answer), ("file?path=own", "mine")] {
         let reply = teacher.get(&format!("{path}/cases/1/{part}")).await;
-        assert_eq!((reply.header("content-type"), &*reply.text()), ("application/octet-stream", bytes));
+        assert_eq!((&*reply.header("content-type"), &*reply.text()), ("application/octet-stream", bytes));
         lms.get(&format!("{path}/cases/1/{part}")).await.expect(403);
     }
     lms.get(&format!("{path}/cases")).await.expect(403);
