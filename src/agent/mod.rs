@@ -19,6 +19,7 @@ mod relay;
 mod runner;
 mod serve;
 mod session;
+mod splice;
 mod state;
 mod stdio;
 mod sys;

@@ -18,6 +18,7 @@ use super::{
     outbox::Outbox,
     output::OutputSender,
     poll::{PollSet, Ready},
+    splice::Splice,
 };
 use crate::wire::{self, Stream, ToServer};
 
@@ -29,11 +30,20 @@ pub struct PortStream {
     pub output: OutputSender,
     /// `None` until it is connected.
     input: Option<InputWriter>,
+    /// The server's socket that takes the peer's bytes in place of the link, until `splice` has it.
+    passed: Option<OwnedFd>,
+    splice: Option<Splice>,
 }
 
 impl PortStream {
     pub fn connect(channel: u32, port: u16) -> io::Result<Self> {
         Self::connect_to(channel, (Ipv4Addr::LOCALHOST, port).into()).or_else(|error| Self::retry(channel, port, error))
+    }
+
+    /// Like `connect`, but what the peer sends goes into the socket `passed`.
+    pub fn connect_passed(channel: u32, port: u16, passed: Option<OwnedFd>) -> io::Result<Self> {
+        let passed = passed.ok_or_else(|| io::Error::other("no descriptor came with the request"))?;
+        Ok(Self { passed: Some(passed), ..Self::connect(channel, port)? })
     }
 
     /// Tries IPv6, where a server that binds `localhost` may listen alone. A failure keeps IPv4's error.
@@ -52,6 +62,8 @@ impl PortStream {
                 socket: socket.into(),
                 output: OutputSender::unbatched(channel),
                 input: None,
+                passed: None,
+                splice: None,
             }),
             Err(error) => Err(error.into()),
         }
@@ -72,7 +84,9 @@ impl PortStream {
     pub fn watch<'a>(&'a self, polled: &mut PollSet<'a>, may_send: bool) {
         let Some(input) = &self.input else { return polled.add(&self.socket, PollFlags::OUT) };
         input.watch(polled);
-        if may_send {
+        if let Some(splice) = &self.splice {
+            splice.watch(polled);
+        } else if may_send {
             self.output.watch(polled);
         }
     }
@@ -81,14 +95,23 @@ impl PortStream {
     pub fn advance(&mut self, ready: &Ready, may_send: bool, out: &mut Outbox) -> io::Result<bool> {
         if let Some(input) = &mut self.input {
             input.feed(self.channel, &mut out.frames);
-            return Ok(may_send && self.output.send(ready, out));
+            return Ok(match &mut self.splice {
+                Some(splice) => splice.advance(),
+                None => may_send && self.output.send(ready, out),
+            });
         }
         match (sockopt::socket_error(&self.socket)?, self.address.ip()) {
-            (Err(error), IpAddr::V4(_)) => *self = Self::retry(self.channel, self.address.port(), error.into())?,
+            (Err(error), IpAddr::V4(_)) => {
+                let second = Self::retry(self.channel, self.address.port(), error.into())?;
+                *self = Self { passed: self.passed.take(), ..second };
+            }
             (Err(error), IpAddr::V6(_)) => return Err(error.into()),
             (Ok(()), _) if net::getpeername(&self.socket).is_ok() => {
                 self.input = Some(InputWriter::new(self.socket.clone(), false));
-                self.output.add_source(Stream::Stdout, self.socket.clone());
+                match self.passed.take() {
+                    Some(passed) => self.splice = Some(Splice::new(self.socket.clone(), passed)?),
+                    None => self.output.add_source(Stream::Stdout, self.socket.clone()),
+                }
                 wire::put_message(&mut out.frames, self.channel, &ToServer::Connected);
             }
             (Ok(()), _) => {}

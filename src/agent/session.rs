@@ -221,6 +221,10 @@ impl Session {
                 packer.map(|packer| Some(Channel::Answers(Box::new(AnswerSender::of_archive(id, packer)))))
             }
             Request::Connect { port } => PortStream::connect(id, port).map(|port| Some(Channel::Port(Box::new(port)))),
+            Request::ConnectPassed { port } => {
+                let stream = PortStream::connect_passed(id, port, self.connection.descriptors.pop_front());
+                stream.map(|stream| Some(Channel::Port(Box::new(stream))))
+            }
             Request::Start(_, keep) if kept.contains(keep.execution) => Err(violation("that execution exists")),
             Request::Start(command, keep) => Ok(Some(self.start_kept(id, command, keep, state, kept))),
             Request::Attach(attach) => match kept.attach(attach, id) {

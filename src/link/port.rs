@@ -2,13 +2,18 @@
 
 use std::{
     io,
+    os::fd::OwnedFd,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::UnixStream,
+};
 
 use super::{
     channel::Channel,
@@ -24,6 +29,8 @@ use crate::wire::{self, Features, Request};
 pub enum ConnectError {
     #[error("nothing listens on that port")]
     Refused,
+    #[error("the server cannot make another socket: {0}")]
+    NoSocket(io::Error),
     #[error(transparent)]
     OldAgent(#[from] OldAgent),
     #[error(transparent)]
@@ -33,6 +40,8 @@ pub enum ConnectError {
 /// The connection. It cannot be half closed: dropping it closes both ways.
 pub struct PortStream {
     channel: Channel,
+    /// The socket into which the agent splices the peer's bytes, if they do not come over the link.
+    passed: Option<UnixStream>,
     unread: Bytes,
     has_ended: bool,
     /// A write that waits for credit.
@@ -46,17 +55,39 @@ impl Link {
 
     pub async fn connect(&self, port: u16) -> Result<PortStream, ConnectError> {
         self.require_ports()?;
-        let mut channel = Channel::open(self, Request::Connect { port }, 0).await?;
+        let (mut channel, passed) = if self.carries_descriptors() && self.supports(Features::PASSED_PORTS) {
+            let (ours, theirs) = socket_pair().map_err(ConnectError::NoSocket)?;
+            (Channel::open_with(self, Request::ConnectPassed { port }, 0, vec![Arc::new(theirs)]).await?, Some(ours))
+        } else {
+            (Channel::open(self, Request::Connect { port }, 0).await?, None)
+        };
         // A listener whose queue is full can keep this waiting for minutes, through no fault of the agent.
         match channel.next().await? {
-            Event::Connected => Ok(PortStream { channel, unread: Bytes::new(), has_ended: false, sending: None }),
+            Event::Connected => {
+                Ok(PortStream { channel, passed, unread: Bytes::new(), has_ended: false, sending: None })
+            }
             _ => Err(ConnectError::Refused),
         }
     }
 }
 
+fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
+}
+
 impl AsyncRead for PortStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if let Some(passed) = &mut self.passed {
+            let room = buffer.remaining();
+            ready!(Pin::new(passed).poll_read(cx, buffer))?;
+            if room == 0 || buffer.remaining() < room {
+                return Poll::Ready(Ok(()));
+            }
+            // The channel tells whether the peer has closed, or the agent has gone.
+            self.passed = None;
+        }
         if self.unread.is_empty() && !self.has_ended {
             match ready!(self.channel.poll_next(cx)).map_err(io::Error::other)? {
                 Event::Data(_, bytes) => self.unread = bytes,

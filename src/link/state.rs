@@ -279,7 +279,7 @@ impl Shared {
             ),
             Request::Start(command, _) => (Expect::Exit, command.time_limit),
             Request::Attach(_) => (Expect::Attachment, None),
-            Request::Connect { .. } => (Expect::Connection, None),
+            Request::Connect { .. } | Request::ConnectPassed { .. } => (Expect::Connection, None),
             Request::Query { .. } | Request::PackWorkspace(_) | Request::ListKept => (Expect::Answer, None),
             Request::Update | Request::Unpack(_) | Request::Snapshot | Request::Restore => (Expect::Outcome, None),
         };

@@ -87,6 +87,11 @@ pub enum Request {
     Start(Command, Keep),
     Attach(Attach),
     ListKept,
+    /// Like `Connect`, but what the peer sends goes into the next descriptor that has come over the link, a
+    /// socket. Needs `Features::PASSED_PORTS`.
+    ConnectPassed {
+        port: u16,
+    },
 }
 
 /// An addition to a `Command`. Options do not depend on each other.

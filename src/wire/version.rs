@@ -26,6 +26,8 @@ impl Features {
     pub const PORTS: Self = Self(1 << 5);
     /// Executions that outlive their link, and their viewers.
     pub const KEPT: Self = Self(1 << 6);
+    /// `Request::ConnectPassed`, on a link that is a Unix socket.
+    pub const PASSED_PORTS: Self = Self(1 << 7);
     /// All that this release knows.
     pub const KNOWN: Self = Self(
         Self::STEPS.0
@@ -34,7 +36,8 @@ impl Features {
             | Self::DESCRIPTORS.0
             | Self::ARCHIVES.0
             | Self::PORTS.0
-            | Self::KEPT.0,
+            | Self::KEPT.0
+            | Self::PASSED_PORTS.0,
     );
 
     pub fn contains(self, wanted: Self) -> bool {

@@ -28,15 +28,19 @@ fn unpack() -> Request {
 
 #[test]
 fn the_encoding_of_their_features_never_changes() {
-    assert_eq!([Features::ARCHIVES, Features::PORTS, Features::KEPT], [16, 32, 64].map(Features));
+    assert_eq!(
+        [Features::ARCHIVES, Features::PORTS, Features::KEPT, Features::PASSED_PORTS],
+        [16, 32, 64, 128].map(Features)
+    );
     let id = ViewerId { execution: 1, viewer: 2 };
-    let to_agent: [(ToAgent, &[u8]); 12] = [
+    let to_agent: [(ToAgent, &[u8]); 13] = [
         (ToAgent::Open(unpack()), &[2, 6, 1, b'a', 1, 0]),
         (ToAgent::Open(Request::PackWorkspace(Packing::Final)), &[2, 7, 2]),
         (ToAgent::Open(Request::Connect { port: 80 }), &[2, 8, 80]),
         (ToAgent::Open(Request::Start(Command::default(), keep(5))), &[2, 9, 0, 0, 0, 0, 0, 0, 0, 5, 2, 1, 0, 1, 3, 0]),
         (ToAgent::Open(Request::Attach(Attach { id, role: Role::Watch, offset: Some(3) })), &[2, 10, 1, 2, 1, 1, 3]),
         (ToAgent::Open(Request::ListKept), &[2, 11]),
+        (ToAgent::Open(Request::ConnectPassed { port: 80 }), &[2, 12, 80]),
         (member("a", MemberKind::File { size: 4 }), &[14, 1, b'a', 1, 4, 7, 1, 2, 9, 2]),
         (ToAgent::Acknowledge(1), &[16, 1]),
         (ToAgent::MarkInput(1), &[17, 1]),
