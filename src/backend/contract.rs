@@ -153,6 +153,19 @@ pub enum Hint {
 /// A callback that is told which step slow work is at, with the bytes done and in all (0 where unknown).
 pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
+/// Work in a runner that the server sees before the backend can.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Load {
+    /// A command is about to begin.
+    Command,
+    /// The server has relayed another `Load::OUTPUT_BYTES` of a program's output.
+    Output,
+}
+
+impl Load {
+    pub const OUTPUT_BYTES: usize = 64 << 10;
+}
+
 /// Makes, finds, connects and destroys sandboxes.
 ///
 /// In all traits of this file, every call but `Leadership::acquire` has a deadline of its own, and any
@@ -212,6 +225,9 @@ pub trait Backend: Send + Sync + 'static {
     /// A stream whose other end is the runner's agent, which sends the first frame.
     /// `Rejected` means that no agent can run there.
     async fn connect(&self, id: &RunnerId) -> Result<Box<dyn ByteStream>>;
+
+    /// Hears of work in a runner. It must be cheap, and must not block.
+    fn note_load(&self, _id: &RunnerId, _load: Load) {}
 
     /// Removes the runner if its stored record [permits it](Record::permits_destroy), and is `Conflict`
     /// otherwise. No write may succeed between that check and the removal, however late the engine

@@ -16,7 +16,7 @@ mod slurm;
 
 pub use capacity::{Capacity, raise_descriptor_limit};
 pub use contract::{
-    Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Finding, Hint, Leadership, Parts, Phase,
+    Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Finding, Hint, Leadership, Load, Parts, Phase,
     Progress, RecordStore, RunnerInfo, RunnerLimits, Severity,
 };
 pub use share::share;

@@ -10,8 +10,8 @@ use tracing::Instrument;
 use super::{
     capacity::Capacity,
     contract::{
-        Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Hint, Parts, Progress, RecordStore, Result,
-        RunnerInfo, RunnerLimits,
+        Backend, BackendError, ByteStream, Capabilities, EnvironmentStore, Hint, Load, Parts, Progress, RecordStore,
+        Result, RunnerInfo, RunnerLimits,
     },
 };
 use crate::{
@@ -65,6 +65,10 @@ impl Backend for Observed {
 
     fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
         self.inner.backend.limits(spec)
+    }
+
+    fn note_load(&self, id: &RunnerId, load: Load) {
+        self.inner.backend.note_load(id, load);
     }
 
     fn capacity(&self, spec: &EnvironmentSpec) -> Option<Capacity> {

@@ -95,6 +95,7 @@ pub struct Program {
     end_reason: Option<BoxFuture<'static, EndReason>>,
     /// When the time limit has certainly killed it.
     killed_by: Option<Instant>,
+    output_bytes: usize,
     /// Once the program is dead, the bytes read from it that the viewer had no room for.
     drained_bytes: Option<usize>,
     stopped_by: Option<StopCause>,
@@ -193,6 +194,7 @@ impl Program {
             tracked,
             end_reason: None,
             killed_by: None,
+            output_bytes: 0,
             drained_bytes: None,
             stopped_by: None,
             failure: None,
@@ -283,6 +285,8 @@ impl Program {
                     continue;
                 }
             };
+            self.runner.note_output(self.output_bytes, bytes.len());
+            self.output_bytes += bytes.len();
             if let Some(drained_bytes) = &mut self.drained_bytes {
                 if !has_room {
                     *drained_bytes += bytes.len();
@@ -329,6 +333,7 @@ fn server_stopped() -> End {
 /// Starts `command` on the runner's link, as a kept execution if the agent has those.
 async fn execute(runner: &RunnerGuard, command: Command, keep: Keep) -> Result<(Link, Execution), PoolError> {
     let link = runner.link().await?;
+    runner.note_command();
     let started =
         if link.keeps_executions() { link.start_kept(command, keep).await } else { link.execute(command).await };
     match started {

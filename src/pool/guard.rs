@@ -14,6 +14,7 @@ use super::{
     types::{AccessKind, EndReason, PoolError},
 };
 use crate::{
+    backend::{Backend, Load},
     link::{Link, LinkError},
     model::{ActivityRule, Environment, EnvironmentId, EnvironmentSpec, Lease, RunnerId},
 };
@@ -51,6 +52,7 @@ pub struct RunnerGuard<L = Link> {
     pub(super) kind: AccessKind,
     pub(super) last_input: Mutex<Option<Instant>>,
     pub(super) link: watch::Receiver<LinkWatch<L>>,
+    pub(super) backend: Arc<dyn Backend>,
     /// Sends an event to the pool's task.
     pub(super) tell: Arc<dyn Fn(Event) + Send + Sync>,
 }
@@ -85,6 +87,7 @@ impl<L: AgentLink> RunnerGuard<L> {
             kind: AccessKind::Passive,
             last_input: Mutex::default(),
             link: self.link.clone(),
+            backend: self.backend.clone(),
             tell: self.tell.clone(),
         }
     }
@@ -120,6 +123,18 @@ impl<L: AgentLink> RunnerGuard<L> {
                 *last = Some(Instant::now());
                 self.touch();
             }
+        }
+    }
+
+    /// Tells the backend that a command is about to begin.
+    pub fn note_command(&self) {
+        self.backend.note_load(&self.id, Load::Command);
+    }
+
+    /// Tells the backend of a program's output, which has grown from `before` by `bytes`.
+    pub fn note_output(&self, before: usize, bytes: usize) {
+        if before % Load::OUTPUT_BYTES + bytes >= Load::OUTPUT_BYTES {
+            self.backend.note_load(&self.id, Load::Output);
         }
     }
 

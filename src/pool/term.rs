@@ -302,6 +302,7 @@ impl<'a, L: AgentLink> Term<'a, L> {
                 environment_id,
                 environment: self.machine.environment(environment_id),
                 kind,
+                backend: self.shared.parts.backend.clone(),
                 tell: Arc::new(move |event| mailbox.tell(event)),
             }),
         });

@@ -44,7 +44,7 @@ pub struct Spec {
     pub disk_bytes: u64,
     /// Bounds System V shared memory, which outlives the program that made it.
     pub shared_memory_bytes: u64,
-    /// Bounds the processes of each user, for a sandbox with no pids cgroup.
+    /// Bounds the processes of each user.
     pub process_limit: Option<u32>,
     pub network: Option<Network>,
     pub env: Vec<(String, String)>,

@@ -9,6 +9,9 @@ use crate::{
     support::{End, Runner, Server, Socket, eventually},
 };
 
+/// The weight of a runner that can yield no further, as either version of cgroups shows it.
+const FLOOR: f64 = 1.0;
+
 async fn spin(runner: &Runner) -> Socket {
     start(runner, "spin 1", "spinning").await
 }
@@ -52,7 +55,7 @@ async fn many_threads_get_no_more_cpu_than_a_neighbours_one() {
     let modest = server.claim(1).await;
     let _spinning = (start(&greedy, "spin 64", "spinning").await, spin(&modest).await);
     for runner in [&greedy, &modest] {
-        has_yielded(&server, runner, 2.1).await;
+        has_yielded(&server, runner, FLOOR).await;
     }
     let used = divide(&server, &[&greedy, &modest], 200).await;
     assert!(used[0] < used[1] * 3 / 2, "64 threads and one got {used:?} ticks");
@@ -86,8 +89,8 @@ async fn the_cpu_limit_ranks_runners_that_have_both_yielded() {
     server.put_environment(2, json!({"cpuLimit": 4000})).await;
     let large = server.claim(2).await;
     let _spinning = (start(&small, "spin 64", "spinning").await, start(&large, "spin 64", "spinning").await);
-    has_yielded(&server, &small, 5.5).await;
-    has_yielded(&server, &large, 21.0).await;
+    has_yielded(&server, &small, FLOOR).await;
+    has_yielded(&server, &large, 4.0 * FLOOR).await;
     let used = divide(&server, &[&small, &large], 100).await;
     assert!((2 * used[0]..8 * used[0]).contains(&used[1]), "1000 and 4000 MHz got {used:?} ticks");
 }

@@ -175,6 +175,9 @@ impl Supervisor {
                 orphans::join_group_of(supervisor)?;
                 thread::set_thread_res_gid(account.gid, account.gid, account.gid)?;
                 thread::set_thread_res_uid(account.uid, account.uid, account.uid)?;
+                if runner.in_sandbox && !command.privileged {
+                    refuse_forks_early()?;
+                }
             }
             launch.limits.iter().try_for_each(|&(limit, value)| lower_limit(limit, value, runner))?;
             if runner.single_uid || !command.privileged { drop_capabilities() } else { Ok(()) }
@@ -281,6 +284,15 @@ fn fills_the_runner(supervisor: Pid, account: &Account) -> bool {
     // reaped after the next pause.
     sys::await_child_or_value(Some(Duration::ZERO));
     !has_room
+}
+
+/// Lowers the learner's limit on processes by the agent and the supervisor, so that it is met before the cgroup's.
+///
+/// The cgroup refuses a fork only after the address space has been copied. A fork bomb would so keep taking
+/// the locks of the libraries that it shares with all runners, and hold up every program's start.
+fn refuse_forks_early() -> io::Result<()> {
+    let limit = process::getrlimit(Resource::Nproc).maximum.map(|limit| limit.saturating_sub(2).max(1));
+    Ok(process::setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })?)
 }
 
 /// Sets a limit of this process for good, but no higher than the runner allows.

@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     backend::{
-        Backend, BackendError, ByteStream, Capabilities, Capacity, Finding, Hint, Parts, Phase, Progress, RecordStore,
-        RunnerInfo, RunnerLimits, Severity,
+        Backend, BackendError, ByteStream, Capabilities, Capacity, Finding, Hint, Load, Parts, Phase, Progress,
+        RecordStore, RunnerInfo, RunnerLimits, Severity,
     },
     config::{DataDir, Settings},
     model::{Environment, EnvironmentSpec, Record, RunnerId},
@@ -116,6 +116,10 @@ impl Backend for Local {
 
     fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
         self.fleet.limits(spec)
+    }
+
+    fn note_load(&self, id: &RunnerId, load: Load) {
+        self.fleet.scheduler.note_load(id, load);
     }
 
     fn capacity(&self, spec: &EnvironmentSpec) -> Option<Capacity> {

@@ -13,7 +13,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::{
     delegation::{self, CONTROLLERS, Hierarchy, Parent},
-    shares::{MAX_WEIGHT, resting_weight},
+    shares::{IDLE_WEIGHT, MAX_WEIGHT, resting_weight},
 };
 use crate::{
     model::{Megahertz, RunnerId},
@@ -174,9 +174,16 @@ impl Cgroups {
     /// Sets a runner's weight, which counts only against other runners' and never leaves a core idle.
     pub fn set_weight(&self, id: &RunnerId, weight: f64) -> anyhow::Result<()> {
         let Some(all) = self.tree("cpu") else { return Ok(()) };
+        let cgroup = all.join(id.as_str());
+        // Linux has the idle class from 5.15 on. Before that, the lowest weight stands in for it.
+        if weight <= IDLE_WEIGHT && set(&cgroup, "cpu.idle", 1).is_ok() {
+            return Ok(());
+        }
         let (file, unit) = self.by_version(("cpu.shares", 10.0), ("cpu.weight", 1.0));
-        let least = self.by_version(2.0, 1.0);
-        set(&all.join(id.as_str()), file, (weight.min(MAX_WEIGHT) * unit).max(least).round())
+        let least = self.by_version(3.0, 1.0);
+        let write = || set(&cgroup, file, (weight.min(MAX_WEIGHT) * unit).max(least).round());
+        // A cgroup in the idle class takes no weight.
+        write().or_else(|_| set(&cgroup, "cpu.idle", 0).and_then(|()| write()))
     }
 
     /// The ids of a runner's threads.

@@ -20,7 +20,7 @@ use super::{
     BackendError, Hint, Result, RunnerInfo, RunnerLimits,
     cgroups::{self, Limits},
     fault,
-    host::Host,
+    host::{self, Host},
     images::{Contents, Images},
     launcher::{Launcher, Started},
     memory::Memory,
@@ -357,7 +357,8 @@ impl Fleet {
             // What is written stays in memory, and must leave room for the next program.
             disk_bytes: disk.min(memory / 2),
             shared_memory_bytes: memory / 4,
-            process_limit: (!cgroups.has("pids")).then_some(pids),
+            // Before Linux 5.14 this limit counts all runners together.
+            process_limit: (!cgroups.has("pids") || host::kernel() >= (5, 14)).then_some(pids),
             network,
             env: contents.env,
             working_dir: contents.working_dir,

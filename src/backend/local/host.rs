@@ -133,7 +133,8 @@ fn advice(root: bool, kernel: (u32, u32), read: impl Fn(&str) -> Option<String>)
     }
 }
 
-fn kernel() -> (u32, u32) {
+/// The major and minor version of Linux.
+pub fn kernel() -> (u32, u32) {
     let name = rustix::system::uname();
     let release = name.release().to_string_lossy();
     let mut numbers = release.split(|letter: char| !letter.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));

@@ -2,6 +2,7 @@
 //!
 //! `crate::sandbox` builds the sandboxes. This module decides what they get, and keeps track of them.
 
+mod activity;
 mod backend;
 mod capacity;
 mod cgroups;

@@ -1,11 +1,11 @@
 //! Finds the busy runners, and gives their cgroups the weights that `shares` decides on. The calls block.
 //!
 //! A runner is busy if one of its threads runs or waits for a core. Unlike CPU time, that also shows a
-//! loop that gets little of a crowded machine, and it reads the same in both versions of cgroups.
+//! loop that gets little of a crowded machine, and it reads the same in both versions of cgroups. A runner
+//! that floods the server with output is busy too: its threads mostly wait, while the server works for it.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs,
     ops::Bound,
     time::{Duration, Instant},
 };
@@ -13,20 +13,22 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    cgroups::{Cgroups, field},
-    shares::{self, Contender, Debt, Grading, resting_weight},
+    activity::{Activity, runnable_threads},
+    cgroups::Cgroups,
+    shares::{self, Contender, Debt, Grading, IDLE_WEIGHT, resting_weight},
 };
-use crate::model::{Megahertz, Purpose, RunnerId};
+use crate::{
+    backend::Load,
+    model::{Megahertz, Purpose, RunnerId},
+};
 
 /// The time between two rounds.
-pub const INTERVAL: Duration = Duration::from_millis(100);
-/// The threads that a round looks at to find more busy runners. The next round goes on from there.
-const SEARCHED_THREADS: usize = 200;
-/// A watched runner costs a round this many threads on average. One that takes more is looked at less often.
-const WATCHED_THREADS: usize = 16;
-/// An agent that has waited this long, for a core or for a lock that a program holds, gets its runner's whole weight until it has run.
-const MAX_AGENT_WAIT: Duration = Duration::from_secs(1);
-/// A weight is written again once it is off by this part.
+pub const INTERVAL: Duration = Duration::from_millis(50);
+/// The leases that a round looks at in turn, to find more busy ones. The next round goes on from there.
+const SEARCHED_LEASES: usize = 16;
+/// For this long, a lease with a new command is looked at in every round, and one with much output is busy.
+const LOAD_TIME: Duration = Duration::from_millis(200);
+/// A weight is written again once it is off by this part. The resting and the idle weight are met exactly.
 const TOLERANCE: f64 = 0.05;
 
 /// Shares the cores among the runners that are in use.
@@ -35,6 +37,8 @@ pub struct Scheduler {
     grading_share: f64,
     /// Held only briefly, since claims wait for it.
     table: Mutex<Table>,
+    /// The latest load that was noted for each runner, and when.
+    loads: Mutex<HashMap<RunnerId, (Load, Instant)>>,
     /// Held for a whole round.
     rounds: Mutex<Rounds>,
 }
@@ -64,20 +68,19 @@ struct Rounds {
 /// A lease that is busy, or has a debt.
 struct Watched {
     contender: Contender,
-    agent: i32,
-    /// The thread that was busy last time, and most likely still is.
-    busy_thread: Option<i32>,
-    /// The agent's count of context switches, and since when it has waited at that count.
-    agent_waits: Option<(u64, Instant)>,
-    /// The rounds for which the last finding still stands.
-    rounds_to_skip: usize,
+    activity: Activity,
 }
 
 impl Scheduler {
     pub fn new(cores: usize, grading_percent: u32) -> Self {
         let rounds = Rounds { last: Instant::now(), watched: HashMap::new(), searched_up_to: None };
-        let grading_share = f64::from(grading_percent) / 100.0;
-        Self { cores, grading_share, table: Mutex::default(), rounds: Mutex::new(rounds) }
+        Self {
+            cores,
+            grading_share: f64::from(grading_percent) / 100.0,
+            table: Mutex::default(),
+            loads: Mutex::default(),
+            rounds: Mutex::new(rounds),
+        }
     }
 
     /// Takes in a runner that has come into use, and whose cgroup has its resting weight.
@@ -103,38 +106,83 @@ impl Scheduler {
         }
     }
 
+    /// Has the next rounds look at a runner out of turn. This call does not block.
+    pub fn note_load(&self, id: &RunnerId, load: Load) {
+        self.loads.lock().insert(id.clone(), (load, Instant::now()));
+    }
+
     /// Looks at the runners, and corrects their weights.
     pub fn round(&self, cgroups: &Cgroups) {
-        let mut rounds = self.rounds.lock();
-        let now = Instant::now();
-        let elapsed = now - std::mem::replace(&mut rounds.last, now);
-        for (id, watched) in &mut rounds.watched {
-            match watched.rounds_to_skip.checked_sub(1) {
-                Some(left) => watched.rounds_to_skip = left,
-                None => watched.look(cgroups, id),
-            }
-            watched.contender.debt = watched.contender.debt.after(elapsed, watched.contender.busy);
+        let rounds = &mut *self.rounds.lock();
+        let elapsed = std::mem::replace(&mut rounds.last, Instant::now()).elapsed();
+        let loads = self.recent_loads();
+        for (id, Watched { contender, activity }) in &mut rounds.watched {
+            let floods = loads.get(id) == Some(&Load::Output);
+            contender.busy = activity.is_busy(cgroups, id, contender.debt.is_at_floor()) || floods;
         }
-        // Weights matter only while threads wait for a core. This thread is one of those counted.
-        let unseen = if runnable_threads() > self.cores { self.search(cgroups, &mut rounds) } else { 0.0 };
+        shares::charge(rounds.watched.values_mut().map(|watched| &mut watched.contender), elapsed, self.cores);
 
+        let mut unseen = 0.0;
+        // Weights matter only while threads wait for a core. This thread is one of those counted.
+        if runnable_threads() > self.cores {
+            for (id, load) in loads {
+                self.watch_if_busy(cgroups, rounds, id, load == Load::Output);
+            }
+            unseen = self.search(cgroups, rounds);
+        }
+        self.write_weights(cgroups, rounds, unseen);
+    }
+
+    fn recent_loads(&self) -> HashMap<RunnerId, Load> {
+        let mut loads = self.loads.lock();
+        let recent = loads.iter().map(|(id, (load, _))| (id.clone(), *load)).collect();
+        loads.retain(|_, (_, noted)| noted.elapsed() < LOAD_TIME);
+        recent
+    }
+
+    /// Begins to watch a lease that is busy and not watched yet, and then returns its weight.
+    fn watch_if_busy(&self, cgroups: &Cgroups, rounds: &mut Rounds, id: RunnerId, floods: bool) -> Option<f64> {
+        let member = *self.table.lock().leases.get(&id).filter(|_| !rounds.watched.contains_key(&id))?;
+        let activity = Some(Activity::of(cgroups, &id, member.agent)).filter(|seen| floods || seen.wants_a_core())?;
+        let contender = Contender { cpu: member.cpu, debt: Debt::default(), busy: true };
+        rounds.watched.insert(id, Watched { contender, activity });
+        Some(member.weight)
+    }
+
+    /// Looks at the next leases in turn, and watches those that are busy. Returns the estimated weight of
+    /// the busy ones among the rest.
+    fn search(&self, cgroups: &Cgroups, rounds: &mut Rounds) -> f64 {
+        let table = self.table.lock();
+        let start = rounds.searched_up_to.take().map_or(Bound::Unbounded, Bound::Excluded);
+        let in_turn = table.leases.range((start, Bound::Unbounded)).chain(&table.leases).take(table.leases.len());
+        let unwatched = in_turn.map(|(id, _)| id).filter(|id| !rounds.watched.contains_key(id));
+        let next: Vec<_> = unwatched.take(SEARCHED_LEASES).cloned().collect();
+        let (seen, rest) = (next.len(), table.leases.len().saturating_sub(rounds.watched.len() + next.len()));
+        drop(table);
+
+        rounds.searched_up_to = next.last().cloned();
+        let found: f64 = next.into_iter().filter_map(|id| self.watch_if_busy(cgroups, rounds, id, false)).sum();
+        found * rest as f64 / seen.max(1) as f64
+    }
+
+    /// Gives the watched leases and the graded runners their weights, and stops watching the leases that rest or are gone.
+    fn write_weights(&self, cgroups: &Cgroups, rounds: &mut Rounds, unseen: f64) {
         let contenders: Vec<_> = rounds.watched.values().map(|watched| watched.contender).collect();
         let runners = self.table.lock().graded.len().min(self.cores);
         let weights = shares::divide(&contenders, unseen, Grading { share: self.grading_share, runners });
-        let mut rested = Vec::new();
-        for ((id, watched), weight) in rounds.watched.iter().zip(weights.leases) {
+        let mut finished = Vec::new();
+        for ((id, Watched { contender, activity }), weight) in rounds.watched.iter().zip(weights.leases) {
+            let has_rested = !contender.busy && contender.debt.is_within_allowance();
             let mut table = self.table.lock();
-            let Some(member) = table.leases.get_mut(id) else {
-                rested.push(id.clone());
-                continue;
-            };
-            let has_rested = !watched.contender.busy && watched.contender.debt.is_within_allowance();
-            let agent_starves = watched.agent_waits.is_some_and(|(_, since)| since.elapsed() >= MAX_AGENT_WAIT);
-            let weight = if has_rested || agent_starves { resting_weight(member.cpu) } else { weight };
-            member.set_weight(cgroups, id, weight);
-            rested.extend(has_rested.then(|| id.clone()));
+            let member = table.leases.get_mut(id);
+            finished.extend((has_rested || member.is_none()).then(|| id.clone()));
+            if let Some(member) = member {
+                let resting = resting_weight(member.cpu);
+                let weight = if has_rested { resting } else { weight.max(resting * activity.part_needed()) };
+                member.set_weight(cgroups, id, weight);
+            }
         }
-        for id in rested {
+        for id in finished {
             rounds.watched.remove(&id);
         }
 
@@ -144,96 +192,15 @@ impl Scheduler {
             member.set_weight(cgroups, id, weights.graded.max(resting_weight(member.cpu)));
         }
     }
-
-    /// Looks at the next leases in turn, and watches those that are busy. Returns the estimated weight of
-    /// the busy ones among the rest.
-    fn search(&self, cgroups: &Cgroups, rounds: &mut Rounds) -> f64 {
-        let (next, total): (Vec<_>, _) = {
-            let table = self.table.lock();
-            let start = rounds.searched_up_to.take().map_or(Bound::Unbounded, Bound::Excluded);
-            let in_turn = table.leases.range((start, Bound::Unbounded)).chain(&table.leases).take(table.leases.len());
-            let unwatched = in_turn.filter(|(id, _)| !rounds.watched.contains_key(id));
-            let next = unwatched.take(SEARCHED_THREADS).map(|(id, member)| (id.clone(), *member)).collect();
-            (next, table.leases.len().saturating_sub(rounds.watched.len()))
-        };
-        let (mut threads_seen, mut leases_seen, mut found) = (0, 0, 0.0);
-        for (id, member) in next {
-            if threads_seen >= SEARCHED_THREADS {
-                break;
-            }
-            let threads = cgroups.threads(&id);
-            threads_seen += threads.len();
-            leases_seen += 1;
-            if let Some(thread) = find_busy(&threads) {
-                found += member.weight;
-                let contender = Contender { cpu: member.cpu, debt: Debt::default(), busy: true };
-                let watched = Watched {
-                    contender,
-                    agent: member.agent,
-                    busy_thread: Some(thread),
-                    agent_waits: None,
-                    rounds_to_skip: 0,
-                };
-                rounds.watched.insert(id.clone(), watched);
-            }
-            rounds.searched_up_to = Some(id);
-        }
-        found * total.saturating_sub(leases_seen) as f64 / leases_seen.max(1) as f64
-    }
 }
 
 impl Member {
     fn set_weight(&mut self, cgroups: &Cgroups, id: &RunnerId, weight: f64) {
-        let back_to_rest = weight == resting_weight(self.cpu) && weight != self.weight;
+        let is_an_end = weight == resting_weight(self.cpu) || weight == IDLE_WEIGHT;
+        let is_off = if is_an_end { weight != self.weight } else { (weight / self.weight - 1.0).abs() > TOLERANCE };
         // A write fails if the runner has just ended. Otherwise the next round tries again.
-        if (back_to_rest || (weight / self.weight - 1.0).abs() > TOLERANCE) && cgroups.set_weight(id, weight).is_ok() {
+        if is_off && cgroups.set_weight(id, weight).is_ok() {
             self.weight = weight;
         }
     }
-}
-
-impl Watched {
-    /// Checks whether the runner is busy.
-    fn look(&mut self, cgroups: &Cgroups, id: &RunnerId) {
-        let agent = status(self.agent).filter(|status| is_runnable(status) || status.contains("\nState:\tD"));
-        self.agent_waits = agent.as_deref().map(switches).map(|count| match self.agent_waits {
-            Some((before, since)) if before == count => (count, since),
-            _ => (count, Instant::now()),
-        });
-        if agent.is_none() {
-            let still_busy = self.busy_thread.filter(|thread| status(*thread).is_some_and(|text| is_runnable(&text)));
-            self.busy_thread = still_busy.or_else(|| {
-                let threads = cgroups.threads(id);
-                self.rounds_to_skip = threads.len() / WATCHED_THREADS;
-                find_busy(&threads)
-            });
-        }
-        self.contender.busy = agent.is_some() || self.busy_thread.is_some();
-    }
-}
-
-/// One of `threads` that wants a core, trying the newest first. One that has exited since it was
-/// listed counts, or a program could hide by handing its work from one process to the next.
-fn find_busy(threads: &[i32]) -> Option<i32> {
-    threads.iter().rev().copied().find(|thread| status(*thread).is_none_or(|text| is_runnable(&text)))
-}
-
-/// The thread's file `status`. Reading its `stat` would wait for an `exec` that may itself wait for a core.
-fn status(thread: i32) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{thread}/status")).ok()?).into())
-}
-
-fn is_runnable(status: &str) -> bool {
-    status.contains("\nState:\tR")
-}
-
-fn switches(status: &str) -> u64 {
-    ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"].into_iter().filter_map(|name| field(status, name)).sum()
-}
-
-/// The machine's threads that run or wait for a core. If that is unknown, there may be any number.
-fn runnable_threads() -> usize {
-    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let running = load.split(' ').nth(3).and_then(|field| field.split('/').next()?.parse().ok());
-    running.unwrap_or(usize::MAX)
 }

@@ -1,7 +1,8 @@
 //! How the cores are shared among busy runners. Pure: `scheduler` looks and writes.
 //!
-//! A lease runs up a debt for the time in which it wants a core, and its weight falls with the square of
-//! that debt. So a command that has just begun goes before an endless loop. Rest pays the debt off.
+//! A lease may use a core for a short allowance. From then on it runs up a debt for the time in which it
+//! wants one, and its weight falls with the square of that debt. So a command that has just begun goes before
+//! an endless loop. Rest pays the debt off.
 
 use std::time::Duration;
 
@@ -9,18 +10,29 @@ use crate::model::Megahertz;
 
 /// The highest weight that both versions of cgroups take.
 pub const MAX_WEIGHT: f64 = 10_000.0;
+/// The weight of the kernel's idle class. Any other runner that wakes takes the core from this class at once.
+pub const IDLE_WEIGHT: f64 = 0.3;
 /// The weight of one MHz of `cpuLimit`. It leaves the usual limit of 20 room to fall, and to be outweighed.
-const WEIGHT_OF_A_MEGAHERTZ: f64 = 50.0;
-/// The debt, in seconds, up to which a runner keeps its whole weight.
-const ALLOWANCE: f64 = 0.3;
-/// A runner keeps at least this part of its weight.
-const LEAST_PART: f64 = 1.0 / 512.0;
+const WEIGHT_OF_A_MEGAHERTZ: f64 = 200.0;
+/// The seconds on a core for which a lease keeps its whole weight.
+const ALLOWANCE: f64 = 0.125;
+/// The part of its weight that is left to a lease when it passes the allowance. The kernel spreads a runner's
+/// weight over the cores by its threads' recent load, so a command that has just begun gets little of its own.
+const FIRST_STEP: f64 = 0.25;
+/// The debt, in seconds, from which on a lease has its lowest weight.
+const FLOOR_DEBT: f64 = 3.0;
+/// A debt grows a little further, so that a short pause does not lift a lease off its floor.
+const MAX_DEBT: f64 = 3.5;
 /// The rest, in seconds, that halves a debt.
 const HALF_LIFE: f64 = 2.0;
 
+fn whole_weight(cpu: Megahertz) -> f64 {
+    f64::from(cpu.0.max(1)) * WEIGHT_OF_A_MEGAHERTZ
+}
+
 /// The weight of a runner that is not known to be busy.
 pub fn resting_weight(cpu: Megahertz) -> f64 {
-    (f64::from(cpu.0.max(1)) * WEIGHT_OF_A_MEGAHERTZ).min(MAX_WEIGHT)
+    whole_weight(cpu).min(MAX_WEIGHT)
 }
 
 /// The seconds for which a lease has lately wanted a core.
@@ -28,22 +40,26 @@ pub fn resting_weight(cpu: Megahertz) -> f64 {
 pub struct Debt(f64);
 
 impl Debt {
-    /// The debt after `time` of work or of rest.
-    pub fn after(self, time: Duration, busy: bool) -> Self {
-        if busy {
-            Self((self.0 + time.as_secs_f64()).min(ALLOWANCE / LEAST_PART.sqrt()))
-        } else {
-            Self(self.0 * 0.5_f64.powf(time.as_secs_f64() / HALF_LIFE))
-        }
+    fn after_work(self, time: Duration) -> Self {
+        Self((self.0 + time.as_secs_f64()).min(MAX_DEBT))
     }
 
-    /// Whether the runner has its whole weight.
+    fn after_rest(self, time: Duration) -> Self {
+        Self(self.0 * 0.5_f64.powf(time.as_secs_f64() / HALF_LIFE))
+    }
+
+    /// Whether the lease has its whole weight.
     pub fn is_within_allowance(self) -> bool {
         self.0 <= ALLOWANCE
     }
 
+    /// Whether the lease has its lowest weight.
+    pub fn is_at_floor(self) -> bool {
+        self.0 >= FLOOR_DEBT
+    }
+
     fn part_kept(self) -> f64 {
-        (ALLOWANCE / self.0.max(ALLOWANCE)).powi(2)
+        if self.is_within_allowance() { 1.0 } else { FIRST_STEP * (ALLOWANCE / self.0).powi(2) }
     }
 }
 
@@ -53,6 +69,30 @@ pub struct Contender {
     pub cpu: Megahertz,
     pub debt: Debt,
     pub busy: bool,
+}
+
+impl Contender {
+    fn weight(&self) -> f64 {
+        whole_weight(self.cpu) * self.debt.part_kept()
+    }
+}
+
+/// Brings the debts up to date after `elapsed`.
+///
+/// Within its allowance a lease pays only for its share of the cores. If waiting counted there too, a short
+/// rush would send honest commands to the back, behind all that begin later.
+pub fn charge<'a>(leases: impl Iterator<Item = &'a mut Contender>, elapsed: Duration, cores: usize) {
+    let leases: Vec<_> = leases.collect();
+    let demand: f64 = leases.iter().filter(|lease| lease.busy).map(|lease| lease.weight()).sum();
+    for lease in leases {
+        lease.debt = if !lease.busy {
+            lease.debt.after_rest(elapsed)
+        } else if lease.debt.is_within_allowance() {
+            lease.debt.after_work(elapsed.mul_f64((cores as f64 * lease.weight() / demand).min(1.0)))
+        } else {
+            lease.debt.after_work(elapsed)
+        };
+    }
 }
 
 /// What grading is owed.
@@ -73,17 +113,26 @@ pub struct Weights {
 
 /// Divides the weights. `unseen` is the estimated weight of the busy leases that are not among `contenders`.
 pub fn divide(contenders: &[Contender], unseen: f64, grading: Grading) -> Weights {
-    let own = |lease: &Contender| f64::from(lease.cpu.0.max(1)) * WEIGHT_OF_A_MEGAHERTZ * lease.debt.part_kept();
-    let fresh = |lease: &Contender| f64::from(lease.cpu.0) * WEIGHT_OF_A_MEGAHERTZ;
     let odds = grading.share / (1.0 - grading.share) / grading.runners.max(1) as f64;
-    let demand: f64 = contenders.iter().filter(|lease| lease.busy).map(own).sum();
+    let demand: f64 = contenders.iter().filter(|lease| lease.busy).map(Contender::weight).sum();
 
     // The kernel caps weights. Lowering all by one factor keeps their proportions.
-    let highest = contenders.iter().map(fresh).fold(MAX_WEIGHT, f64::max);
+    let highest = contenders.iter().map(|lease| whole_weight(lease.cpu)).fold(MAX_WEIGHT, f64::max);
     let for_grading = if grading.runners == 0 { 0.0 } else { demand * odds };
     let scale = MAX_WEIGHT / highest.max(for_grading);
+
+    // At the floor the lowest `cpuLimit` has the idle class, and the others keep their proportion to it.
+    let at_floor = contenders.iter().filter(|lease| lease.debt.is_at_floor());
+    let lowest = at_floor.map(|lease| whole_weight(lease.cpu)).fold(f64::INFINITY, f64::min);
+    let weight = |lease: &Contender| {
+        if lease.debt.is_at_floor() {
+            (IDLE_WEIGHT * (whole_weight(lease.cpu) / lowest)).min(lease.weight() * scale)
+        } else {
+            lease.weight() * scale
+        }
+    };
     Weights {
-        leases: contenders.iter().map(|lease| own(lease) * scale).collect(),
+        leases: contenders.iter().map(weight).collect(),
         graded: ((demand * scale + unseen) * odds).min(MAX_WEIGHT),
     }
 }
@@ -95,25 +144,39 @@ mod tests {
     const NO_GRADING: Grading = Grading { share: 0.5, runners: 0 };
 
     fn busy_for(seconds: f64, cpu: u32) -> Contender {
-        let debt = Debt::default().after(Duration::from_secs_f64(seconds), true);
+        let debt = Debt::default().after_work(Duration::from_secs_f64(seconds));
         Contender { cpu: Megahertz(cpu), debt, busy: true }
     }
 
     #[test]
-    fn a_short_command_keeps_its_weight_and_an_endless_one_keeps_a_part_of_it() {
+    fn a_short_command_keeps_its_weight_and_an_endless_one_ends_in_the_idle_class() {
         for cpu in [1, 20, 200, 4000, 100_000] {
-            let weights = divide(&[busy_for(0.2, cpu), busy_for(1.2, cpu), busy_for(3600.0, cpu)], 0.0, NO_GRADING);
-            let parts: Vec<_> =
-                weights.leases.iter().map(|own| (resting_weight(Megahertz(cpu)) / own).round()).collect();
-            assert_eq!(parts, [1.0, 16.0, 512.0], "cpuLimit {cpu}");
+            let leases = [busy_for(0.1, cpu), busy_for(0.5, cpu), busy_for(3600.0, cpu)];
+            let (weights, resting) = (divide(&leases, 0.0, NO_GRADING).leases, resting_weight(Megahertz(cpu)));
+            assert_eq!([(resting / weights[0]).round(), (resting / weights[1]).round()], [1.0, 64.0], "cpuLimit {cpu}");
+            assert!(weights[2] > 0.0 && weights[2] <= IDLE_WEIGHT, "cpuLimit {cpu}: {weights:?}");
         }
+    }
+
+    #[test]
+    fn a_command_that_waits_in_a_rush_keeps_its_weight_until_it_has_had_its_allowance() {
+        let mut rush = vec![busy_for(0.0, 20); 40];
+        let rounds = (1..100).find(|_| {
+            charge(rush.iter_mut(), Duration::from_millis(60), 2);
+            !rush[0].debt.is_within_allowance()
+        });
+        // Each has a twentieth of a core, and so 3 ms in a round.
+        assert_eq!(rounds, Some(42));
+        charge(rush.iter_mut(), Duration::from_secs(3), 2);
+        assert!(rush[0].debt.is_at_floor(), "past the allowance, waiting counts");
     }
 
     #[test]
     fn ten_seconds_of_rest_pay_off_any_debt() {
         let debt = busy_for(3600.0, 20).debt;
-        assert!(!debt.after(Duration::from_secs(5), false).is_within_allowance());
-        assert!(debt.after(Duration::from_secs(10), false).is_within_allowance());
+        assert!(debt.after_rest(Duration::from_millis(400)).is_at_floor());
+        assert!(!debt.after_rest(Duration::from_secs(5)).is_within_allowance());
+        assert!(debt.after_rest(Duration::from_secs(10)).is_within_allowance());
     }
 
     #[test]
