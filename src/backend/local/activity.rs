@@ -27,6 +27,7 @@ pub struct Activity {
     agent_wait: Option<AgentWait>,
     /// The thread that was busy last time, and most likely still is.
     busy_thread: Option<i32>,
+    has_many_threads: bool,
     /// Whether it has many threads, which come and go or wait for each other. A fork bomb that starts or is
     /// killed queues them at the locks of libraries that all runners share, and every `exec` waits behind them.
     churns: bool,
@@ -45,8 +46,9 @@ struct AgentWait {
 impl Activity {
     /// Looks at a runner for the first time.
     pub fn of(cgroups: &Cgroups, id: &RunnerId, agent: i32) -> Self {
-        let busy_thread = find_busy(&cgroups.threads(id));
-        Self { agent, agent_wait: None, busy_thread, churns: false, looks_to_skip: 0 }
+        let threads = cgroups.threads(id);
+        let (busy_thread, has_many_threads) = (find_busy(&threads), threads.len() > MANY_THREADS);
+        Self { agent, agent_wait: None, busy_thread, has_many_threads, churns: false, looks_to_skip: 0 }
     }
 
     /// Whether the runner wanted a core at the last look.
@@ -73,23 +75,24 @@ impl Activity {
     }
 
     fn look(&mut self, cgroups: &Cgroups, id: &RunnerId, at_floor: bool) {
-        let agent = status(self.agent).filter(|status| is_runnable(status) || status.contains("\nState:\tD"));
+        let agent = status(self.agent).filter(|status| is_runnable(status) || is_blocked(status));
         self.agent_wait = agent.as_deref().map(switches).map(|switches| {
             let unchanged = self.agent_wait.filter(|wait| wait.switches == switches);
             unchanged.unwrap_or(AgentWait { switches, since: Instant::now() })
         });
-        if agent.is_some() && self.busy_thread.is_none() {
+        if agent.is_some() {
             return;
         }
-        self.churns = false;
-        self.busy_thread = self.busy_thread.filter(|thread| status(*thread).is_some_and(|text| spins(&text)));
-        if self.busy_thread.is_none() {
+        let still_busy = self.busy_thread.filter(|thread| status(*thread).is_some_and(|text| is_runnable(&text)));
+        if still_busy.is_none() || self.has_many_threads {
             let threads = cgroups.threads(id);
+            let any_blocked = || threads.iter().any(|thread| status(*thread).is_some_and(|text| is_blocked(&text)));
+            self.has_many_threads = threads.len() > MANY_THREADS;
+            self.churns = self.has_many_threads && (still_busy.is_none() || any_blocked());
+            self.busy_thread = still_busy.or_else(|| find_busy(&threads));
             self.looks_to_skip = threads.len() / THREADS_OF_A_LOOK;
-            self.busy_thread = find_busy(&threads);
-            self.churns = threads.len() > MANY_THREADS;
         }
-        if at_floor && self.busy_thread.is_some() && agent.is_none() {
+        if at_floor && self.busy_thread.is_some() {
             self.looks_to_skip = self.looks_to_skip.max(SKIPPED_AT_THE_FLOOR);
         }
     }
@@ -110,10 +113,9 @@ fn is_runnable(status: &str) -> bool {
     status.contains("\nState:\tR")
 }
 
-/// Whether a thread wants a core, and not only to die.
-fn spins(status: &str) -> bool {
-    let pending = status.split_once("\nShdPnd:\t").and_then(|(_, rest)| u64::from_str_radix(rest.get(..16)?, 16).ok());
-    is_runnable(status) && pending.is_none_or(|signals| signals & 1 << (libc::SIGKILL - 1) == 0)
+/// Whether a thread waits for a kernel lock or for the disk.
+fn is_blocked(status: &str) -> bool {
+    status.contains("\nState:\tD")
 }
 
 fn switches(status: &str) -> u64 {
