@@ -23,6 +23,14 @@ pub fn publish(server: &Server, image: &str, version: &str) {
     run("sh", &["-c", script, "sh", root.to_str().unwrap(), image]);
 }
 
+/// Moves the tag `1` of the server's repository to a new image, in the registry alone.
+pub fn move_tag(server: &Server, version: &str) {
+    publish(server, &format!("127.0.0.1:5000/{}:1-next", server.tenant()), version);
+    let script = r#"type=application/vnd.docker.distribution.manifest.v2+json
+        curl -sf -H "Accept: $type" "$1-next" | curl -sf -X PUT -H "Content-Type: $type" --data-binary @- "$1""#;
+    run("sh", &["-c", script, "sh", &format!("http://127.0.0.1:5000/v2/{}/manifests/1", server.tenant())]);
+}
+
 #[tokio::test]
 async fn an_update_pulls_the_newest_image_and_refills_keep_to_its_digest() {
     let _turn = shared().await;
@@ -55,11 +63,7 @@ async fn without_a_digest_an_update_pulls_unless_told_to_use_the_nodes_image() {
     let image = format!("127.0.0.1:5000/{}:1", server.tenant());
     publish(&server, &image, "one");
     server.put_environment(1, json!({"image": image})).await;
-    publish(&server, &format!("{image}-next"), "two");
-    // Moves the tag in the registry alone.
-    let script = r#"type=application/vnd.docker.distribution.manifest.v2+json
-        curl -sf -H "Accept: $type" "$1-next" | curl -sf -X PUT -H "Content-Type: $type" --data-binary @- "$1""#;
-    run("sh", &["-c", script, "sh", &format!("http://127.0.0.1:5000/v2/{}/manifests/1", server.tenant())]);
+    move_tag(&server, "two");
     server.put_environment(1, json!({"image": image})).await;
     assert_eq!(server.claim(1).await.sh("cat /version").await, "one");
 

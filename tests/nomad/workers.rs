@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::{
     cluster::shared,
     conversation::Conversation,
-    images::publish,
+    images::{move_tag, publish},
     support::{Server, Stores, eventually},
     worker_job::WorkerJob,
 };
@@ -26,7 +26,7 @@ async fn the_workers_job_grades_by_the_pinned_digest_once_an_environment_opts_in
     assert!(queue["environments"]["1"]["reason"].as_str().unwrap().contains("does not allow workers"), "{queue}");
 
     server.put_environment(1, json!({"image": image, "workers": true})).await;
-    publish(&server, &image, "two");
+    move_tag(&server, "two");
     let _job = WorkerJob::run(&server, &[&format!("TIDEPOOL_IMAGES_PLAIN_HTTP={PLAIN_REGISTRY}")]).await;
     let run = server.get(&format!("/runs/{}?wait=true", id.as_str().unwrap())).await.expect(200);
     assert_eq!(json!([run["node"], run["cases"][0]["stdout"], run["attempts"]]), json!(["main", "one", 1]), "{run}");
