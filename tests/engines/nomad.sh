@@ -103,6 +103,8 @@ HCL
 }
 
 supervise() { # supervise NAME ROLE
+  # An agent's templates would follow these, and its raw_exec tasks would inherit them.
+  unset "${!NOMAD_@}"
   while :; do
     while [ -e "$1.halted" ]; do sleep 0.1; done
     nomad agent -config "$deploy/agent.hcl" -config "$deploy/$2.hcl" -config "$1.hcl" &
