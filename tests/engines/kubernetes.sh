@@ -160,7 +160,7 @@ boot() {
   start apiserver supervise apiserver kube-apiserver --watch-cache=false --etcd-servers http://127.0.0.1:2379 \
     --advertise-address $node_ip --service-cluster-ip-range 10.96.0.0/22 \
     --tls-cert-file api.crt --tls-private-key-file api.key --token-auth-file tokens.csv \
-    --authorization-mode RBAC --service-account-issuer https://test.invalid \
+    --allow-privileged --authorization-mode RBAC --service-account-issuer https://test.invalid \
     --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
     --kubelet-preferred-address-types InternalIP \
     --kubelet-client-certificate client.crt --kubelet-client-key client.key
