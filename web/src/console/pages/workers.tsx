@@ -21,7 +21,7 @@ type WorkerList = { serverGrades: boolean; workers: Worker[] };
 function Row({ worker }: { worker: Worker }) {
   return (
     <tr>
-      <td>
+      <td class="whole">
         <bdi>{worker.name}</bdi> <small>{worker.version}</small>
         {worker.reason && <p class="reason">{worker.reason}</p>}
       </td>
@@ -68,15 +68,10 @@ function Fleet({ serverGrades, workers }: WorkerList) {
       ) : (
         <>
           <div class="tiles compact">
-            <Tile label="Ready" value={ready.length} note={serverGrades ? "beside the server" : "and no server"} />
+            <Tile label="Ready" value={ready.length} note={serverGrades ? "beside the server" : "the only graders"} />
             <Tile label="Places" value={sum(ready, "places")} note="runs at once" />
             <Tile label="Running" value={sum(working, "running")} note="on workers now" />
-            <Tile
-              label="Out of service"
-              value={workers.length - working.length}
-              note="lost or incompatible"
-              tone="bad"
-            />
+            <Tile label="Down" value={workers.length - working.length} note="lost or incompatible" tone="bad" />
           </div>
           <Card title={count(workers.length, "worker")}>
             <Table columns={["Worker", "State", "Running", "Graded", "Environments", "Started", "Last heard"]}>
