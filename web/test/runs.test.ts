@@ -233,12 +233,15 @@ test("colour codes are rendered, and hide nothing", async () => {
   assert.equal(await stderr.locator("a").count(), 0);
 });
 
-test("a run and its retry link to each other", async () => {
+test("a mark is retried after a question and only once, and the two runs link to each other", async () => {
   const id = await open({ command: "true" });
-  await button("Retry").dblclick({ delay: 150 });
+  await confirm("Retry");
   await page.locator(".facts").getByTitle(id).click();
   const { retriedAs } = await server.call("GET", `runs/${id}`);
-  await page.getByRole("status").filter({ hasText: "was queued again" }).getByTitle(retriedAs).click();
+  const successor = page.getByRole("status").filter({ hasText: "was queued again" }).getByTitle(retriedAs);
+  await successor.waitFor();
+  assert.equal(await button("Retry").count(), 0);
+  await successor.click();
   await heading(`Run ${retriedAs.slice(-8)}`);
   assert.equal((await server.call("GET", "runs?limit=1")).runs[0].id, retriedAs);
 });

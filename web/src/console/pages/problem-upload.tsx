@@ -119,7 +119,7 @@ function Decision({ verified, keep }: { verified: Verified; keep(): Promise<unkn
           <Danger
             label="Replace the problem"
             question={`Replace ${upload.id}?`}
-            consequence="New submissions are graded by this package. Earlier results stay as they are until you regrade, and their former cases are not kept."
+            consequence="New submissions are graded by this package, with the environment, time limit and accepted files of this form. Earlier results stay as they are until you regrade, and their former cases are not kept."
             action={keep}
           />
         ) : (
@@ -195,7 +195,7 @@ function Fields({ former, environments }: { former: ProblemDetails | null; envir
       </label>
       <label class="field">
         CPU time for each case (s)
-        <input name="cpuTimeLimit" type="number" min="0.001" step="any" />
+        <input name="cpuTimeLimit" type="number" min="0.001" step="any" defaultValue={former?.cpuTimeLimit ?? undefined} />
         <small>If empty: the package's, or one that is derived from its solutions.</small>
       </label>
       <label class="field">
@@ -222,7 +222,12 @@ export function UploadPage() {
   const [leaving] = useState(() => new AbortController());
   useEffect(() => () => leaving.abort(), [leaving]);
 
-  const keep = (verified: Verified) => store(verified).then(() => setStored(true));
+  const keep = async (verified: Verified) => {
+    // Someone may have taken the id while the question stood.
+    if (!verified.replaces && (await findProblem(verified.upload.id))) return setVerified({ ...verified, replaces: true });
+    await store(verified);
+    setStored(true);
+  };
   const send = async (upload: Upload) => {
     setProgress(undefined);
     setVerified(undefined);

@@ -89,7 +89,8 @@ function Regraded({ retried, refused, refusals }: RetriedRuns) {
 export function ProblemPage({ id }: { id: string }) {
   const go = useGo();
   const details = useLoad(id, () => findProblem(id), []);
-  const loaded = useLoad(id, () => get<{ results: ProblemResult[] }>(`problems/${id}/results`), ["run"]);
+  // The results can be many, so they are polled, and not read again for every run of an exam.
+  const loaded = useLoad(id, () => get<{ results: ProblemResult[] }>(`problems/${id}/results`), []);
   const [regraded, setRegraded] = useState<RetriedRuns>();
   const action = useAction();
   const [problem, results] = [details.data, loaded.data?.results ?? []];

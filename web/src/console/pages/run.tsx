@@ -149,9 +149,20 @@ export function RunPage({ id }: { id: string }) {
         )}
         {status && !isUnfinished && (
           <>
-            <ActionButton action={action} work={retry}>
-              Retry
-            </ActionButton>
+            {!loaded.data?.retriedAs &&
+              (status === "done" ? (
+                <Danger
+                  label="Retry"
+                  class=""
+                  question="Grade this submission again?"
+                  consequence="The new mark takes the place of this one, and its webhook is sent again."
+                  action={retry}
+                />
+              ) : (
+                <ActionButton action={action} work={retry}>
+                  Retry
+                </ActionButton>
+              ))}
             <Danger
               label="Erase"
               question="Erase this run?"
