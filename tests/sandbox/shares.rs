@@ -110,7 +110,7 @@ async fn a_fork_bomb_that_has_yielded_still_meets_its_time_limit_and_keeps_its_l
 #[tokio::test]
 async fn leases_cannot_take_the_share_of_grading() {
     let server = probe::server().env("TIDEPOOL_LOCAL_GRADING_PERCENT", "90").start().await;
-    // By their limits alone, the leases would get 800 times as much as the run.
+    // By their limits alone, the leases would get 200 times as much as the run.
     server.put_environment(1, json!({"cpuLimit": 1})).await;
     server.put_environment(2, json!({"cpuLimit": 200})).await;
     let command = format!("sleep 3600 | {}", probe::command("spin 1"));
@@ -121,12 +121,14 @@ async fn leases_cannot_take_the_share_of_grading() {
     for _ in 0..4 {
         leases.push(server.claim(2).await);
     }
+    // Leases that have spun for a while would yield anyway, so the run's weight is read while each is still new.
+    let mut highest = 0_f64;
     for lease in &leases {
         spinning.push(start(lease, "spin 16", "spinning").await);
-    }
-    for lease in &leases {
         has_yielded(&server, lease, 9000.0).await;
+        highest = highest.max(weight(&server, &graded));
     }
+    assert!(highest > 400.0, "the run's own weight is 200, and it rose only to {highest}");
     let used = divide(&server, &std::iter::once(&graded).chain(&leases).collect::<Vec<_>>(), 100).await;
     assert!(used[0] * 3 > used.iter().sum(), "the run and four leases got {used:?} ticks");
 }

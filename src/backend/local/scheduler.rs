@@ -169,7 +169,9 @@ impl Scheduler {
     fn write_weights(&self, cgroups: &Cgroups, rounds: &mut Rounds, unseen: f64) {
         let contenders: Vec<_> = rounds.watched.values().map(|watched| watched.contender).collect();
         let runners = self.table.lock().graded.len().min(self.cores);
-        let weights = shares::divide(&contenders, unseen, Grading { share: self.grading_share, runners });
+        let lift = |watched: &Watched| resting_weight(watched.contender.cpu) * watched.activity.part_needed();
+        let lifted: f64 = rounds.watched.values().map(lift).sum();
+        let weights = shares::divide(&contenders, unseen + lifted, Grading { share: self.grading_share, runners });
         let mut finished = Vec::new();
         for ((id, Watched { contender, activity }), weight) in rounds.watched.iter().zip(weights.leases) {
             let has_rested = !contender.busy && contender.debt.is_within_allowance();

@@ -111,7 +111,7 @@ pub struct Weights {
     pub graded: f64,
 }
 
-/// Divides the weights. `unseen` is the estimated weight of the busy leases that are not among `contenders`.
+/// Divides the weights. `unseen` is the estimated weight that leases have beyond what `contenders` get here.
 pub fn divide(contenders: &[Contender], unseen: f64, grading: Grading) -> Weights {
     let odds = grading.share / (1.0 - grading.share) / grading.runners.max(1) as f64;
     let demand: f64 = contenders.iter().filter(|lease| lease.busy).map(Contender::weight).sum();
