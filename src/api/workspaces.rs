@@ -142,6 +142,7 @@ async fn download_workspace(
 ) -> Result<HttpResponse, ApiError> {
     let WorkspacePath { name } = WorkspacePath::of(&request)?;
     let archive = state.workspaces.archive(&Owner::name(&caller, &request)?, &name).await?;
+    audit(&caller, &request);
     Ok(HttpResponse::Ok()
         .content_type(TAR)
         .insert_header(header::ContentDisposition::attachment(format!("{name}.tar")))
