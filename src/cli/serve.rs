@@ -39,6 +39,7 @@ pub async fn run(settings: Settings, demo: bool) -> anyhow::Result<()> {
     let open = async {
         let stores = Stores::open(&settings, &data).await?;
         backup::require_no_unfinished_restore(&stores).await?;
+        stores.guard_against_stale_tokens()?;
         stores.unused_runs().inspect(|warning| tracing::warn!("{warning}"));
         let tokens = Tokens::open(&settings, &stores).await?;
         let (parts, followed) = (backend::open(&settings, &data).await?, tokens.clone());

@@ -133,6 +133,22 @@ impl Stores {
             .then(|| format!("{} is not used beside a database: {advice}", file.display()))
     }
 
+    /// Records that a database has taken the place of the data directory's own tokens, and refuses to go back to
+    /// those unasked. They include the ones that have been revoked since.
+    pub fn guard_against_stale_tokens(&self) -> anyhow::Result<()> {
+        let mark = self.data().path().join("uses-database");
+        if self.postgres().is_some() {
+            return std::fs::write(&mark, "").with_context(|| format!("cannot write {}", mark.display()));
+        }
+        ensure!(
+            !mark.exists(),
+            "this data directory was last used with a database: set TIDEPOOL_DATABASE_URL, or remove {} to go back to \
+             the directory's own runs and tokens, revoked ones included",
+            mark.display()
+        );
+        Ok(())
+    }
+
     /// Why the blob store is away, if it is. Answers from memory.
     pub fn blob_outage(&self) -> Option<StoreError> {
         self.0.location.health.outage()

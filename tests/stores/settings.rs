@@ -33,6 +33,7 @@ async fn a_wrong_url_password_or_bucket_stops_the_start_with_the_cause_and_witho
     let cases = [
         (DATABASE_URL, with_password(SECRET), "password authentication failed"),
         (DATABASE_URL, with_password(&format!("a@{SECRET}")), "as %40"),
+        (DATABASE_URL, format!("postgres://{closed}/name?password={SECRET}@localhost"), "as %40"),
         (DATABASE_URL, url.replace("postgres:", "mysql:"), "must be a URL such as postgres://"),
         (DATABASE_URL, format!("host=127.0.0.1 password={SECRET}"), "must be a URL such as postgres://"),
         (DATABASE_URL, format!("postgres://user:{SECRET}/name"), "port"),

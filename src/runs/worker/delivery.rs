@@ -27,6 +27,8 @@ use crate::{
 
 /// A run that was handed over ahead goes back if it has no place by then, since another worker may have one.
 const PLACE_TIMEOUT: Duration = Duration::from_millis(500);
+/// How often in a row a job may fail to be read while the database answers otherwise.
+const MAX_LONE_FAILURES: u32 = 5;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 /// Carries out deliveries.
@@ -101,11 +103,15 @@ fn join_line(places: Arc<Semaphore>) -> impl Future<Output = Result<Slot, Interr
     }
 }
 
-/// Reads the job, and outwaits an outage of the database.
+/// Reads the job, and outwaits an outage of the database. A job that alone cannot be read costs the delivery.
 async fn read_work(store: &RunStore, assignment: Assignment) -> Result<Work, Ungraded> {
+    let mut lone_failures = 0;
     loop {
         match Work::read(store, assignment.seq, assignment.has_progress).await {
-            Err(Unread::Outage(_)) => sleep(RETRY_DELAY).await,
+            Err(Unread::Outage(_)) if lone_failures < MAX_LONE_FAILURES => {
+                lone_failures = if store.find(assignment.run).await.is_ok() { lone_failures + 1 } else { 0 };
+                sleep(RETRY_DELAY).await;
+            }
             read => return Ok(read?),
         }
     }

@@ -227,7 +227,8 @@ impl Session {
     async fn report(&mut self) -> Result<(), StoreError> {
         let (mut tokens, mut reports, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (token, report) in &self.unsent {
-            if bytes < MAX_ROUND_BYTES {
+            // After a failure they go one by one, so that a report that cannot be stored costs no other.
+            if bytes < MAX_ROUND_BYTES && (self.failed_reports == 0 || tokens.is_empty()) {
                 bytes += report.len();
                 tokens.push(*token);
                 reports.push(report.clone());

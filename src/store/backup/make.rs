@@ -3,7 +3,7 @@
 //! Sweeps are held first, the indexes are read next, and the blobs last. So every blob that an index names is there.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     fs::File,
     io::{self, Write},
 };
@@ -47,8 +47,17 @@ pub fn make(
     file: impl Write,
 ) -> anyhow::Result<Summary> {
     let (mut writer, mut summary) = (Writer::new(file)?, Summary::default());
+    let (mut lost_results, mut uncopied) = (0, HashMap::new());
     let mut write = |entry: Entry| {
         summary.count(&entry);
+        match &entry {
+            Entry::Run(run) if run.outcome.as_ref().is_some_and(|outcome| outcome.0.is_empty()) => lost_results += 1,
+            Entry::Workspace(entry) => {
+                uncopied.extend(entry.content.as_ref().map(|blob| (blob.id, entry.key.name.clone())))
+            }
+            Entry::Blob { namespace: Namespace::Workspaces, id } => _ = uncopied.remove(id),
+            _ => {}
+        }
         Ok(writer.write(&entry)?)
     };
     write(Entry::Begin { id: Uuid::new_v4(), time: Timestamp::now() })?;
@@ -64,6 +73,10 @@ pub fn make(
     source.close()?;
     writer.finish()?;
     summary.warnings.extend(damaged.iter().map(|id| format!("blob {id} is damaged, and was copied as it is")));
+    summary.warnings.extend(uncopied.values().map(|name| format!("the store has lost the files of workspace {name}")));
+    summary
+        .warnings
+        .extend((lost_results > 0).then(|| format!("the store has lost the results of {lost_results} runs")));
     Ok(summary)
 }
 

@@ -26,6 +26,7 @@ impl Address {
         // A part of the password would be taken for the host, which errors name.
         ensure!(rest.matches('@').count() <= 1, "it has more than one @: write that in a name or a password as %40");
         let (credentials, place) = rest.split_at(rest.find('@').map_or(0, |at| at + 1));
+        ensure!(!credentials.contains("password="), "it has an @ in a parameter: write that as %40");
         let (place, query) = place.split_once('?').unwrap_or((place, ""));
 
         // The client library does not know libpq's parameters for certificates.

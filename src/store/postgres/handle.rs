@@ -71,6 +71,11 @@ impl Postgres {
         Ok(self.run(&self.0.reads, vec![statement], Mode::Prepared, self.0.timeout).await?.remove(0))
     }
 
+    /// Like `query`, for one that may return many megabytes, and so gets as long as a scan.
+    pub async fn query_large(&self, statement: Statement) -> Result<Vec<Row>> {
+        Ok(self.run(&self.0.reads, vec![statement], Mode::Prepared, self.0.timeout * SCAN_FACTOR).await?.remove(0))
+    }
+
     /// Like `query`, for one that may pass over many rows. It holds up no `query`, and so no grading.
     pub async fn scan(&self, statement: Statement) -> Result<Vec<Row>> {
         Ok(self.run(&self.0.scans, vec![statement], Mode::Planned, self.0.timeout * SCAN_FACTOR).await?.remove(0))

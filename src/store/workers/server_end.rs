@@ -101,7 +101,7 @@ impl ServerEnd {
             known,
             max_bytes as i64
         );
-        Ok(self.postgres.query(statement).await?.iter().map(|row| (row.get(0), row.get(1))).collect())
+        Ok(self.postgres.query_large(statement).await?.iter().map(|row| (row.get(0), row.get(1))).collect())
     }
 
     /// Reads the workers first, so that the reports of one that has left are seen.
