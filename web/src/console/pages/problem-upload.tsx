@@ -195,7 +195,13 @@ function Fields({ former, environments }: { former: ProblemDetails | null; envir
       </label>
       <label class="field">
         CPU time for each case (s)
-        <input name="cpuTimeLimit" type="number" min="0.001" step="any" defaultValue={former?.cpuTimeLimit ?? undefined} />
+        <input
+          name="cpuTimeLimit"
+          type="number"
+          min="0.001"
+          step="any"
+          defaultValue={former?.cpuTimeLimit ?? undefined}
+        />
         <small>If empty: the package's, or one that is derived from its solutions.</small>
       </label>
       <label class="field">
@@ -224,7 +230,8 @@ export function UploadPage() {
 
   const keep = async (verified: Verified) => {
     // Someone may have taken the id while the question stood.
-    if (!verified.replaces && (await findProblem(verified.upload.id))) return setVerified({ ...verified, replaces: true });
+    if (!verified.replaces && (await findProblem(verified.upload.id)))
+      return setVerified({ ...verified, replaces: true });
     await store(verified);
     setStored(true);
   };
