@@ -154,11 +154,18 @@ impl Unpacker {
             }
             MemberKind::HardLink(first) => {
                 let (from, first) = self.locate(first, None)?;
+                let before = fs::statat(&from, &first, AtFlags::SYMLINK_NOFOLLOW)?;
                 let link = |name: &CStr| fs::linkat(&from, &first, &parent, name, AtFlags::empty());
                 if make_entry(&parent, &name, link)?.1 {
                     self.replace(&parent, &name)?;
                     // Renaming one name of a file onto another leaves both.
                     let _ = fs::unlinkat(&parent, TEMPORARY, AtFlags::empty());
+                }
+                // gVisor gives a file to whoever links it.
+                let after = fs::statat(&parent, &name, AtFlags::SYMLINK_NOFOLLOW)?;
+                if after.st_ino == before.st_ino && (after.st_uid, after.st_gid) != (before.st_uid, before.st_gid) {
+                    let (user, group) = (Uid::from_raw(before.st_uid), Gid::from_raw(before.st_gid));
+                    fs::chownat(&parent, &name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW)?;
                 }
             }
         }
