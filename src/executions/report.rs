@@ -95,8 +95,12 @@ impl Report {
             End::RunnerLost(EndReason::Ended(ending @ Ending::OutOfMemory)) => ("memory_limit", ending.to_string()),
             End::RunnerLost(EndReason::Ended(ending)) => ("runner_gone", ending.to_string()),
             End::RunnerLost(EndReason::Deleted) => ("runner_gone", "the runner was deleted".into()),
-            End::RunnerLost(EndReason::Held { timed_out: false }) => ("runner_gone", "the runner's lease has ended".into()),
-            End::RunnerLost(EndReason::TimedOut | EndReason::Held { timed_out: true }) => ("runner_gone", "the runner's lease timed out".into()),
+            End::RunnerLost(EndReason::Held { timed_out: false }) => {
+                ("runner_gone", "the runner's lease has ended".into())
+            }
+            End::RunnerLost(EndReason::TimedOut | EndReason::Held { timed_out: true }) => {
+                ("runner_gone", "the runner's lease timed out".into())
+            }
             End::RunnerLost(EndReason::LinkBroke) => ("error", "the link to the runner broke".into()),
             End::Failed(cause) => ("error", cause.clone()),
         };

@@ -94,7 +94,8 @@ impl UpdateLog {
 
     /// Notes a step of the environment's running update. A `total` of 0 means that the step has no measure.
     pub fn progress(&self, id: EnvironmentId, step: &str, done: u64, total: u64) {
-        let is_it = |update: &&mut UpdateView| update.execution_environment_id == id && update.state == UpdateState::Running;
+        let is_it =
+            |update: &&mut UpdateView| update.execution_environment_id == id && update.state == UpdateState::Running;
         if let Some(update) = self.0.lock().by_number.values_mut().find(is_it) {
             update.step = Some(step.to_owned());
             update.percent = done.saturating_mul(100).checked_div(total).map(|percent| percent.min(100) as u8);
@@ -140,7 +141,9 @@ impl LoggedUpdate {
         let Some(update) = unfinished.cloned() else { return };
         let state = if cause.is_some() { UpdateState::Failed } else { UpdateState::Succeeded };
         updates.forget_finished(update.execution_environment_id);
-        updates.by_number.insert(self.number, UpdateView { state, cause, finished_at: Some(Timestamp::now()), ..update });
+        updates
+            .by_number
+            .insert(self.number, UpdateView { state, cause, finished_at: Some(Timestamp::now()), ..update });
     }
 }
 

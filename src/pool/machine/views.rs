@@ -68,7 +68,9 @@ impl Machine {
             owner: runner.lease().and_then(|lease| lease.owner.clone()),
             node: runner.info().node.clone(),
             attributes: runner.info().attributes.clone(),
-            reason: runner.reason().or_else(|| is_drained.then(|| "an update of its environment drains its lease".into())),
+            reason: runner
+                .reason()
+                .or_else(|| is_drained.then(|| "an update of its environment drains its lease".into())),
             created_at: runner.info().created_at,
             last_activity_at: runner.activity().last().wall,
             running_executions: runner.activity().executions(),
