@@ -4358,6 +4358,55 @@ paths:
       summary: Tell who is calling
       tags:
       - Tokens
+  /api/v1/workers:
+    get:
+      operationId: list_workers
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/WorkerList"
+          description: There are none without PostgreSQL
+        "401":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token is missing, wrong or revoked
+        "403":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The token's role or caps forbid it
+        "429":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: A cap or a limit is reached for now
+          headers:
+            Retry-After:
+              description: Seconds
+              required: true
+              schema:
+                type: integer
+        "500":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: The backend or the runner failed; see `errorCode`
+        "503":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          description: This server is the standby, or is stopping
+      summary: List the workers
+      tags:
+      - Runs
   /api/v1/workspaces:
     get:
       description: One token's, by name.
@@ -5158,6 +5207,13 @@ components:
           type:
           - array
           - "null"
+        workers:
+          description: |-
+            Whether workers may grade its runs, in sandboxes on their own machines. By default they may on the local
+            backend, and not on an engine.
+          type:
+          - boolean
+          - "null"
       required:
       - id
       - image
@@ -5214,10 +5270,13 @@ components:
       - $ref: "#/components/schemas/QueueCounts"
       - properties:
           reason:
-            description: Why its runs get no runner.
+            description: Why its runs get no runner or no worker.
             type:
             - string
             - "null"
+          waitsFor:
+            $ref: "#/components/schemas/WaitsFor"
+            description: What its ready runs wait for, if it has any.
         type: object
       description: One environment's part of the queue.
     EnvironmentUpdate:
@@ -5360,6 +5419,13 @@ components:
           maxItems: 100
           type:
           - array
+          - "null"
+        workers:
+          description: |-
+            Whether workers may grade its runs, in sandboxes on their own machines, without the engine's isolation and
+            placement. By default they may on the local backend, and not on an engine.
+          type:
+          - boolean
           - "null"
       required:
       - image
@@ -6281,6 +6347,7 @@ components:
               type: string
             type: object
           runsAtOnce:
+            description: The places of the server and of the workers that take runs.
             minimum: 0
             type: integer
           stalled:
@@ -7606,6 +7673,15 @@ components:
       required:
       - endedRuns
       type: object
+    WaitsFor:
+      description: What ready runs wait for.
+      enum:
+      - place
+      - runner
+      - worker
+      - queue
+      - store
+      type: string
     WarmUp:
       additionalProperties: false
       description: A time during which the pool holds at least `poolSize` runners.
@@ -7633,6 +7709,100 @@ components:
       required:
       - url
       type: object
+    Worker:
+      description: One process of `tidepool worker`.
+      properties:
+        environments:
+          description: Those that allow workers.
+          items:
+            $ref: "#/components/schemas/WorkerEnvironment"
+          type: array
+        graded:
+          description: Its results since it started.
+          format: int64
+          minimum: 0
+          type: integer
+        lastSeenAt:
+          format: date-time
+          type: string
+        name:
+          description: The `node` in its results.
+          type: string
+        places:
+          description: The runs that it grades at once.
+          minimum: 0
+          type: integer
+        reason:
+          description: Why it is lost or incompatible.
+          type: string
+        running:
+          description: >-
+            The runs that it has now, with those in spare places and those handed to it
+            ahead.
+          minimum: 0
+          type: integer
+        startedAt:
+          format: date-time
+          type: string
+        state:
+          $ref: "#/components/schemas/WorkerState"
+        version:
+          type: string
+      required:
+      - name
+      - state
+      - version
+      - places
+      - running
+      - graded
+      - startedAt
+      - lastSeenAt
+      - environments
+      type: object
+    WorkerEnvironment:
+      description: An environment on one worker.
+      properties:
+        executionEnvironmentId:
+          $ref: "#/components/schemas/EnvironmentId"
+        reason:
+          description: Why it has failed.
+          type: string
+        state:
+          $ref: "#/components/schemas/WorkerEnvironmentState"
+      required:
+      - executionEnvironmentId
+      - state
+      type: object
+    WorkerEnvironmentState:
+      description: Whether a worker can grade in an environment.
+      enum:
+      - preparing
+      - ready
+      - failed
+      type: string
+    WorkerList:
+      description: Who grades runs.
+      properties:
+        serverGrades:
+          description: False if the server leaves all grading to workers.
+          type: boolean
+        workers:
+          description: By name. Several may have the same one.
+          items:
+            $ref: "#/components/schemas/Worker"
+          type: array
+      required:
+      - serverGrades
+      - workers
+      type: object
+    WorkerState:
+      description: Whether a worker gets runs. Only one that is `ready` does.
+      enum:
+      - ready
+      - draining
+      - lost
+      - incompatible
+      type: string
     Workspace:
       description: A kept workspace.
       properties:
