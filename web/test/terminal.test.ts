@@ -310,8 +310,8 @@ function testIn(launchBrowser: () => Promise<Browser>, options?: BrowserContextO
 
   test("an emoji takes two cells", async () => {
     const emoji = ["😀", "🫠", "❤️", "👍🏽", "👩‍💻", "🇩🇪", "漢"];
-    // The program asks the terminal where its cursor is.
-    const column = String.raw`IFS=';' read -s -d R -p $'\e[6n' _ column; echo " $column"`;
+    // The program asks the terminal where its cursor is. It asks on stdout, since stderr could overtake the emoji.
+    const column = String.raw`printf '\e[6n'; IFS=';' read -s -d R _ column; echo " $column"`;
     await run(`stty -echo; for each in ${emoji.join(" ")}; do echo -n $each; ${column}; done`);
     await says(page, "Exited with code 0");
     assert.equal(await screenText(page), emoji.map((each) => `${each} 3`).join("\n"));
