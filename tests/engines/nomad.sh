@@ -6,6 +6,7 @@
 #   nomad.sh cut|reconnect DIR        make the server's API unreachable; undo that
 #   nomad.sh inside DIR CMD...        run CMD among the engine's processes and mounts
 # With TIDEPOOL_TEST_GVISOR=1, runners use the gVisor of runsc.sh, and `test` runs only the conformance suite.
+# Without it, TIDEPOOL_TEST_CONFORMANCE may hold filters for that suite.
 # Needs root, `nomad` 1.7 or later, and Debian's docker.io, docker-registry, containernetworking-plugins,
 # iptables, nftables, iproute2, busybox-static, curl, jq and debootstrap.
 # shellcheck source=tests/engines/common.sh
@@ -32,12 +33,14 @@ prepare() {
 }
 
 run_tests() {
-  local status=0
+  local filters status=0
   export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
   if [ -n "${TIDEPOOL_TEST_GVISOR:-}" ]; then
     exec cargo test --locked --test conformance
   fi
-  cargo test --locked --no-fail-fast --test conformance --test nomad || status=$?
+  read -ra filters <<<"${TIDEPOOL_TEST_CONFORMANCE:-}"
+  cargo test --locked --test conformance -- "${filters[@]}" || status=$?
+  cargo test --locked --test nomad || status=$?
   cargo test --locked --test languages -- --skip host:: --skip catalogue:: --skip correct_work:: \
     --skip examples:: --skip manual:: --skip reports:: || status=$?
   return $status
