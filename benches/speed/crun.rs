@@ -21,6 +21,7 @@ use tokio::sync::oneshot;
 
 use crate::{
     measure::Samples,
+    report::Figure,
     support::{Server, merged},
 };
 
@@ -132,5 +133,9 @@ impl Sustained {
 
     pub fn per_second(&self) -> f64 {
         self.each.0.len() as f64 / self.elapsed.as_secs_f64()
+    }
+
+    pub fn rate(&self, what: impl Into<String>) -> Figure {
+        Figure::amount(what, self.per_second(), "a second").with(&self.each)
     }
 }

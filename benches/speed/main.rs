@@ -14,11 +14,14 @@ mod density;
 mod dialects;
 mod exam;
 mod executions;
+mod go_judge;
 mod kubernetes;
 mod labs;
 mod listing;
 mod measure;
 mod nomad;
+#[path = "../../tests/peers/mod.rs"]
+mod peers;
 mod pool;
 mod problems;
 mod report;
@@ -62,6 +65,7 @@ fn groups(backend: Backend) -> &'static [&'static str] {
             "tokens",
             "pool",
             "dialects",
+            "go-judge",
         ],
         Backend::Nomad => &["echo", "click", "workers", "loss"],
         Backend::Kubernetes => &["echo", "claim", "loss"],
@@ -98,6 +102,7 @@ async fn run(backend: Backend, group: &str, scale: Scale, report: &mut Report) {
         (_, "workers") => workers::placed(scale, report).await,
         (_, "tokens") => tokens::tokens(scale, report).await,
         (_, "dialects") => dialects::dialects(scale, report).await,
+        (_, "go-judge") => go_judge::go_judge(scale, report).await,
         (_, "pool") => pool::pool(scale, report).await,
         (_, "click") => nomad::click(scale, report).await,
         (_, "claim") => kubernetes::claim(scale, report).await,

@@ -1,9 +1,10 @@
 //! The table of results, printed row by row.
 
-use std::{fmt, fs, process::ExitCode};
+use std::{fmt, fs, path::PathBuf, process::ExitCode};
 
 use crate::{
     measure::{Samples, Scale, cores},
+    peers::binary_in,
     support::Backend,
 };
 
@@ -132,6 +133,15 @@ impl Report {
         self.lost_output |= lost > 0;
         let figure = Figure { what, value: lost as f64, shown: format!("{lost} lost") };
         self.row(&figure, None, figure.value, "lost", Target::AtMost(0.0));
+    }
+
+    /// The binary of the system that `group` compares with. Without one, the report says that the group did not run.
+    pub fn peer(&mut self, group: &str, variable: &str) -> Option<PathBuf> {
+        let binary = binary_in(variable);
+        if binary.is_none() {
+            self.note(format!("The group `{group}` did not run: {variable} names no binary."));
+        }
+        binary
     }
 
     pub fn note(&mut self, note: String) {

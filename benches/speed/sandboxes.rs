@@ -78,7 +78,6 @@ pub async fn fresh(scale: Scale, report: &mut Report) {
     ours.elapsed += timed(server.settled(0, 0)).await.0; // removals that are still under way
     theirs.add(time / 6, &workers, Crun::run).await;
 
-    let rate = |what: String, work: &Sustained| Figure::amount(what, work.per_second(), "a second").with(&work.each);
-    let ours = rate(format!("fresh sandboxes (claim, `echo hi`, delete) for {time:.0?}, {} at once", cores()), &ours);
-    report.ratio(ours, rate(format!("`crun run`, {} at once", cores()), &theirs), Target::AtLeast(2.0));
+    let ours = ours.rate(format!("fresh sandboxes (claim, `echo hi`, delete) for {time:.0?}, {} at once", cores()));
+    report.ratio(ours, theirs.rate(format!("`crun run`, {} at once", cores())), Target::AtLeast(2.0));
 }

@@ -156,7 +156,9 @@ boot() {
     --cgroup-parent /tidepool-nomad --bridge none --iptables=false
 
   nomad tls ca create
-  for role in server client cli; do nomad tls cert create "-$role" -region "$NOMAD_REGION"; done
+  for role in server cli; do nomad tls cert create "-$role" -region "$NOMAD_REGION"; done
+  # Poseidon knows no region, and reaches a node directly only under the default one's name.
+  nomad tls cert create -client -region "$NOMAD_REGION" ${TIDEPOOL_TEST_POSEIDON:+-additional-dnsname client.global.nomad}
   {
     agent_config server server 127.0.0.1 4646
     echo 'server { bootstrap_expect = 1 }'

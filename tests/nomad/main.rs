@@ -14,9 +14,12 @@ mod labs;
 mod late_delete;
 mod mounts;
 mod network;
+#[path = "../peers/mod.rs"]
+mod peers;
 mod placement;
 mod poseidon;
 mod scale;
+mod switch;
 mod template;
 mod worker_job;
 mod workers;
