@@ -6,7 +6,7 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
-use rustix::{process::Pid, thread::UnshareFlags};
+use rustix::{io::retry_on_intr, process::{self, Pid, Signal, WaitOptions}, thread::UnshareFlags};
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -41,6 +41,49 @@ pub fn fork(namespaces: UnshareFlags, cgroup: Option<BorrowedFd>) -> io::Result<
     let pid = checked(unsafe { libc::syscall(libc::SYS_clone3, &raw const arguments, size_of_val(&arguments)) })?;
     // SAFETY: in the parent, the kernel has stored a new descriptor that nothing else owns.
     Ok(Pid::from_raw(pid as i32).map(|pid| Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) } }))
+}
+
+/// A child that only waits in a new user namespace, until it is dropped or its parent ends.
+///
+/// It shares its parent's memory and descriptors, since copying and freeing them is most of a fork's cost.
+pub struct Holder {
+    child: Child,
+    _stack: Vec<u128>,
+}
+
+impl Holder {
+    pub fn start() -> io::Result<Self> {
+        // It runs beside its parent, so it makes raw calls only: no allocation, and no write to `errno`.
+        extern "C" fn wait(parent: *mut libc::c_void) -> libc::c_int {
+            let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
+            while process::getppid().is_some_and(|pid| pid.as_raw_pid() as usize == parent.addr()) {
+                rustix::event::pause();
+            }
+            0
+        }
+        let mut stack = Vec::<u128>::with_capacity(1024);
+        let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+        let flags = libc::CLONE_NEWUSER | libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_PIDFD | libc::SIGCHLD;
+        let parent = std::ptr::without_provenance_mut(process::getpid().as_raw_pid() as usize);
+        let mut pidfd: libc::c_int = -1;
+        // SAFETY: the child touches nothing but its aligned stack, which is freed only after it has ended.
+        let pid = checked(unsafe { libc::clone(wait, top.cast(), flags, parent, &raw mut pidfd) }.into())?;
+        // SAFETY: the kernel has given a positive id, and stored a new descriptor that nothing else owns.
+        let child = unsafe { Child { pid: Pid::from_raw_unchecked(pid as i32), pidfd: OwnedFd::from_raw_fd(pidfd) } };
+        Ok(Self { child, _stack: stack })
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.child.pid
+    }
+}
+
+impl Drop for Holder {
+    fn drop(&mut self) {
+        if process::pidfd_send_signal(&self.child.pidfd, Signal::KILL).is_ok() {
+            let _ = retry_on_intr(|| process::waitpid(Some(self.child.pid), WaitOptions::empty()));
+        }
+    }
 }
 
 pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {

@@ -9,9 +9,9 @@ use std::{
 
 use rustix::{
     fs::{Gid, Mode, OFlags, Uid, openat},
-    io::{Errno, retry_on_intr},
-    process::{self, DumpableBehavior, Signal, WaitOptions},
-    thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType, UnshareFlags},
+    io::Errno,
+    process::{self, DumpableBehavior},
+    thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType},
 };
 
 use super::{Context, ID_COUNT, Ids, Result, sys};
@@ -127,27 +127,17 @@ const NEVER_ROOT: &str = "a sandbox's ids must not include the machine's root";
 
 /// A new user namespace. A child waits in it, because only a process outside can write its maps.
 pub struct Namespace<'a> {
-    holder: sys::Child,
+    holder: sys::Holder,
     proc: BorrowedFd<'a>,
 }
 
 impl<'a> Namespace<'a> {
     fn new(proc: BorrowedFd<'a>) -> io::Result<Self> {
-        let parent = process::getpid();
-        match sys::fork(UnshareFlags::NEWUSER, None)? {
-            Some(holder) => Ok(Self { holder, proc }),
-            None => {
-                let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
-                while process::getppid() == Some(parent) {
-                    rustix::event::pause();
-                }
-                std::process::exit(0)
-            }
-        }
+        Ok(Self { holder: sys::Holder::start()?, proc })
     }
 
     fn open(&self, name: &str, access: OFlags) -> io::Result<File> {
-        let path = format!("{}/{name}", self.holder.pid.as_raw_nonzero());
+        let path = format!("{}/{name}", self.holder.pid().as_raw_nonzero());
         Ok(openat(self.proc, path, access | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 
@@ -158,7 +148,7 @@ impl<'a> Namespace<'a> {
 
     /// Maps 0 to the caller's own id, and the ids from 1 on to its subordinate ones.
     fn map_with(&self, program: &str, own: u32, first: u32) -> Result<()> {
-        let numbers = [self.holder.pid.as_raw_nonzero().get() as u32, 0, own, 1, 1, first, ID_COUNT];
+        let numbers = [self.holder.pid().as_raw_nonzero().get() as u32, 0, own, 1, 1, first, ID_COUNT];
         let output = Command::new(program).args(numbers.map(|number| number.to_string())).stdin(Stdio::null()).output();
         let output = output.cannot(format_args!("run {program}"))?;
         if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).trim().into()) }
@@ -169,13 +159,5 @@ impl<'a> Namespace<'a> {
         drop(self);
         thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))
             .cannot("enter a user namespace")
-    }
-}
-
-impl Drop for Namespace<'_> {
-    fn drop(&mut self) {
-        if process::pidfd_send_signal(&self.holder.pidfd, Signal::KILL).is_ok() {
-            let _ = retry_on_intr(|| process::waitpid(Some(self.holder.pid), WaitOptions::empty()));
-        }
     }
 }
