@@ -3,11 +3,7 @@
 //! go-judge reuses its containers and stores nothing. Each of our runs has a new sandbox, and is on disk twice: when it is
 //! accepted, and before its result is sent.
 
-use std::{
-    path::Path,
-    process::Command,
-    time::Duration,
-};
+use std::{path::Path, process::Command, time::Duration};
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -98,8 +94,7 @@ impl GoJudge {
 
     /// Runs one command beside `files`, and gives its result. The files named in `kept` go to the file store.
     async fn run(&self, command: &str, stdin: &str, files: &Value, kept: &[&str]) -> Value {
-        let streams =
-            json!([{"content": stdin}, {"name": "stdout", "max": OUTPUT_BYTES}, {"name": "stderr", "max": OUTPUT_BYTES}]);
+        let streams = json!([{"content": stdin}, {"name": "stdout", "max": OUTPUT_BYTES}, {"name": "stderr", "max": OUTPUT_BYTES}]);
         let nanoseconds = SECONDS * 1_000_000_000;
         let body = json!({"cmd": [{"args": Value::from_iter(command.split(' ')), "env": ["PATH=/usr/bin:/bin", "LANG=C"],
             "files": streams, "copyIn": files, "copyOutCached": kept, "cpuLimit": nanoseconds, "clockLimit": nanoseconds,

@@ -6,7 +6,11 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
-use rustix::{io::retry_on_intr, process::{self, Pid, Signal, WaitOptions}, thread::UnshareFlags};
+use rustix::{
+    io::retry_on_intr,
+    process::{self, Pid, Signal, WaitOptions},
+    thread::UnshareFlags,
+};
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }

@@ -71,3 +71,23 @@ async fn a_plain_program_behaves_as_it_would_under_a_shell() {
     let (exit, output) = run(&runner, inside("./missing")).await;
     assert!(exit.code == 127 && String::from_utf8_lossy(&output.stderr).contains("No such file"), "{output:?}");
 }
+
+#[tokio::test]
+async fn a_program_in_the_path_starts_without_a_shell_and_is_the_one_that_a_shell_would_start() {
+    let runner = Runner::start().await;
+    let printed = async |line, variables: &[(&str, &str)]| {
+        let env = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        String::from_utf8(run(&runner, Step { env, ..step(line) }).await.1.stdout).unwrap()
+    };
+    // Every shell counts itself in this variable.
+    assert_eq!(printed("printenv SHLVL", &[("SHLVL", "none")]).await, "none\n");
+    assert_eq!(printed("cat /proc/self/cmdline", &[]).await, "cat\0/proc/self/cmdline\0");
+
+    let program = |path, mode| Upload { mode: Some(mode), ..file(path, "#!/bin/sh\necho ${0##*/own-}") };
+    let programs = [("own-a/cat", 0o644), ("own-b/cat", 0o755), ("own-b/pwd", 0o755), ("own-c/cat", 0o755)];
+    runner.put(programs.map(|(path, mode)| program(path, mode))).await.unwrap();
+    let path = [("PATH", "own-a:own-b:own-c:/usr/bin:/bin")];
+    assert_eq!(printed("cat", &path).await, "b/cat\n");
+    assert_eq!(printed("pwd", &path).await, printed("/bin/pwd", &[]).await, "a builtin comes first");
+    assert_eq!(printed("cat", &[("BASH_FUNC_cat%%", "() { echo function; }")]).await, "function\n");
+}

@@ -29,8 +29,9 @@ const EXTENDED: u32 = 7;
 
 /// A token that may only read, submit and exec the namespace's jobs.
 async fn narrow_token(nomad: &Nomad, namespace: &str) -> String {
-    let rules =
-        format!(r#"namespace "{namespace}" {{ capabilities = ["list-jobs", "read-job", "submit-job", "alloc-exec"] }}"#);
+    let rules = format!(
+        r#"namespace "{namespace}" {{ capabilities = ["list-jobs", "read-job", "submit-job", "alloc-exec"] }}"#
+    );
     nomad.post(&format!("acl/policy/{namespace}"), json!({"Name": namespace, "Rules": rules})).await;
     let token = nomad.post("acl/token", json!({"Type": "client", "Policies": [namespace]})).await;
     token["SecretID"].as_str().unwrap().into()

@@ -36,7 +36,8 @@ pub fn build_image() -> &'static str {
 ///
 /// The rest keeps Poseidon's defaults, by which Sentry, InfluxDB, AWS and profiling are off.
 pub fn configure(directory: &Path, namespace: &str, nomad_token: &str) -> Api {
-    let variable = |name| env::var(name).unwrap_or_else(|_| panic!("{name} is not set: use `tests/engines/nomad.sh in`"));
+    let variable =
+        |name| env::var(name).unwrap_or_else(|_| panic!("{name} is not set: use `tests/engines/nomad.sh in`"));
     let [ca, cert, key] = ["NOMAD_CACERT", "NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY"].map(variable);
     let port = free_port();
     let text = format!(

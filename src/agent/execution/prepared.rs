@@ -3,7 +3,7 @@
 use std::{
     ffi::{CString, OsStr},
     io,
-    os::fd::OwnedFd,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
 
@@ -21,7 +21,7 @@ use super::{
 use crate::{
     agent::{
         cgroup::Reservation,
-        process::{self, Launch, Streams, SupervisorHandle},
+        process::{self, Launch, Program, Streams, SupervisorHandle},
         runner::Runner,
         state::State,
     },
@@ -71,7 +71,7 @@ impl Prepared {
             command: &command,
             line: rewritten.as_deref().unwrap_or(&line),
             stack_limit: extras.memory_limit.map(|limit| limit.saturating_add(STACK_MARGIN)),
-            words: words_without_shell(&line, &command, runner),
+            program: program_without_shell(&line, &directory, &command, runner),
             directory: &directory,
             limits: &extras.limits,
         };
@@ -89,12 +89,18 @@ impl Prepared {
     }
 }
 
-/// The words of a graded command that can start without a shell. Bash would first run the file that `BASH_ENV` names.
-fn words_without_shell(line: &str, command: &Command, runner: &Runner) -> Option<Vec<CString>> {
-    if !command.graded || runner.variables(command).contains_key(OsStr::new("BASH_ENV")) {
+/// The program of a graded command that can start without a shell.
+fn program_without_shell(line: &str, directory: &Path, command: &Command, runner: &Runner) -> Option<Program> {
+    // Bash would first run the file that `BASH_ENV` names, and prefer an exported function to a program.
+    let is_for_bash = |name: &&OsStr| *name == "BASH_ENV" || name.as_bytes().starts_with(b"BASH_FUNC_");
+    if !command.graded || runner.variables(command).keys().any(is_for_bash) {
         return None;
     }
-    plain_words(line)?.into_iter().map(|word| CString::new(word).ok()).collect()
+    let words = plain_words(line)?;
+    let name = words.first()?;
+    let path = if name.contains('/') { name.into() } else { find_in_path(name, directory, command, runner)? };
+    let words = words.into_iter().map(|word| CString::new(word).ok()).collect::<Option<_>>()?;
+    Some(Program { path: CString::new(path.as_os_str().as_bytes()).ok()?, words })
 }
 
 fn open_streams(command: &Command, input: Option<OwnedFd>, runner: &Runner) -> io::Result<(Streams, [OwnedFd; 3])> {
@@ -137,8 +143,13 @@ pub fn missing_program(command: &Command, runner: &Runner) -> Option<String> {
 
 /// Whether the command's shell would find a program of this name in its `PATH`.
 fn is_installed(name: &str, command: &Command, runner: &Runner) -> bool {
+    find_in_path(name, &runner.workspace, command, runner).is_some()
+}
+
+/// The first program of this name in the command's `PATH`, whose relative entries start at `directory`.
+fn find_in_path(name: &str, directory: &Path, command: &Command, runner: &Runner) -> Option<PathBuf> {
     let variables = runner.variables(command);
     let search_path = variables.get(OsStr::new("PATH")).copied().unwrap_or_default();
-    let is_executable = |path: PathBuf| fs::access(&path, Access::EXEC_OK).is_ok() && path.is_file();
-    std::env::split_paths(search_path).any(|directory| is_executable(runner.workspace.join(directory).join(name)))
+    let is_executable = |path: &PathBuf| fs::access(path, Access::EXEC_OK).is_ok() && path.is_file();
+    std::env::split_paths(search_path).map(|entry| directory.join(entry).join(name)).find(is_executable)
 }

@@ -81,7 +81,7 @@ impl<'a> ShellLine<'a> {
     }
 }
 
-/// The words of a line that only starts a program of the working directory, such as `./main 'a b'`.
+/// The words of a line that only starts a program, such as `./main 'a b'` or `python3 main.py`.
 ///
 /// Starting a shell takes several times as long as a small program does.
 pub fn plain_words(text: &str) -> Option<Vec<String>> {
@@ -91,7 +91,10 @@ pub fn plain_words(text: &str) -> Option<Vec<String>> {
         words.push(parser.word().filter(|word| word.literal)?.text);
         while parser.accept(" ") {}
     }
-    (text.starts_with("./") && parser.peek().is_none()).then_some(words)
+    let line = ShellLine::parse(text).filter(|_| parser.peek().is_none())?;
+    let program = line.commands.first()?.program.as_ref()?;
+    // A program that stands later follows a keyword or an assignment.
+    (program.start == 0 && !program.is_builtin() && !program.text.is_empty()).then_some(words)
 }
 
 struct Parser<'a> {
@@ -257,9 +260,13 @@ mod tests {
     #[test]
     fn only_a_line_that_needs_no_shell_gives_plain_words() {
         assert_eq!(plain_words(r"./main  'it'\''s' '' a=b ").unwrap(), ["./main", "it's", "", "a=b"]);
+        assert_eq!(plain_words("python3 -I a.py").unwrap(), ["python3", "-I", "a.py"]);
         for line in
-            ["main", "./a <in", "./a 2>&1", "./a; ./b", "./a $b", "./a *", "./a # b", "./a\nb", "./a {b,c}", "./a 'b"]
+            ["", " a", "echo hi", "'kill' 1", "A=1 ./a", "A=/b", "time ./a", "! ./a", "exec ./a", "[ a ]", "~/a"]
         {
+            assert_eq!(plain_words(line), None, "{line}");
+        }
+        for line in ["./a <in", "./a 2>&1", "./a; ./b", "./a $b", "./a *", "./a # b", "./a\nb", "./a {b,c}", "./a 'b"] {
             assert_eq!(plain_words(line), None, "{line}");
         }
     }

@@ -16,5 +16,5 @@ pub use children::{Children, Role};
 pub use meter::{Meter, Sampling};
 pub use orphans::adopt_orphans;
 pub use streams::{Streams, pipe_from_child, resize};
-pub use supervisor::{Launch, Report, SupervisorHandle, start_supervisor};
+pub use supervisor::{Launch, Program, Report, SupervisorHandle, start_supervisor};
 pub use tree::{count_running, read_proc};

@@ -65,11 +65,18 @@ pub struct Launch<'a> {
     pub line: &'a str,
     /// In bytes. `None` keeps the runner's.
     pub stack_limit: Option<u64>,
-    /// A program and its arguments, which do the same as `line` without a shell.
-    pub words: Option<Vec<CString>>,
+    /// Does the same as `line` without a shell.
+    pub program: Option<Program>,
     /// The working directory.
     pub directory: &'a Path,
     pub limits: &'a [(wire::Rlimit, u64)],
+}
+
+/// A file to execute.
+pub struct Program {
+    pub path: CString,
+    /// Its name as it was written, and its arguments.
+    pub words: Vec<CString>,
 }
 
 /// The agent's ends of the pipes to a supervisor.
@@ -91,7 +98,7 @@ pub fn start_supervisor(
     let line = CString::new(launch.line)?;
     let join = |(name, value): (&OsStr, &OsStr)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat());
     let mut variables = runner.variables(command);
-    if launch.words.is_some() {
+    if launch.program.is_some() {
         variables.insert(OsStr::new("PWD"), launch.directory.as_os_str());
     }
     let env = variables.into_iter().map(join).collect::<Result<Vec<_>, _>>()?;
@@ -184,9 +191,9 @@ impl Supervisor {
         };
         let shell = if fs::access(c"/bin/bash", Access::EXEC_OK).is_ok() { c"/bin/bash" } else { c"/bin/sh" };
         // If the program cannot be started like this, the shell knows another way or has the right message.
-        if let Some(words) = &launch.words {
+        if let Some(Program { path, words }) = &launch.program {
             let words: Vec<&CStr> = words.iter().map(CString::as_c_str).collect();
-            if let Ok(program) = sys::spawn(words[0], &words, env, &prepare) {
+            if let Ok(program) = sys::spawn(path, &words, env, &prepare) {
                 return Ok((program, started.get().unwrap_or_else(Instant::now)));
             }
         }
