@@ -3,6 +3,9 @@
 //! The product's interfaces are its REST API, its sockets and its command line. These modules are
 //! public so that the binaries and the tests can share them; `docs/architecture.md` is their map.
 
+// `cargo fuzz` builds the test modules without their tests.
+#![cfg_attr(fuzzing, allow(unused))]
+
 #[doc(hidden)]
 pub mod agent;
 mod heap;
@@ -74,7 +77,7 @@ pub mod text;
 mod workspaces;
 
 #[cfg(test)]
-mod fuzz;
+pub mod fuzz;
 #[cfg(all(test_support_in_library, not(test)))]
 #[doc(hidden)]
 #[path = "../tests/support/all.rs"]

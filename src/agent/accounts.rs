@@ -146,8 +146,8 @@ pub fn drop_capabilities() -> io::Result<()> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_files_never_give_the_id_that_means_no_change() {
+    crate::fuzz::target!(fuzzed_files_never_give_the_id_that_means_no_change);
+    fn fuzzed_files_never_give_the_id_that_means_no_change() -> crate::fuzz::Target {
         let file = tempfile::NamedTempFile::new().unwrap();
         let samples = ["root:x:0:0:root:/root:/bin/bash\nuser:x:1000:1000::/home/user:/bin/sh", "staff:x:50:user,b\n"];
         crate::fuzz::bytes(1000, &samples, move |bytes| {
@@ -155,6 +155,6 @@ mod tests {
             let names = names(file.path().to_str().unwrap());
             assert!(!names.contains_key(&u32::MAX));
             !names.is_empty()
-        });
+        })
     }
 }

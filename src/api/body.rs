@@ -250,11 +250,11 @@ mod tests {
         size: u16,
     }
 
-    #[test]
-    fn fuzzed_bodies_are_read_or_refused_in_few_words() {
+    crate::fuzz::target!(fuzzed_bodies_are_read_or_refused_in_few_words);
+    fn fuzzed_bodies_are_read_or_refused_in_few_words() -> crate::fuzz::Target {
         crate::fuzz::bytes(3000, &[r#"{"items":[{"size":7},{"size":8,"é":[null,"a"]}]}"#], |body| {
             parse::<Outer>(body).inspect_err(|error| assert!(error.to_string().chars().count() < 700)).is_ok()
-        });
+        })
     }
 
     #[test]

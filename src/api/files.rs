@@ -384,12 +384,12 @@ fn attachment(path: &str) -> ContentDisposition {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_names_make_valid_headers() {
+    crate::fuzz::target!(fuzzed_names_make_valid_headers);
+    fn fuzzed_names_make_valid_headers() -> crate::fuzz::Target {
         crate::fuzz::text(2000, &["./a b.txt", "ü\"\\.c"], |name| {
             assert!(header::HeaderValue::from_str(&attachment(name).to_string()).unwrap().to_str().is_ok());
             true
-        });
+        })
     }
 
     #[test]

@@ -59,3 +59,25 @@ impl OriginPolicy {
         requested.iter().chain(&self.public_url).any(|own| own.origin() == origin.origin())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzzed_origins_pass_only_if_they_are_the_hosts);
+    fn fuzzed_origins_pass_only_if_they_are_the_hosts() -> crate::fuzz::Target {
+        let policy = OriginPolicy::new(&ServerSettings::default());
+        crate::fuzz::text(2000, &["localhost:7200 http://LOCALHOST:7200", "[::1] https://[::1]:443"], move |text| {
+            let Some((host, origin)) = text.split_once(' ') else { return false };
+            let passes = policy.is_own_host(host) && policy.is_own_origin(origin, Some(host));
+            if passes {
+                let origin = Url::parse(origin).unwrap().origin();
+                assert!(
+                    !matches!(&origin, url::Origin::Tuple(_, Host::Domain(name), _) if name != "localhost"),
+                    "{origin:?}"
+                );
+            }
+            passes
+        })
+    }
+}

@@ -194,8 +194,8 @@ mod tests {
         assert_eq!(shown.lines().last(), Some(r#"  setup: "a\nb\n""#));
     }
 
-    #[test]
-    fn fuzzed_files_are_refused_or_settle_after_one_apply() {
+    crate::fuzz::target!(fuzzed_files_are_refused_or_settle_after_one_apply);
+    fn fuzzed_files_are_refused_or_settle_after_one_apply() -> crate::fuzz::Target {
         let file = tempfile::NamedTempFile::new().unwrap();
         let sample = "environments:\n- {id: '1', Image: 3, memory-limit: 64, networkAccess: on, exposedPorts: [80]}\n---\n\
                       id: 2\nimage: a\nplacement:\n  nodeSelector: {a: 1}\nvariables: {A: ' b'}\nlanguages: c, go\n";
@@ -208,6 +208,6 @@ mod tests {
                 true
             };
             read(file.path()).is_ok_and(|entries| entries.into_iter().all(settles))
-        });
+        })
     }
 }

@@ -91,8 +91,8 @@ mod tests {
         parse(text).unwrap().into_iter().collect()
     }
 
-    #[test]
-    fn fuzzed_files_are_refused_or_give_our_own_variables() {
+    crate::fuzz::target!(fuzzed_files_are_refused_or_give_our_own_variables);
+    fn fuzzed_files_are_refused_or_give_our_own_variables() -> crate::fuzz::Target {
         let sample = "export TIDEPOOL_TOKEN=\"a\\\"$b\" # c\nOTHER=1\nnomad_addr = 'x y'\nOTEL_A=b\\ #c\n";
         crate::fuzz::text(3000, &[sample], |text| {
             let Ok(variables) = parse(text) else { return false };
@@ -102,7 +102,7 @@ mod tests {
                 assert!(!name.contains(['=', '\0']) && !value.contains('\0'));
             }
             true
-        });
+        })
     }
 
     #[test]

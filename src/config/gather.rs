@@ -120,17 +120,17 @@ mod tests {
         })
     }
 
-    fn fuzz_file(name: &'static str, sample: &str) {
+    fn fuzz_file(name: &'static str, sample: &str) -> crate::fuzz::Target {
         let directory = tempfile::tempdir().unwrap();
         crate::fuzz::text(300, &[sample], move |text| {
             let path = directory.path().join(name);
             std::fs::write(&path, text).unwrap();
             loads(Sources::gather(Some(&path), &BTreeMap::new()))
-        });
+        })
     }
 
-    #[test]
-    fn fuzzed_values_of_every_kind_load_or_are_refused() {
+    crate::fuzz::target!(fuzzed_values_of_every_kind_load_or_are_refused);
+    fn fuzzed_values_of_every_kind_load_or_are_refused() -> crate::fuzz::Target {
         let samples = [
             "pool.claim_timeout=1_0.5 min",
             "limits.body_size=1.5MiB",
@@ -151,28 +151,28 @@ mod tests {
             let mut sources = Sources::default();
             sources.set(declaration.key, value, "the test");
             loads(Ok(sources))
-        });
+        })
     }
 
-    #[test]
-    fn fuzzed_variables_load_or_are_refused() {
+    crate::fuzz::target!(fuzzed_variables_load_or_are_refused);
+    fn fuzzed_variables_load_or_are_refused() -> crate::fuzz::Target {
         let sample = "TIDEPOOL_NO_AUTH=on\nPOSEIDON_SERVER_PORT=1\nPOSEIDON_NOMAD_ADDRESS=::1\nNOMAD_TOKEN=a\n\
                       POSEIDON_NOMAD_NETWORK_DNS_SERVERS=192.0.2.1, 192.0.2.2";
         crate::fuzz::text(300, &[sample], |text| {
             let pairs = text.lines().filter_map(|line| line.split_once('='));
             loads(Sources::gather(None, &pairs.map(|(name, value)| (name.into(), value.into())).collect()))
-        });
+        })
     }
 
-    #[test]
-    fn fuzzed_toml_loads_or_is_refused() {
-        fuzz_file("a.toml", "token = 'é'\n[pool]\nclaim-timeout = 5\n[kubernetes]\nnodeSelector = { a = \"b\" }\n");
+    crate::fuzz::target!(fuzzed_toml_loads_or_is_refused);
+    fn fuzzed_toml_loads_or_is_refused() -> crate::fuzz::Target {
+        fuzz_file("a.toml", "token = 'é'\n[pool]\nclaim-timeout = 5\n[kubernetes]\nnodeSelector = { a = \"b\" }\n")
     }
 
-    #[test]
-    fn fuzzed_files_of_poseidons_load_or_are_refused() {
+    crate::fuzz::target!(fuzzed_files_of_poseidons_load_or_are_refused);
+    fn fuzzed_files_of_poseidons_load_or_are_refused() -> crate::fuzz::Target {
         let sample = "server:\n  address: &a 127.0.0.1\n  token: 007\n  tls: {active: false}\nnomad:\n  address: *a\n  \
                       port: 4646\n  network:\n    mode: bridge\n    dns:\n      servers: [192.0.2.1]\nsentry: {dsn: x}\n";
-        fuzz_file("a.yaml", sample);
+        fuzz_file("a.yaml", sample)
     }
 }

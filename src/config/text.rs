@@ -55,10 +55,10 @@ pub fn parse_yaml<T: serde::de::DeserializeOwned>(text: &str, path: &Path) -> Re
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_files_are_refused_or_have_unix_line_ends() {
+    crate::fuzz::target!(fuzzed_files_are_refused_or_have_unix_line_ends);
+    fn fuzzed_files_are_refused_or_have_unix_line_ends() -> crate::fuzz::Target {
         let samples: [&[u8]; 3] = [b"\xef\xbb\xbfa=1\r\nb=\xc3\xbc\r", b"\xff\xfea\0\r\0\n\0", b"\0a\xd8\x3c\xdf\x0a"];
-        crate::fuzz::bytes(3000, &samples, |bytes| decode(bytes).inspect(|text| assert!(!text.contains('\r'))).is_ok());
+        crate::fuzz::bytes(3000, &samples, |bytes| decode(bytes).inspect(|text| assert!(!text.contains('\r'))).is_ok())
     }
 
     #[test]

@@ -45,3 +45,21 @@ impl Grant {
         self.expires_at.is_some()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzzed_tickets_are_refused_unless_they_were_signed);
+    fn fuzzed_tickets_are_refused_unless_they_were_signed() -> crate::fuzz::Target {
+        let key = SigningKey::new(&"7".repeat(SigningKey::generate().len())).unwrap();
+        let runner = RunnerId::trial(uuid::Uuid::nil());
+        let grant = Grant { id: Default::default(), role: Role::Watch, inspects: false, expires_at: None };
+        let signed = grant.sign(&runner, &key);
+        crate::fuzz::text(1000, &[&signed.clone()], move |ticket| {
+            let is_valid = Grant::verify(ticket, &runner, &key).is_some();
+            assert_eq!(is_valid, ticket == signed);
+            is_valid
+        })
+    }
+}

@@ -153,14 +153,14 @@ impl Key {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_files_give_credentials_only_to_a_registry_that_they_name() {
+    crate::fuzz::target!(fuzzed_files_give_credentials_only_to_a_registry_that_they_name);
+    fn fuzzed_files_give_credentials_only_to_a_registry_that_they_name() -> crate::fuzz::Target {
         let sample = r#"{"auths": {"https://a.example/v1/": {"auth": "YTpiOmMK"}, "a.example/b": {"auth": "YTpi"}}}"#;
         let [named, other] = ["a.example/b/c", "other.test/b/c"].map(|name| name.parse::<Reference>().unwrap());
         crate::fuzz::bytes(2000, &[sample], move |bytes| {
             let file: Value = serde_json::from_str(&crate::text::decode_lossy(bytes)).unwrap_or_default();
             assert_eq!(for_image(field(&file, "auths"), &other), None);
             for_image(field(&file, "auths"), &named).is_some_and(|entry| from_entry(entry).is_ok())
-        });
+        })
     }
 }

@@ -147,4 +147,11 @@ mod tests {
             assert_eq!(token_service(header).map(|found| (found.realm, found.name)), expected, "{header}");
         }
     }
+
+    crate::fuzz::target!(fuzzed_challenges_give_a_realm_that_they_hold);
+    fn fuzzed_challenges_give_a_realm_that_they_hold() -> crate::fuzz::Target {
+        crate::fuzz::text(2000, &[r#"Basic realm="a", Bearer realm="https://b/t",scope="c,d",service=e"#], |header| {
+            token_service(header).inspect(|service| assert!(header.contains(&service.realm))).is_some()
+        })
+    }
 }

@@ -115,8 +115,8 @@ pub fn configuration(bytes: &[u8], layers: usize) -> Result<(Runtime, Vec<Digest
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_indexes_are_refused_or_name_a_blob() {
+    crate::fuzz::target!(fuzzed_indexes_are_refused_or_name_a_blob);
+    fn fuzzed_indexes_are_refused_or_name_a_blob() -> crate::fuzz::Target {
         let entry = serde_json::json!({"digest": Digest::of(b""), "size": 1, "annotations": {"a": "b"},
             "platform": {"os": "linux", "architecture": architecture(), "variant": "v1"}});
         let sample = serde_json::json!({"manifests": [entry, entry], "config": entry, "layers": [entry]});
@@ -126,11 +126,11 @@ mod tests {
             let Ok(entry) = for_this_machine(&entries) else { return false };
             assert!(hex::decode(entry.digest.hex()).is_ok() && entry.digest.blob_path().split('/').count() == 3);
             true
-        });
+        })
     }
 
-    #[test]
-    fn fuzzed_configurations_are_refused_or_fit_for_a_process() {
+    crate::fuzz::target!(fuzzed_configurations_are_refused_or_fit_for_a_process);
+    fn fuzzed_configurations_are_refused_or_fit_for_a_process() -> crate::fuzz::Target {
         let sample = serde_json::json!({"os": "linux", "architecture": architecture(),
             "config": {"Env": ["A=b=c", "D"], "WorkingDir": "a/b"}, "rootfs": {"diff_ids": [Digest::of(b"")]}});
         crate::fuzz::json(2000, &[sample], |value| {
@@ -138,6 +138,6 @@ mod tests {
             assert!(runtime.env.iter().all(|(name, value)| !name.is_empty() && !(name.clone() + value).contains('\0')));
             assert!(runtime.working_dir.is_none_or(|path| path.is_absolute()));
             true
-        });
+        })
     }
 }

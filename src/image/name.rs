@@ -58,8 +58,8 @@ pub fn open_confined(base: &Path, path: &str) -> Result<File> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_names_are_refused_or_safe_in_a_url() {
+    crate::fuzz::target!(fuzzed_names_are_refused_or_safe_in_a_url);
+    fn fuzzed_names_are_refused_or_safe_in_a_url() -> crate::fuzz::Target {
         let pinned = format!("docker://a.example:5000/b/c:1.2@sha256:{}", "0".repeat(64));
         crate::fuzz::text(2000, &["python:3", &pinned, "OCI-archive:a.tar:b", "dir:a/b"], |text| {
             let name = Name::parse(text);
@@ -67,6 +67,6 @@ mod tests {
                 assert!(!image.whole().contains(['?', '#', '%', '\\', ' ', '\n']) && !image.whole().contains("/../"));
             }
             name.is_ok()
-        });
+        })
     }
 }

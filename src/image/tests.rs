@@ -62,8 +62,8 @@ fn small_budget() -> layer::Budget {
     layer::Budget::new(&settings, Default::default())
 }
 
-#[test]
-fn fuzzed_layers_unpack_into_numbered_files_or_are_refused() {
+crate::fuzz::target!(fuzzed_layers_unpack_into_numbered_files_or_are_refused);
+fn fuzzed_layers_unpack_into_numbered_files_or_are_refused() -> crate::fuzz::Target {
     let mut long = tar::Builder::new(Vec::new());
     long.append_pax_extensions([("size", &b"0"[..]), ("linkpath", b"a")]).unwrap();
     let mut header = tar::Header::new_gnu();
@@ -78,11 +78,11 @@ fn fuzzed_layers_unpack_into_numbered_files_or_are_refused() {
         assert!(listing(into.path()).iter().all(|line| line.split_once('=').unwrap().0.parse::<u32>().is_ok()));
         assert!(matches!(outcome, Ok(_) | Err(ImageError::Rejected(_))), "{:?}", outcome.err());
         outcome.is_ok()
-    });
+    })
 }
 
-#[test]
-fn fuzzed_archives_are_read_or_refused() {
+crate::fuzz::target!(fuzzed_archives_are_read_or_refused);
+fn fuzzed_archives_are_read_or_refused() -> crate::fuzz::Target {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("a.tar");
     docker_archive(&path, &[Vec::new()]);
@@ -92,7 +92,7 @@ fn fuzzed_archives_are_read_or_refused() {
         let outcome = archive.and_then(|archive| archive.document(&archive.docker_image(Some("fixture:1"))?.config));
         assert!(matches!(outcome, Ok(_) | Err(ImageError::Rejected(_))), "{outcome:?}");
         outcome.is_ok()
-    });
+    })
 }
 
 #[tokio::test]

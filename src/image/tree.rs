@@ -214,8 +214,8 @@ mod tests {
         Entry { path: path.into(), kind, meta: IMPLIED }
     }
 
-    #[test]
-    fn fuzzed_layers_merge_into_plain_names_or_are_refused() {
+    crate::fuzz::target!(fuzzed_layers_merge_into_plain_names_or_are_refused);
+    fn fuzzed_layers_merge_into_plain_names_or_are_refused() -> crate::fuzz::Target {
         let sample = "a/ a/b/c l->a/b /up->../.. h=>l/c|up/d l/.wh.c a/.wh..wh..opq m->/l/./e m/f|./ l/ l/../g";
         let settings = crate::config::ImageSettings::default();
         crate::fuzz::text(3000, &[sample], move |text| {
@@ -226,6 +226,6 @@ mod tests {
                 assert!(!matches!(*name, b"" | b"." | b"..") && !name.contains(&b'/') && !name.contains(&0));
             }
             true
-        });
+        })
     }
 }

@@ -163,4 +163,19 @@ mod tests {
             assert!(line.starts_with(expected), "{line}");
         }
     }
+
+    crate::fuzz::target!(fuzzed_catalogues_are_refused_or_give_commands_for_their_own_sources);
+    fn fuzzed_catalogues_are_refused_or_give_commands_for_their_own_sources() -> crate::fuzz::Target {
+        let built_in = Catalogue::load(None).unwrap().0;
+        let mappings =
+            "- {id: c, judge0: [{ids: [50], compile: 'cc {{options}}'}], jobe: [{id: c}], piston: [{language: c}]}";
+        crate::fuzz::text(300, &[ZIG, mappings], move |text| {
+            let Ok(languages) = parse(text, Path::new("a.yaml"), &built_in) else { return false };
+            for language in languages.values() {
+                let source = SourceFile { path: &language.source_name, content: b"" };
+                language.expand(&language.command, &[source]).unwrap();
+            }
+            check_names(&languages).is_ok()
+        })
+    }
 }

@@ -139,12 +139,12 @@ mod tests {
         }
     }
 
-    #[test]
-    fn fuzzed_sources_give_plain_file_names() {
+    crate::fuzz::target!(fuzzed_sources_give_plain_file_names);
+    fn fuzzed_sources_give_plain_file_names() -> crate::fuzz::Target {
         crate::fuzz::bytes(
             3000,
             &["package a.b; /* é */ public class A { char c = '\\''; void main(\"x\") {} }"],
             |bytes| declarations(bytes).public_type.inspect(|name| assert!(name.chars().all(is_name_part))).is_some(),
-        );
+        )
     }
 }

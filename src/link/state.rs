@@ -505,3 +505,40 @@ fn plausible(exit: &Exit, findings: &[Finding]) -> bool {
         && exit.signal.is_none_or(|signal| (1..128).contains(&signal))
         && [exit.wall_time.as_secs(), exit.cpu_time.as_secs(), exit.memory_kb].iter().all(|&figure| figure < LIMIT)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzzed_frames_of_an_agent_are_faults_or_reach_only_open_channels);
+    fn fuzzed_frames_of_an_agent_are_faults_or_reach_only_open_channels() -> crate::fuzz::Target {
+        let mut frames = Vec::new();
+        wire::put_data(&mut frames, 1, Stream::Stderr, b"a");
+        let findings =
+            vec![Finding::StderrCut { bytes: 9, tail: b"a".into() }, Finding::FileSizes(vec![Some(1), None])];
+        wire::put_message(&mut frames, 1, &ToServer::ExitedWith(Exit::not_started("a".into()), findings));
+        wire::put_message(&mut frames, 2, &ToServer::Connected);
+        wire::put_data(&mut frames, 2, Stream::Stdout, b"b");
+        wire::put_message(&mut frames, 2, &ToServer::Finished(None));
+        wire::put_message(&mut frames, 3, &ToServer::WriteFailed("a".into(), WriteFailure::NoSpace));
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        crate::fuzz::bytes(2000, &[frames], move |mut bytes| {
+            let shared = Shared::new();
+            let step = Request::ExecuteWith(Default::default(), vec![ExecOption::ReportBusyTime]);
+            let mut channels = [step, Request::Connect { port: 80 }, Request::Update]
+                .map(|request| runtime.block_on(shared.open(request, 0, Vec::new())).unwrap().1);
+            while let Ok(Some((frame, length))) = wire::decode(bytes, wire::MAX_DATA)
+                && shared.receive(frame).is_ok()
+            {
+                bytes = &bytes[length..];
+            }
+            for (index, channel) in channels.iter_mut().enumerate() {
+                let events: Vec<Event> = std::iter::from_fn(|| channel.try_recv().ok()).collect();
+                let exits = events.iter().filter(|event| matches!(event, Event::Exited(..))).count();
+                assert!(exits <= usize::from(index == 0));
+                assert!(!events.iter().rev().skip(1).any(|event| matches!(event, Event::Finished | Event::Failed(..))));
+            }
+            bytes.is_empty()
+        })
+    }
+}

@@ -396,8 +396,8 @@ mod tests {
         }
     }
 
-    #[test]
-    fn fuzzed_environments_are_stored_again_as_they_were_read() {
+    crate::fuzz::target!(fuzzed_environments_are_stored_again_as_they_were_read);
+    fn fuzzed_environments_are_stored_again_as_they_were_read() -> crate::fuzz::Target {
         let window =
             serde_json::json!({"from": "2027-01-01T08:00:00Z", "until": "2027-01-02T08:00:00+01:00", "poolSize": 3});
         let sample = serde_json::json!({"format": 1, "pin": {"digest": "a", "revision": 2}, "spec": {"id": 1, "image": "a",
@@ -409,6 +409,6 @@ mod tests {
             let again: Environment = decode(&encode(&read)).unwrap();
             assert_eq!((again.fingerprint(), &again), (read.fingerprint(), &read));
             read.spec.validate().is_ok()
-        });
+        })
     }
 }

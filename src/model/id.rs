@@ -97,15 +97,15 @@ impl TryFrom<String> for RunnerId {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_ids_are_refused_or_safe_in_a_path() {
+    crate::fuzz::target!(fuzzed_ids_are_refused_or_safe_in_a_path);
+    fn fuzzed_ids_are_refused_or_safe_in_a_path() -> crate::fuzz::Target {
         let uuid = Uuid::from_u128(0xabc);
         crate::fuzz::text(3000, &[&format!("10-{uuid}"), &format!("trial-{uuid}")], |text| {
             let Ok(id) = text.parse::<RunnerId>() else { return false };
             assert!(text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')));
             assert_eq!(id.is_trial(), id.environment().is_none());
             true
-        });
+        })
     }
 
     #[test]

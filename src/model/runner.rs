@@ -144,8 +144,8 @@ pub enum Ending {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_records_are_stored_again_as_they_were_read() {
+    crate::fuzz::target!(fuzzed_records_are_stored_again_as_they_were_read);
+    fn fuzzed_records_are_stored_again_as_they_were_read() -> crate::fuzz::Target {
         let sample = r#"{"format":1,"fingerprint":"ab","used":true,"idleBehavior":"hold",
             "lease":{"owner":"lms","timeout":180,"purpose":"run","since":"2027-01-01T08:00:00Z"}}"#;
         crate::fuzz::text(3000, &[sample], |text| {
@@ -153,7 +153,7 @@ mod tests {
             assert_eq!(Record::decode(&record.encode()), record);
             assert!(readable || record.lease.is_some());
             readable
-        });
+        })
     }
 
     #[test]

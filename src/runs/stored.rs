@@ -114,9 +114,8 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_report_of_format_1_reads_the_same_after_its_conversion() {
-        let report = json!({
+    fn report_of_format_1() -> serde_json::Value {
+        json!({
             "compile": {"verdict": "compile_error", "cause": "time_limit", "message": "m", "exitCode": 137,
                 "signal": "SIGKILL", "stdout": "é\u{fffd}", "stderr": "", "truncated": true,
                 "wallTimeMs": 1001, "cpuTimeMs": 3, "memoryKb": 4},
@@ -127,7 +126,12 @@ mod tests {
             "truncated": true, "image": "host", "digest": "d", "node": null,
             "limits": {"timeLimit": 10.0, "cpuTimeLimit": null, "compileTimeLimit": 0.3, "memoryLimit": 64,
                 "outputLimit": 10, "pidsLimit": 8, "diskLimit": null, "networkAccess": true},
-        });
+        })
+    }
+
+    #[test]
+    fn a_report_of_format_1_reads_the_same_after_its_conversion() {
+        let report = report_of_format_1();
         let outcome = decode_outcome(report.to_string().as_bytes()).unwrap();
         assert_eq!(serde_json::to_value(RunReport::from(outcome.clone())).unwrap(), report);
         assert_eq!(decode_outcome(&encode_outcome(&outcome)).unwrap(), outcome);
@@ -138,5 +142,41 @@ mod tests {
         let step = crate::runs::outcome::StepOutcome { stdout: b"\xff\0\r"[..].into(), ..Default::default() };
         let outcome = Outcome { compile: Some(step), ..Outcome::default() };
         assert_eq!(decode_outcome(&encode_outcome(&outcome)).unwrap(), outcome);
+    }
+
+    /// Bytes are compared, since a NaN does not equal itself.
+    fn fuzz_stored<T: Serialize + 'static>(
+        sample: Vec<u8>,
+        read: fn(&[u8]) -> Result<T, Unreadable>,
+    ) -> crate::fuzz::Target {
+        crate::fuzz::bytes(1000, &[sample], move |stored| {
+            let Ok(again) = read(stored).map(|value| encode(&value)) else { return false };
+            assert_eq!(encode(&read(&again).unwrap()), again);
+            true
+        })
+    }
+
+    crate::fuzz::target!(fuzzed_jobs_are_refused_or_stored_again_alike);
+    fn fuzzed_jobs_are_refused_or_stored_again_alike() -> crate::fuzz::Target {
+        fuzz_stored(encode_job(&job()), decode_job)
+    }
+
+    crate::fuzz::target!(fuzzed_outcomes_are_refused_or_stored_again_alike);
+    fn fuzzed_outcomes_are_refused_or_stored_again_alike() -> crate::fuzz::Target {
+        let outcome = decode_outcome(report_of_format_1().to_string().as_bytes()).unwrap();
+        fuzz_stored(encode_outcome(&outcome), decode_outcome)
+    }
+
+    crate::fuzz::target!(fuzzed_progress_is_refused_or_stored_again_alike);
+    fn fuzzed_progress_is_refused_or_stored_again_alike() -> crate::fuzz::Target {
+        fuzz_stored(encode_progress(&Progress::default()), decode_progress)
+    }
+
+    crate::fuzz::target!(fuzzed_reports_of_format_1_are_refused_or_can_be_shown);
+    fn fuzzed_reports_of_format_1_are_refused_or_can_be_shown() -> crate::fuzz::Target {
+        crate::fuzz::json(1000, &[report_of_format_1()], |report| {
+            let outcome = decode_outcome(report.to_string().as_bytes());
+            outcome.map(|outcome| serde_json::to_vec(&RunReport::from(outcome)).unwrap()).is_ok()
+        })
     }
 }

@@ -269,4 +269,20 @@ mod tests {
             }
         });
     }
+
+    crate::fuzz::target!(fuzzed_files_of_runners_are_damaged_or_can_be_written_again);
+    fn fuzzed_files_of_runners_are_damaged_or_can_be_written_again() -> crate::fuzz::Target {
+        let directory = tempfile::tempdir().unwrap();
+        let sample = format!("{:200}\n{}", leased().encode(), stored::encode(&Details { pid: 7 }));
+        crate::fuzz::bytes(300, &[sample], move |bytes| {
+            let path = directory.path().join("runner");
+            fs::write(&path, bytes).unwrap();
+            let recover = || RunnerFile::<Details>::recover(path.clone(), Layout::InPlace).unwrap();
+            let Some(file) = recover() else { return false };
+            let is_written = file.swap_record(&file.record(), &leased()).is_ok();
+            let again = recover().unwrap();
+            assert_eq!((again.record(), again.details()), (file.record(), file.details()));
+            is_written
+        })
+    }
 }

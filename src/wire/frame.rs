@@ -135,3 +135,33 @@ pub fn put_message(out: &mut Vec<u8>, channel: u32, message: &impl Serialize) {
     let length = out.len() - start - HEADER;
     out[start..start + HEADER].copy_from_slice(&header(MESSAGE, channel, length));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use crate::wire::{Command, ExecOption, MAX_REQUEST, Request, ToAgent};
+
+    crate::fuzz::target!(fuzzed_frames_are_refused_or_written_again_alike);
+    fn fuzzed_frames_are_refused_or_written_again_alike() -> crate::fuzz::Target {
+        let mut frames = Vec::new();
+        put_hello(&mut frames, Hello::AGENT);
+        put_filler(&mut frames);
+        put_data(&mut frames, 1, Stream::Input, b"typed");
+        let command = Command { line: "cat".into(), env: vec![("A".into(), "é".into())], ..Command::default() };
+        let options = vec![ExecOption::InputFile { size: 5 }, ExecOption::GuardFiles(vec!["a".into()])];
+        put_message(&mut frames, 1, &ToAgent::Open(Request::ExecuteWith(command, options)));
+        crate::fuzz::bytes(2000, &[frames], |mut bytes| {
+            while let Ok(Some((frame, length))) = decode::<ToAgent>(bytes, MAX_REQUEST) {
+                assert_eq!(decode::<ToAgent>(&bytes[..length - 1], MAX_REQUEST), Ok(None));
+                if let Frame::Message(channel, message) = &frame {
+                    let mut again = Vec::new();
+                    put_message(&mut again, *channel, message);
+                    assert_eq!(decode(&again, MAX_REQUEST), Ok(Some((frame, again.len()))));
+                }
+                bytes = &bytes[length..];
+            }
+            bytes.is_empty()
+        })
+    }
+}

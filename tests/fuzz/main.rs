@@ -1,7 +1,7 @@
 //! Damaged requests and socket frames, sent to the real server as bytes.
 
-#[allow(dead_code)]
-#[path = "../../src/fuzz.rs"]
+#[allow(unused)]
+#[path = "../../src/fuzz/mod.rs"]
 mod fuzz;
 #[path = "../support/mod.rs"]
 mod support;
@@ -59,7 +59,8 @@ async fn fuzzed_paths_queries_and_headers_cause_no_server_error() {
         let (status, _) = get(&address, &[head, authorization.as_bytes()].concat());
         assert!(status < 500, "the status is {status}");
         status == 200
-    });
+    })
+    .test();
     assert_eq!(runner.sh("cat a/b.txt").await, "kept");
 }
 
@@ -97,7 +98,8 @@ async fn fuzzed_frames_of_both_protocols_end_their_execution_alone() {
             let execution = format!("/executions/{}", ticket["executionId"].as_str().unwrap());
             assert!([204, 404].contains(&runtime.block_on(call(Method::DELETE, &execution, json!({}))).status));
             closed_in_order
-        });
+        })
+        .test();
     }
     assert_eq!(runner.sh("echo alive").await, "alive\n");
 }

@@ -326,12 +326,12 @@ mod tests {
         assert_eq!(Vec::from_iter(ShellLine::parse(line).unwrap().programs()), ["mkdir", "gcc", "tee", "/bin/java"]);
     }
 
-    #[test]
-    fn fuzzed_lines_gain_nothing_but_one_exec() {
+    crate::fuzz::target!(fuzzed_lines_gain_nothing_but_one_exec);
+    fn fuzzed_lines_gain_nothing_but_one_exec() -> crate::fuzz::Target {
         crate::fuzz::text(3000, &["A=é \"$(a ')')\" && ./b `c` ${d} <in 2>&1 # e\n"], |line| {
             let Some(rewritten) = with_exec(line) else { return false };
             assert_eq!(rewritten.len(), line.len() + "exec ".len());
             true
-        });
+        })
     }
 }

@@ -191,13 +191,13 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn fuzzed_names_change_no_figure() {
+    crate::fuzz::target!(fuzzed_names_change_no_figure);
+    fn fuzzed_names_change_no_figure() -> crate::fuzz::Target {
         crate::fuzz::text(2000, &["a) R 1 1 \n("], |name| {
             let stat = Stat::parse(&format!("7 ({name}) S 42 7 7 0 -1 0 0 0 0 0 3 4 5 6 20 0 2 0 99 0 0")).unwrap();
             assert_eq!((stat.parent, stat.own_ticks, stat.start_time), (42, 7, 99));
             true
-        });
+        })
     }
 
     #[test]

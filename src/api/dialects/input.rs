@@ -83,4 +83,15 @@ mod tests {
         let values = serde_json::json!(vec![0; MAX_VALUES + 1]).to_string();
         assert!(parse_json(values.as_bytes()).unwrap_err().contains("more than 100000 values"));
     }
+
+    crate::fuzz::target!(fuzzed_bodies_have_no_more_values_than_were_counted);
+    fn fuzzed_bodies_have_no_more_values_than_were_counted() -> crate::fuzz::Target {
+        fn values(value: &Value) -> usize {
+            let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+            value.as_array().into_iter().flatten().chain(fields).map(values).sum::<usize>() + 1
+        }
+        crate::fuzz::bytes(2000, &[r#"{"a\"[": [1, "\\", {}], "b": [[null]]}"#], |body| {
+            parse_json(body).inspect(|value| assert!(values(value) <= count_values(body) + 1)).is_ok()
+        })
+    }
 }

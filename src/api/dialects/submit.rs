@@ -175,3 +175,10 @@ impl Drop for AwaitedRun {
         }
     }
 }
+
+/// The built-in entry for C, as if an environment served it.
+#[cfg(test)]
+pub fn installed_c() -> [InstalledLanguage; 1] {
+    let language = crate::languages::Catalogue::load(None).unwrap().find("c").unwrap().clone();
+    [InstalledLanguage { language, version: "12.2".into(), environment: Default::default() }]
+}

@@ -79,9 +79,9 @@ fn regroup(numbers: Vec<u8>, from: u32, to: u32) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_host_names_lead_to_their_own_preview_or_to_none() {
-        let key = SigningKey::new(&SigningKey::generate()).unwrap();
+    crate::fuzz::target!(fuzzed_host_names_lead_to_their_own_preview_or_to_none);
+    fn fuzzed_host_names_lead_to_their_own_preview_or_to_none() -> crate::fuzz::Target {
+        let key = SigningKey::new(&"7".repeat(SigningKey::generate().len())).unwrap();
         let address = Address { runner: RunnerId::new(EnvironmentId(u32::MAX), Uuid::max()), port: 8080 };
         let label = address.label(&key);
         assert_eq!(label.len(), 61);
@@ -91,6 +91,6 @@ mod tests {
             let Some(found) = Address::of_host(host, "localhost", &key) else { return false };
             assert!(found == address && host.to_lowercase().starts_with(&format!("{label}.localhost")), "{host}");
             true
-        });
+        })
     }
 }

@@ -105,4 +105,17 @@ mod tests {
             assert_eq!(host_only(given.as_bytes()), kept.as_bytes());
         }
     }
+
+    crate::fuzz::target!(fuzzed_cookies_never_keep_a_domain);
+    fn fuzzed_cookies_never_keep_a_domain() -> crate::fuzz::Target {
+        crate::fuzz::bytes(2000, &["a=b; Path=/;\tdOmAiN = .example.net; Secure"], |cookie| {
+            let kept = host_only(cookie);
+            let attributes = String::from_utf8_lossy(&kept).to_ascii_lowercase();
+            assert!(
+                !attributes.split(';').skip(1).any(|part| part.trim_ascii().starts_with("domain=")),
+                "{attributes}"
+            );
+            kept != cookie
+        })
+    }
 }

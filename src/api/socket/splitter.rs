@@ -131,4 +131,18 @@ mod tests {
             }
         }
     }
+
+    crate::fuzz::target!(fuzzed_small_frames_pass_unchanged_wherever_they_are_cut);
+    fn fuzzed_small_frames_pass_unchanged_wherever_they_are_cut() -> crate::fuzz::Target {
+        crate::fuzz::bytes(2000, &[b"\x01\x82maskab\x89\x80mask\x80\xfe\x00\x01maskc"], |bytes| {
+            // No frame is both large enough to be split and small enough to be allowed.
+            let new = || FrameSplitter::new(MAX_FRAGMENT_BYTES as u64);
+            let (whole, mut splitter) = (new().process(bytes), new());
+            assert_eq!(bytes.chunks(3).flat_map(|chunk| splitter.process(chunk)).collect::<Vec<u8>>(), whole);
+            assert_eq!([&whole[..], &splitter.partial_header].concat(), bytes);
+            // Splitting adds headers, and drops no more than the last one.
+            assert!(FrameSplitter::new(u64::MAX).process(bytes).len() + 14 >= bytes.len());
+            splitter.remaining == 0
+        })
+    }
 }

@@ -95,8 +95,8 @@ pub fn output(stream: Stream, [front, back]: [&[u8]; 2]) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_messages_are_read_or_refused() {
+    crate::fuzz::target!(fuzzed_messages_are_read_or_refused);
+    fn fuzzed_messages_are_read_or_refused() -> crate::fuzz::Target {
         let samples = [
             r#"{"type":"resize","cols":80,"rows":24}"#,
             r#"{"type":"signal","signal":"SIGINT"}"#,
@@ -106,6 +106,6 @@ mod tests {
         crate::fuzz::bytes(3000, &samples, |text| match FromClient::parse(text) {
             Ok(FromClient::Signal { signal }) => crate::link::signal_number(&signal).is_some(),
             other => other.is_ok(),
-        });
+        })
     }
 }

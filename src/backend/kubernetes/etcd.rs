@@ -136,15 +136,15 @@ fn judge(settings: &KubernetesSettings, members: &[(String, Result<Storage, Stri
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_metrics_are_refused_or_finite() {
+    crate::fuzz::target!(fuzzed_metrics_are_refused_or_finite);
+    fn fuzzed_metrics_are_refused_or_finite() -> crate::fuzz::Target {
         let sample = "etcd_mvcc_db_total_size_in_bytes 20480\netcd_mvcc_db_total_size_in_use_in_bytes 16384 17\n\
                       # HELP a\netcd_server_quota_backend_bytes 2.147483648e+09\n";
         crate::fuzz::text(3000, &[sample], |page| {
             let Ok(Storage { in_use, size, quota }) = parse(page) else { return false };
             assert!([in_use, size, quota].into_iter().all(f64::is_finite));
             true
-        });
+        })
     }
 
     #[test]

@@ -295,8 +295,8 @@ mod tests {
         parse(template).unwrap().runner(id, &environment, &Record::default(), None, &[])
     }
 
-    #[test]
-    fn fuzzed_templates_are_refused_or_make_a_pod_without_a_token() {
+    crate::fuzz::target!(fuzzed_templates_are_refused_or_make_a_pod_without_a_token);
+    fn fuzzed_templates_are_refused_or_make_a_pod_without_a_token() -> crate::fuzz::Target {
         let container = json!({"name": CONTAINER, "env": [], "resources": {"limits": {}, "requests": {}}});
         let sample = json!({"kind": "Pod", "metadata": {"labels": {}, "annotations": {}}, "spec": {"containers": [container],
             "nodeSelector": {}, "tolerations": [], "affinity": {"nodeAffinity": {}}}});
@@ -307,7 +307,7 @@ mod tests {
             let pod = template.runner(&id, &Environment::default(), &Record::default(), Some("1"), &["n1".into()]);
             assert_eq!(pod["spec"]["automountServiceAccountToken"], false);
             true
-        });
+        })
     }
 
     #[test]

@@ -167,8 +167,8 @@ fn writable(path: &Path) -> bool {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_mount_tables_give_cgroups_under_their_mounts() {
+    crate::fuzz::target!(fuzzed_mount_tables_give_cgroups_under_their_mounts);
+    fn fuzzed_mount_tables_give_cgroups_under_their_mounts() -> crate::fuzz::Target {
         let sample = "30 25 0:26 / /a rw shared:5 - cgroup2 cgroup2 rw\n33 25 0:29 /b /c rw - cgroup cgroup rw,memory\n\
                       3:memory:/b/x\n0::/d:e\n";
         crate::fuzz::text(2000, &[sample], |text| {
@@ -176,7 +176,7 @@ mod tests {
             // The kernel leaves no field empty.
             assert!(text.contains("  ") || found.iter().all(|hierarchy| hierarchy.own.starts_with(&hierarchy.mount)));
             !found.is_empty()
-        });
+        })
     }
 
     #[test]

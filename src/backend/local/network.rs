@@ -192,14 +192,14 @@ mod tests {
         ranges.iter().find(holds).is_none_or(|range| range.allowed)
     }
 
-    #[test]
-    fn fuzzed_tables_give_at_most_an_address_a_line() {
+    crate::fuzz::target!(fuzzed_tables_give_at_most_an_address_a_line);
+    fn fuzzed_tables_give_at_most_an_address_a_line() -> crate::fuzz::Target {
         let sample = "  |-- 10.1.1.1\n     /32 host LOCAL\n20010db8000000000000000000000005 02 40 00 80 eth0\n";
         crate::fuzz::text(2000, &[sample], |text| {
             let found = HostAddresses::parse(text, text).0.len();
             assert!(found <= text.lines().count());
             found > 0
-        });
+        })
     }
 
     #[test]

@@ -117,8 +117,8 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn fuzzed_streams_give_hints_until_they_end() {
+    crate::fuzz::target!(fuzzed_streams_give_hints_until_they_end);
+    fn fuzzed_streams_give_hints_until_they_end() -> crate::fuzz::Target {
         let id = RunnerId::trial(uuid::Uuid::nil());
         let event = |payload| json!({"Type": "AllocationUpdated", "Key": id, "Payload": payload});
         let events = [
@@ -130,7 +130,7 @@ mod tests {
         crate::fuzz::bytes(2000, &[format!("{{}}\n{}\n", json!({"Events": events}))], move |bytes| {
             let chunks: Vec<_> = bytes.chunks(100).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
             runtime.block_on(hints(stream::iter(chunks)).count()) > 0
-        });
+        })
     }
 
     #[tokio::test(start_paused = true)]

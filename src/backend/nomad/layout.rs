@@ -257,8 +257,8 @@ mod tests {
         }
     }
 
-    #[test]
-    fn fuzzed_jobs_are_left_alone_or_keep_a_record() {
+    crate::fuzz::target!(fuzzed_jobs_are_left_alone_or_keep_a_record);
+    fn fuzzed_jobs_are_left_alone_or_keep_a_record() -> crate::fuzz::Target {
         let mut sample = poseidon_job(json!({"used": "true", "timeout": "180", POOL_SIZE: "2", SANDBOX: "a/0"}));
         sample["TaskGroups"][0]["Networks"] = json!([{"DynamicPorts": [{"Label": "80", "To": 80}]}]);
         crate::fuzz::json(2000, &[sample], |job| {
@@ -268,7 +268,7 @@ mod tests {
             write_record(&mut job, &read.record, read.sandbox.as_ref());
             assert_eq!(RunnerJob::read(&job).unwrap().record, read.record);
             is_template
-        });
+        })
     }
 
     #[test]

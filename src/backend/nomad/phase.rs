@@ -212,8 +212,8 @@ mod tests {
         matches!(status(job, allocations).unwrap().phase, Phase::Ended(_))
     }
 
-    #[test]
-    fn fuzzed_allocations_that_are_over_never_count_as_running() {
+    crate::fuzz::target!(fuzzed_allocations_that_are_over_never_count_as_running);
+    fn fuzzed_allocations_that_are_over_never_count_as_running() -> crate::fuzz::Target {
         let event = json!({"Type": "Terminated", "DisplayMessage": "é\n", "Details": {"exit_code": "137", "oom_killed": "true"}});
         let allocation = |index: u64, state| {
             json!({"ID": index.to_string(), "CreateIndex": index, "TaskGroup": GROUP,
@@ -226,7 +226,7 @@ mod tests {
             let Some(status) = status(&leased_at(25, 2_000_000_000), &allocations) else { return false };
             assert!(status.phase != Phase::Running || !is_over(status.allocation.unwrap()));
             true
-        });
+        })
     }
 
     #[test]

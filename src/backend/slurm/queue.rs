@@ -136,15 +136,15 @@ mod tests {
         parse(line).unwrap()[0].phase(has_run)
     }
 
-    #[test]
-    fn fuzzed_listings_lose_no_line() {
+    crate::fuzz::target!(fuzzed_listings_lose_no_line);
+    fn fuzzed_listings_lose_no_line() -> crate::fuzz::Target {
         let sample = "7|RUNNING|n1|gpu|1-02:03:04|id|None\n8|PENDING||a,b|5:00|id|QOSMaxWallDurationPerJobLimit\n";
         crate::fuzz::text(3000, &[sample], |text| {
             let Ok(rows) = parse(text) else { return false };
             assert_eq!(rows.len(), text.lines().filter(|line| !line.trim().is_empty()).count());
             assert!(rows.iter().all(|row| row.is_live() || matches!(row.phase(false), Phase::Ended(_))));
             true
-        });
+        })
     }
 
     #[test]

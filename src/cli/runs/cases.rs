@@ -124,12 +124,12 @@ mod tests {
         Ok(read(folder.path(), raw, &[]).map_err(|error| format!("{error:#}"))?.into_iter().map(show).collect())
     }
 
-    #[test]
-    fn fuzzed_cases_are_refused_or_have_unix_line_ends() {
+    crate::fuzz::target!(fuzzed_cases_are_refused_or_have_unix_line_ends);
+    fn fuzzed_cases_are_refused_or_have_unix_line_ends() -> crate::fuzz::Target {
         let samples: [&[u8]; 2] = [b"\xef\xbb\xbf1 2\r\r\n\xc3\xbc\r", b"\xff\xfe1\0\r\0\n\0"];
         crate::fuzz::bytes(2000, &samples, |bytes| {
             decode(bytes.into(), false).inspect(|text| assert!(!text.contains(['\r', '\0']))).is_ok()
-        });
+        })
     }
 
     #[test]

@@ -156,3 +156,35 @@ fn append_header(tar: &mut Builder<Vec<u8>>, member: &Member) -> io::Result<()> 
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzzed_members_are_refused_or_read_back_from_their_tar);
+    fn fuzzed_members_are_refused_or_read_back_from_their_tar() -> crate::fuzz::Target {
+        let member = |path: &str, kind| {
+            let (user, group) = (Owner::Learner, Owner::Id(7));
+            postcard::to_stdvec(&Member { path: path.into(), kind, mode: 0o644, user, group, modified: 1 }).unwrap()
+        };
+        let samples = [
+            member("a/b", MemberKind::Directory),
+            member(&"é".repeat(60), MemberKind::File { size: 3 }),
+            member("a", MemberKind::Symlink("../b/".repeat(21).into())),
+            member("a", MemberKind::HardLink("b".into())),
+        ];
+        crate::fuzz::bytes(2000, &samples, |bytes| {
+            let Ok(member) = postcard::from_bytes::<Member>(bytes) else { return false };
+            let mut tar = Builder::new(Vec::new());
+            if !wire::is_member_path(&member.path) || append_header(&mut tar, &member).is_err() {
+                return false;
+            }
+            let mut written = tar::Archive::new(&tar.get_ref()[..]);
+            // A size that no offset can follow is an error here, and never arrives in full.
+            let Ok(entry) = written.entries().unwrap().next().unwrap() else { return false };
+            let path = entry.path_bytes();
+            assert_eq!(path.strip_suffix(b"/").unwrap_or(&path), member.path);
+            true
+        })
+    }
+}

@@ -289,8 +289,8 @@ fn inside(name: &[u8]) -> Option<Vec<u8>> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_archives_are_refused_or_stay_in_their_folder() {
+    crate::fuzz::target!(fuzzed_archives_are_refused_or_stay_in_their_folder);
+    fn fuzzed_archives_are_refused_or_stay_in_their_folder() -> crate::fuzz::Target {
         let mut sample = tar::Builder::new(Vec::new());
         let mut header = tar::Header::new_gnu();
         header.set_mode(0o644);
@@ -314,6 +314,6 @@ mod tests {
                 rest = &rest[length..];
             }
             is_read
-        });
+        })
     }
 }

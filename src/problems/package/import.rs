@@ -260,3 +260,68 @@ fn add_cases(definition: &mut Definition, archive: &mut Archive, data: &TestData
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use std::io::{Cursor, Seek, Write};
+
+    use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+
+    use crate::{config::Settings, problems::package::Solutions, runs::stored};
+
+    /// Packages as text: `@` starts a file, whose first line is its path.
+    const LEGACY: &str = "@problem.yaml\ntype: scoring\nvalidator_flags: float_tolerance 1e-6\nlanguages: c python3\n\
+    limits: {memory: 64, output: 1, time_multiplier: 2}\n@.timelimit\n1.5@include/c/a.h\n\
+    @data/testdata.yaml\non_reject: continue\ngrader_flags: ignore_sample sum\nrange: 0 10\n\
+    @data/secret/a/testdata.yaml\naccept_score: 10\ngrader_flags: min\n@data/secret/a/1.in\n1@data/secret/a/1.ans\n2";
+    const NEW: &str = "@problem.yaml\nproblem_format_version: 2025-09\ntype: [scoring]\nname: {en: é}\n\
+    constants: {n: 5}\nlimits: {time_limit: 1}\n@output_validator/a.py\n{{n}}\
+    @data/secret/a/test_group.yaml\nmax_score: 30\nargs: [b]\n@data/secret/a/1.in\n@data/secret/a/1.ans\n\
+    @data/secret/b/test_group.yaml\nmax_score: 70\nscore_aggregation: min\nrequire_pass: secret/a\n\
+    @data/secret/b/1.in\n@data/secret/b/1.ans\n@data/secret/b/1.yaml\nhint: c\n@data/secret/b/1.files/d\n\
+    @submissions/accepted/a.py\n@submissions/submissions.yaml\n'*/a.py': {score: [1, 100], secret/a: {required: [AC]}}";
+
+    fn zipped(text: &str) -> zip::result::ZipResult<Vec<u8>> {
+        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+        for (path, content) in text.split('@').filter_map(|file| file.split_once('\n')) {
+            zip.start_file(path, SimpleFileOptions::default().compression_method(CompressionMethod::Stored))?;
+            zip.write_all(content.as_bytes())?;
+        }
+        Ok(zip.finish()?.into_inner())
+    }
+
+    /// Whether a zip becomes a problem, and its solutions can be read.
+    fn imports(zip: &[u8], catalogue: &Catalogue, settings: &Settings) -> bool {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(zip).and_then(|()| file.rewind()).unwrap();
+        let Ok(mut archive) = Archive::open(file, &settings.problems, true) else { return false };
+        let Ok(plan) = plan(&mut archive, catalogue, &settings.runs) else { return false };
+        let store = |archive: &mut Archive, path: &str| {
+            archive.copy(path, &mut std::io::sink()).map(|()| Blob { id: crate::model::blob::BlobId([0; 32]), size: 1 })
+        };
+        let Ok(definition) = plan.load(&mut archive, &settings.runs, store) else { return false };
+        let Definition { task, .. } = stored::decode(&stored::encode(&definition)).unwrap();
+        let of_cases = task.job.cases.iter().flat_map(|case| &case.files);
+        for File { path, .. } in of_cases.chain(task.language_files.values().flatten()) {
+            assert_eq!(job::workspace_path(path).as_ref(), Ok(path));
+        }
+        Solutions::read(&mut archive, catalogue).is_ok()
+    }
+
+    crate::fuzz::target!(fuzzed_packages_are_refused_or_make_a_problem_that_can_be_stored);
+    fn fuzzed_packages_are_refused_or_make_a_problem_that_can_be_stored() -> crate::fuzz::Target {
+        let (catalogue, settings) = (Catalogue::load(None).unwrap(), Settings::default());
+        crate::fuzz::text(200, &[LEGACY, NEW], move |text| {
+            zipped(text).is_ok_and(|zip| imports(&zip, &catalogue, &settings))
+        })
+    }
+
+    crate::fuzz::target!(fuzzed_zips_are_refused_or_make_a_problem_that_can_be_stored);
+    fn fuzzed_zips_are_refused_or_make_a_problem_that_can_be_stored() -> crate::fuzz::Target {
+        let (catalogue, settings) = (Catalogue::load(None).unwrap(), Settings::default());
+        let sample = zipped("@data/secret/1.in\n1@data/secret/1.ans\n2").unwrap();
+        crate::fuzz::bytes(500, &[sample], move |zip| imports(zip, &catalogue, &settings))
+    }
+}

@@ -266,4 +266,15 @@ mod tests {
         let error = files(&lines.iter().map(String::as_str).collect::<Vec<_>>()).unwrap_err();
         assert!(error.contains("TIDEPOOL_PROBLEMS_PACKAGE_ENTRIES"), "{error}");
     }
+
+    crate::fuzz::target!(fuzzed_names_and_links_are_refused_or_stay_in_the_package);
+    fn fuzzed_names_and_links_are_refused_or_stay_in_the_package() -> crate::fuzz::Target {
+        let sample = "p\\Problem.YAML\np/pool/1.in\np/Data/secret/a -> ../../pool\np/data/sample/B.Files/c -> ../../secret/a/1.in";
+        crate::fuzz::text(1000, &[sample], |text| {
+            let Ok(found) = files(&text.lines().collect::<Vec<_>>()) else { return false };
+            let paths = found.iter().map(|line| line.rsplit_once('=').unwrap().0);
+            assert!(paths.flat_map(|path| path.split('/')).all(|part| !["", ".", ".."].contains(&part)), "{found:?}");
+            true
+        })
+    }
 }

@@ -88,4 +88,23 @@ mod tests {
             assert!(Normalizer::for_text(bytes).is_none(), "{bytes:?}");
         }
     }
+
+    crate::fuzz::target!(fuzzed_text_becomes_the_same_wherever_its_chunks_end);
+    fn fuzzed_text_becomes_the_same_wherever_its_chunks_end() -> crate::fuzz::Target {
+        crate::fuzz::bytes(2000, &[&b"\xef\xbb\xbfa\r\r\nb\r"[..], b"\xff\xfea\0\r\0\n\0", b"a\rb\r"], |bytes| {
+            let convert = |size| {
+                let mut normalizer = Normalizer::for_text(bytes)?;
+                Some(
+                    bytes
+                        .chunks(size)
+                        .chain([&[][..]])
+                        .flat_map(|chunk| normalizer.convert(chunk).into_owned())
+                        .collect(),
+                )
+            };
+            let whole: Option<Vec<u8>> = convert(usize::MAX);
+            assert_eq!(convert(3), whole);
+            whole.is_some()
+        })
+    }
 }

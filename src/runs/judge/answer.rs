@@ -134,4 +134,23 @@ mod tests {
         judge_answer(&mut case, expected.as_bytes(), Comparison::Native(compare, None));
         case
     }
+
+    crate::fuzz::target!(fuzzed_answers_pass_the_default_validator_if_they_are_the_same);
+    fn fuzzed_answers_pass_the_default_validator_if_they_are_the_same() -> crate::fuzz::Target {
+        let samples = [
+            "float_tolerance 1e-3 space_change_sensitive|1.0 a\u{a0}\n|1.0001 A\u{a0}\n",
+            "case_sensitive|a\r\n|\u{feff}a",
+        ];
+        crate::fuzz::text(3000, &samples, |text| {
+            let [flags, stdout, expected] = text.splitn(3, '|').collect::<Vec<_>>()[..] else { return false };
+            let words: Vec<String> = flags.split_whitespace().map(Into::into).collect();
+            let Ok(flags) = ValidatorFlags::parse(&words) else { return false };
+            let mut case = CaseOutcome::default();
+            case.step.stdout = stdout.as_bytes().to_vec().into();
+            judge_answer(&mut case, expected.as_bytes(), Comparison::Icpc(flags));
+            assert_eq!(case.mismatch.is_none(), case.verdict() == Verdict::Ok);
+            assert!(stdout != expected || case.mismatch.is_none());
+            true
+        })
+    }
 }

@@ -275,4 +275,22 @@ mod tests {
             );
         }
     }
+
+    crate::fuzz::target!(fuzzed_decisions_never_give_more_than_the_points);
+    fn fuzzed_decisions_never_give_more_than_the_points() -> crate::fuzz::Target {
+        // The first byte is the exit code, and the rest is all that the checker has written.
+        let samples = ["\x07a\npoints 2.5 b", "\x19partially correct (25) a", "*\u{feff}0.5\r\n"];
+        crate::fuzz::bytes(3000, &samples, |bytes| {
+            let [code, written @ ..] = bytes else { return false };
+            let (stderr, file) = (String::from_utf8_lossy(written), || Some(written.to_vec()));
+            let scores = [
+                (Protocol::Testlib, FeedbackFiles::default()),
+                (Protocol::Icpc, FeedbackFiles { score: file(), ..FeedbackFiles::default() }),
+                (Protocol::Icpc, FeedbackFiles { multiplier: file(), ..FeedbackFiles::default() }),
+            ]
+            .map(|(protocol, files)| score(protocol, *code, &stderr, files, CheckerScore::UpToPoints));
+            assert!(scores.iter().flatten().flatten().all(|earned| (0.0..=4.0).contains(earned)), "{scores:?}");
+            scores.iter().any(Result::is_ok)
+        })
+    }
 }

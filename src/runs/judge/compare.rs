@@ -65,8 +65,8 @@ mod tests {
         mode.difference(actual.as_bytes(), expected.as_bytes(), tolerance).map(|found| found.message())
     }
 
-    #[test]
-    fn fuzzed_outputs_that_pass_a_strict_mode_pass_the_looser_ones() {
+    crate::fuzz::target!(fuzzed_outputs_that_pass_a_strict_mode_pass_the_looser_ones);
+    fn fuzzed_outputs_that_pass_a_strict_mode_pass_the_looser_ones() -> crate::fuzz::Target {
         crate::fuzz::bytes(5000, &["1.5 a\r\n\n2e3\t\n|1.5 a\n\n2e3", " \n\r|\r\n"], |both| {
             let (actual, expected) = both.split_at(both.iter().position(|byte| *byte == b'|').unwrap_or(0));
             let expected = expected.get(1..).unwrap_or_default();
@@ -79,7 +79,7 @@ mod tests {
             assert!(passes.is_sorted(), "{passes:?}");
             assert_eq!(Lines.difference(expected, actual, None).is_none(), passes[1]);
             passes[1]
-        });
+        })
     }
 
     #[test]

@@ -100,8 +100,8 @@ mod tests {
         assert!(excerpt.starts_inside_line);
     }
 
-    #[test]
-    fn fuzzed_outputs_have_a_mismatch_within_both() {
+    crate::fuzz::target!(fuzzed_outputs_have_a_mismatch_within_both);
+    fn fuzzed_outputs_have_a_mismatch_within_both() -> crate::fuzz::Target {
         crate::fuzz::bytes(5000, &["1.5 é\r\n\n2e3\t\n|1.5 è\n\n2e3", " \n\r|\r\n"], |both| {
             let (actual, expected) = both.split_at(both.iter().position(|byte| *byte == b'|').unwrap_or(0));
             let expected = expected.get(1..).unwrap_or_default();
@@ -109,6 +109,6 @@ mod tests {
             let mismatches: Vec<Mismatch> = found.map(|found| found.mismatch(actual, expected)).collect();
             assert!(mismatches.iter().all(|mismatch| mismatch.actual.offset <= actual.len() as u64));
             !mismatches.is_empty()
-        });
+        })
     }
 }

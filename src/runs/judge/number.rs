@@ -74,3 +74,21 @@ impl Decimal {
         format!("{difference}e{exponent}").parse().expect("digits with an exponent are a float")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzzed_numbers_are_close_only_if_their_floats_nearly_are);
+    fn fuzzed_numbers_are_close_only_if_their_floats_nearly_are() -> crate::fuzz::Target {
+        crate::fuzz::text(3000, &["1000000000000000001 1.0e18", "-0.30 -.3000001E+0"], |text| {
+            let Some((actual, expected)) = text.split_once(' ') else { return false };
+            let is_close = are_close(actual.as_bytes(), expected.as_bytes(), 1e-6);
+            if is_close {
+                let [actual, expected] = [actual, expected].map(|number| number.parse::<f64>().unwrap());
+                assert!(actual == expected || (actual - expected).abs() <= 2e-6 * expected.abs().max(1.0));
+            }
+            is_close
+        })
+    }
+}

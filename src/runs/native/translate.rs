@@ -213,8 +213,8 @@ fn variables(variables: BTreeMap<String, String>) -> Checked<Vec<(String, String
 mod tests {
     use super::*;
 
-    #[test]
-    fn fuzzed_requests_are_refused_or_stay_in_the_workspace() {
+    crate::fuzz::target!(fuzzed_requests_are_refused_or_stay_in_the_workspace);
+    fn fuzzed_requests_are_refused_or_stay_in_the_workspace() -> crate::fuzz::Target {
         let files = serde_json::json!([{"path": "./a/b", "content": "aGk=", "mode": "0755"}, {"path": "c/"}]);
         let sample = serde_json::json!({"executionEnvironmentId": 0, "command": "a", "files": files, "timeLimit": 1.5,
             "collect": ["a/*.{png,txt}", "c/", "[a-c]?"], "compare": "tokens", "tolerance": 0.1, "environment": {"A": "b"},
@@ -229,6 +229,6 @@ mod tests {
                 assert!(path.split_terminator('/').all(|part| !["", ".", ".."].contains(&part)) && *mode <= 0o777);
             }
             true
-        });
+        })
     }
 }

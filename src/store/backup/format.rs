@@ -151,4 +151,24 @@ mod tests {
         }
         assert!(read_all(&[&file[..], b"more"].concat()).is_err());
     }
+
+    crate::fuzz::target!(fuzzed_entries_of_a_backup_are_read_or_refused);
+    fn fuzzed_entries_of_a_backup_are_read_or_refused() -> crate::fuzz::Target {
+        let entries = [
+            Entry::Begin { id: Uuid::nil(), time: Timestamp::UNIX_EPOCH },
+            Entry::Run(Box::default()),
+            Entry::Chunk(vec![0xff].into()),
+            Entry::Blob { namespace: Namespace::Workspaces, id: BlobId([7; 32]) },
+        ];
+        let mut file = Vec::new();
+        let mut writer = Writer::new(&mut file).unwrap();
+        entries.iter().for_each(|entry| writer.write(entry).unwrap());
+        writer.finish().unwrap();
+        // The entries are damaged before they are compressed, or the checksum would refuse them all.
+        let (first_line, compressed) = file.split_at(MAGIC.len() + FORMAT.len() + 1);
+        let first_line = first_line.to_vec();
+        crate::fuzz::bytes(500, &[zstd::decode_all(compressed).unwrap()], move |entries| {
+            read_all(&[&first_line[..], &zstd::bulk::compress(entries, COMPRESSION).unwrap()].concat()).is_ok()
+        })
+    }
 }

@@ -94,9 +94,9 @@ mod tests {
         assert_eq!(address.describe(), "db at one:1, two:5432");
     }
 
-    #[test]
-    fn fuzzed_urls_are_read_or_refused() {
+    crate::fuzz::target!(fuzzed_urls_are_read_or_refused);
+    fn fuzzed_urls_are_read_or_refused() -> crate::fuzz::Target {
         let samples = ["postgres://a:b@[::1]:5432,c/d?sslmode=require&connect_timeout=3", "postgres:///d?host=/run"];
-        crate::fuzz::text(500, &samples, |text| parse(text).is_ok_and(|address| !address.describe().is_empty()));
+        crate::fuzz::text(500, &samples, |text| parse(text).is_ok_and(|address| !address.describe().is_empty()))
     }
 }

@@ -203,3 +203,26 @@ fn file_specifier(item: &Value) -> Option<(FileId, String)> {
     let name = scalar(name).filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)))?;
     Some((id, job::workspace_path(&name).ok()?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzzed_run_specs_are_refused_or_stay_in_the_workspace_and_the_limits);
+    fn fuzzed_run_specs_are_refused_or_stay_in_the_workspace_and_the_limits() -> crate::fuzz::Target {
+        let (languages, settings) = (submit::installed_c(), Settings::default());
+        let sample = serde_json::json!({"run_spec": {"language_id": "C", "sourcecode": "int a;\r\n", "sourcefilename": "a b.c",
+        "input": 1, "file_list": [["0123abcd", "d.h", true]], "parameters": {"cputime": "1.5", "memorylimit": 200,
+        "disklimit": -1, "streamsize": 1, "numprocs": 2, "compileargs": ["-O2", 1], "linkargs": "-lm", "runargs": ["*"]}}});
+        crate::fuzz::json(1000, &[sample], move |body| {
+            let Ok(Translated { job, file_list, .. }) = translate(body.to_string().as_bytes(), &languages, &settings)
+            else {
+                return false;
+            };
+            let mut names = file_list.iter().map(|(_, name)| name).chain([&job.files[0].path]);
+            assert!(names.all(|name| !name.contains('/') && !["", ".", ".."].contains(&name.as_str())));
+            assert!(job.run.cpu_time_limit.is_some_and(|time| !time.is_zero() && time <= settings.jobe.max_cputime));
+            true
+        })
+    }
+}

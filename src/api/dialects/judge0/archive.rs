@@ -64,3 +64,30 @@ impl Archive {
 fn unreadable(cause: impl std::fmt::Display) -> String {
     format!("is not a readable zip archive: {cause}")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzzed_additional_files_are_refused_or_stay_in_the_workspace_and_their_size);
+    fn fuzzed_additional_files_are_refused_or_stay_in_the_workspace_and_their_size() -> crate::fuzz::Target {
+        let (mut zip, options) =
+            (zip::ZipWriter::new(Cursor::new(Vec::new())), zip::write::SimpleFileOptions::default());
+        zip.add_directory("a/", options).and_then(|()| zip.start_file("a\\b", options)).unwrap();
+        std::io::Write::write_all(&mut zip, &[b'a'; 100]).unwrap();
+        let settings = RunSettings::default();
+        crate::fuzz::bytes(1000, &[zip.finish().unwrap().into_inner()], move |bytes| {
+            let Ok(archive) = Archive::open(bytes.into(), &settings) else { return false };
+            let declared = archive.unpacked_bytes;
+            let Ok(files) = archive.unpack() else { return false };
+            assert!(files.iter().map(|file| file.content.len()).sum::<u64>() <= declared);
+            assert!(
+                files
+                    .iter()
+                    .flat_map(|file| file.path.split_terminator('/'))
+                    .all(|part| !["", ".", ".."].contains(&part))
+            );
+            true
+        })
+    }
+}

@@ -23,7 +23,8 @@ pub async fn queue(
     let languages = state.runs.installed_languages(&submitter).await?;
     let shared = state.clone();
     let submissions = offload_if_large(body.bytes.len(), move || {
-        let context = Context { languages: &languages, settings: &shared.settings, runs: &shared.runs, is_base64 };
+        let allowed_callback = &|url: &str| shared.runs.allowed_callback(url);
+        let context = Context { languages: &languages, settings: &shared.settings, allowed_callback, is_base64 };
         items.iter().map(|item| Submission::read(item, &context)).collect::<Vec<_>>()
     });
     let submissions = submissions.await;

@@ -18,7 +18,7 @@ use crate::{
     config::Settings,
     languages::Judge0Mapping,
     model::InvalidField,
-    runs::{InstalledLanguage, Runs},
+    runs::{InstalledLanguage, RunError},
 };
 
 const MAX_OPTION_CHARS: usize = 512;
@@ -85,7 +85,8 @@ pub struct Limits {
 pub struct Context<'a> {
     pub languages: &'a [InstalledLanguage],
     pub settings: &'a Settings,
-    pub runs: &'a Runs,
+    /// Parses a webhook's URL, if the server may call it.
+    pub allowed_callback: &'a dyn Fn(&str) -> Result<Url, RunError>,
     pub is_base64: bool,
 }
 
@@ -227,7 +228,7 @@ impl<'a> Reader<'a> {
 
     fn callback(&mut self) -> Option<Url> {
         let url = self.filled("callback_url")?;
-        let allowed = self.context.runs.allowed_callback(&url).inspect_err(|_| {
+        let allowed = (self.context.allowed_callback)(&url).inspect_err(|_| {
             self.problems.add("callback_url", "setting callback is not allowed");
         });
         self.checked("callback_url", allowed.map_err(|error| error.to_string().replacen("callbackUrl: ", "", 1)))

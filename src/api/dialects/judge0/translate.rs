@@ -106,3 +106,29 @@ impl Submission {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use crate::{api::dialects::judge0::submission::Context, model::InvalidField};
+
+    crate::fuzz::target!(fuzzed_submissions_are_refused_or_stay_within_the_limits);
+    fn fuzzed_submissions_are_refused_or_stay_within_the_limits() -> crate::fuzz::Target {
+        let (languages, settings) = (submit::installed_c(), Settings::default());
+        let sample = json!({"language_id": "50", "source_code": "aW50\nIGE=", "stdin": 1, "expected_output": "YQ",
+        "compiler_options": "-O2 'a b'", "command_line_arguments": "c", "cpu_time_limit": "0.5", "wall_time_limit": 2,
+        "cpu_extra_time": 0, "memory_limit": 4096, "stack_limit": 0, "max_processes_and_or_threads": 1,
+        "max_file_size": 1, "number_of_runs": 2, "enable_per_process_and_thread_memory_limit": "on",
+        "redirect_stderr_to_stdout": true, "additional_files": ""});
+        crate::fuzz::json(1000, &[sample], move |given| {
+            let allowed_callback = &|_: &str| Err(InvalidField::new("callbackUrl", "is not allowed").into());
+            let context = Context { languages: &languages, settings: &settings, allowed_callback, is_base64: true };
+            let submission = Submission::read(given, &context).and_then(|submission| submission.into_job(&settings));
+            let Ok(JobSubmission { job, .. }) = submission else { return false };
+            assert!(!job.run.time_limit.is_zero() && job.run.time_limit <= settings.judge0.max_wall_time_limit);
+            assert!(job.run.cpu_time_limit <= Some(settings.judge0.max_cpu_time_limit) && !job.cases.is_empty());
+            true
+        })
+    }
+}

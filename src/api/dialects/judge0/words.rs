@@ -63,14 +63,14 @@ mod tests {
         assert!(shell_words("it's").is_err());
     }
 
-    #[test]
-    fn fuzzed_options_leave_only_plain_characters_outside_quotes() {
+    crate::fuzz::target!(fuzzed_options_leave_only_plain_characters_outside_quotes);
+    fn fuzzed_options_leave_only_plain_characters_outside_quotes() -> crate::fuzz::Target {
         crate::fuzz::text(2000, &[r#"-O2 "a b" 'c' d\ e *.c"#], |text| {
             let Ok(line) = shell_words(text) else { return false };
             let unquoted: String = line.split('\'').scan(false, outside_quotes).collect();
             assert!(unquoted.chars().all(|c| c.is_ascii_alphanumeric() || " ._/-*?".contains(c)), "{line}");
             true
-        });
+        })
     }
 
     /// The part of `piece`, which ends at a single quote, that the shell reads outside quotes.

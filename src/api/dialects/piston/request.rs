@@ -219,12 +219,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::languages::Catalogue;
 
-    #[test]
-    fn fuzzed_requests_are_refused_or_stay_in_the_workspace_and_the_limits() {
-        let language = Catalogue::load(None).unwrap().find("c").unwrap().clone();
-        let languages = [InstalledLanguage { language, version: "12.2".into(), environment: Default::default() }];
+    crate::fuzz::target!(fuzzed_requests_are_refused_or_stay_in_the_workspace_and_the_limits);
+    fn fuzzed_requests_are_refused_or_stay_in_the_workspace_and_the_limits() -> crate::fuzz::Target {
+        let languages = submit::installed_c();
         let settings = Settings::default();
         let sample = json!({"language": "gcc", "version": ">=10 <13 || 3.x", "args": ["a", 1], "run_timeout": 3000,
             "files": [{"name": "a/b", "content": ""}, {"content": "00", "encoding": "hex"}], "run_memory_limit": -1});
@@ -237,6 +235,6 @@ mod tests {
             );
             assert!(job.run.time_limit <= settings.piston.run_timeout);
             true
-        });
+        })
     }
 }

@@ -225,15 +225,22 @@ mod tests {
         }
     }
 
-    #[test]
-    fn fuzzed_reports_pass_only_with_a_test_that_passed() {
-        for (format, sample) in [(Junit, XML), (Tap, TAP)] {
-            crate::fuzz::text(3000, &[sample], move |text| {
-                let case = judged(format, text, &[]);
-                let Score { earned, max } = case.score.unwrap();
-                assert!(max.is_none_or(|max| earned <= max) && (earned > 0.0 || case.verdict() != Verdict::Ok));
-                earned > 0.0
-            });
-        }
+    fn fuzz_report(format: ReportFormat, sample: &str) -> crate::fuzz::Target {
+        crate::fuzz::text(3000, &[sample], move |text| {
+            let case = judged(format, text, &[]);
+            let Score { earned, max } = case.score.unwrap();
+            assert!(max.is_none_or(|max| earned <= max) && (earned > 0.0 || case.verdict() != Verdict::Ok));
+            earned > 0.0
+        })
+    }
+
+    crate::fuzz::target!(fuzzed_junit_reports_pass_only_with_a_test_that_passed);
+    fn fuzzed_junit_reports_pass_only_with_a_test_that_passed() -> crate::fuzz::Target {
+        fuzz_report(Junit, XML)
+    }
+
+    crate::fuzz::target!(fuzzed_tap_reports_pass_only_with_a_test_that_passed);
+    fn fuzzed_tap_reports_pass_only_with_a_test_that_passed() -> crate::fuzz::Target {
+        fuzz_report(Tap, TAP)
     }
 }

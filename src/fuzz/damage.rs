@@ -1,27 +1,12 @@
-//! Damaged inputs from `proptest`, for the tests whose names start with `fuzzed_`.
-//!
-//! Each function takes a count, valid samples, and a check that says whether an input was accepted.
-//! An input is a sample with a few edits. If the check panics, `proptest` drops and simplifies edits,
-//! and the test shows the simplest input that still fails. `TIDEPOOL_TEST_FUZZ` multiplies the counts,
-//! and `TIDEPOOL_TEST_SEED` gives other inputs.
-
-use std::{
-    cell::{Cell, RefCell},
-    fmt::Debug,
-    sync::mpsc::{self, RecvTimeoutError},
-    time::Duration,
-};
+//! Damaged inputs from `proptest`. An input is a sample with a few edits, which shrinking drops and simplifies.
 
 use proptest::{
     collection::vec,
     prelude::*,
     sample::{Index, select},
-    test_runner::{Config, RngSeed, TestRunner},
 };
 use serde_json::{Value, json};
 
-/// A check that takes longer than this for one input counts as hung.
-const CHECK_TIMEOUT: Duration = Duration::from_secs(120);
 const PUNCTUATION: &[u8] = b"\0\t\n\r !\"#$%&'()*+,-./:;<=>?@[\\]_`{|}~\x7f\x80\xff";
 /// Characters of each length, those whose other letter case has another length, and what formats reserve.
 const WORDS: &str = "é € 🌊 İ ß \u{212a} \u{a0} \u{2028} \u{feff} “ \r\n .. ../ // %00 %2f %ff \\u0000 \\ud800 \
@@ -29,71 +14,6 @@ const WORDS: &str = "é € 🌊 İ ß \u{212a} \u{a0} \u{2028} \u{feff} “ \r\
 /// The edges of the integer types.
 const NUMBERS: &str = "0 1 -1 255 256 65535 65536 2147483648 4294967295 4294967296 9223372036854775807 \
     9223372036854775808 18446744073709551615 18446744073709551616";
-
-pub fn bytes(count: u64, samples: &[impl AsRef<[u8]>], mut check: impl FnMut(&[u8]) -> bool + Send + 'static) {
-    let samples: Vec<Vec<u8>> = samples.iter().map(|sample| sample.as_ref().to_vec()).collect();
-    run(count, samples, damaged_bytes, Box::new(move |input| check(input)));
-}
-
-pub fn text(count: u64, samples: &[&str], mut check: impl FnMut(&str) -> bool + Send + 'static) {
-    let samples = samples.iter().map(|sample| sample.to_string()).collect();
-    run(count, samples, damaged_text, Box::new(move |input| check(input)));
-}
-
-/// The inputs are well formed, so that they get past the JSON parser to the code that reads the values.
-pub fn json(count: u64, samples: &[Value], check: impl FnMut(&Value) -> bool + Send + 'static) {
-    run(count, samples.to_vec(), damaged_json, Box::new(check));
-}
-
-type Check<T> = Box<dyn FnMut(&T) -> bool + Send>;
-
-/// Runs the checks on a thread of their own, so that this one can report an input on which they hang.
-fn run<T: Clone + Debug + Send + 'static>(
-    count: u64,
-    samples: Vec<T>,
-    damaged: fn(Vec<T>) -> BoxedStrategy<T>,
-    check: Check<T>,
-) {
-    let (announce, inputs) = mpsc::channel();
-    let worker = std::thread::spawn(move || {
-        let check = RefCell::new(check);
-        let accepts = |input: &T| announce.send(input.clone()).is_ok() && check.borrow_mut()(input);
-        for sample in &samples {
-            assert!(accepts(sample), "the sample {sample:?} was refused");
-        }
-        let accepted = Cell::new(0);
-        let outcome = TestRunner::new(config(count)).run(&damaged(samples), |input| {
-            accepted.set(accepted.get() + u64::from(accepts(&input)));
-            Ok(())
-        });
-        outcome.map(|()| accepted.get())
-    });
-    let mut last = None;
-    loop {
-        match inputs.recv_timeout(CHECK_TIMEOUT) {
-            Ok(input) => last = Some(input),
-            Err(RecvTimeoutError::Timeout) => panic!("the check hangs on {last:?}"),
-            Err(RecvTimeoutError::Disconnected) => break,
-        }
-    }
-    match worker.join() {
-        Ok(Ok(accepted)) => assert!(accepted > 0, "no input got past the first checks"),
-        Ok(Err(failure)) => panic!("{failure}"),
-        Err(_) => panic!("the check fails on the sample {last:?}"),
-    }
-}
-
-fn config(count: u64) -> Config {
-    let number = |name| std::env::var(name).map_or(1, |text| text.parse::<u64>().expect(name));
-    Config {
-        cases: (count * number("TIDEPOOL_TEST_FUZZ")).try_into().expect("TIDEPOOL_TEST_FUZZ is too large"),
-        rng_seed: RngSeed::Fixed(number("TIDEPOOL_TEST_SEED")),
-        // The seed repeats a failure, so none is written into the sources.
-        failure_persistence: None,
-        max_shrink_time: 30_000,
-        ..Config::default()
-    }
-}
 
 /// The bytes that an edit puts in.
 #[derive(Clone, Debug)]
@@ -195,7 +115,7 @@ fn lossy(bytes: Vec<u8>) -> String {
 }
 
 /// A sample with a few edits, or at times an input made of fragments alone.
-fn damaged_bytes(samples: Vec<Vec<u8>>) -> BoxedStrategy<Vec<u8>> {
+pub(super) fn damaged_bytes(samples: Vec<Vec<u8>>) -> BoxedStrategy<Vec<u8>> {
     let sample = select(samples);
     let edited = (sample.clone(), sample.clone(), edits());
     let assembled = (sample, vec(fragment(), 0..12));
@@ -206,7 +126,7 @@ fn damaged_bytes(samples: Vec<Vec<u8>>) -> BoxedStrategy<Vec<u8>> {
     .boxed()
 }
 
-fn damaged_text(samples: Vec<String>) -> BoxedStrategy<String> {
+pub(super) fn damaged_text(samples: Vec<String>) -> BoxedStrategy<String> {
     damaged_bytes(samples.into_iter().map(String::into_bytes).collect()).prop_map(lossy).boxed()
 }
 
@@ -222,7 +142,7 @@ enum Change {
     Repeat(Index),
 }
 
-fn damaged_json(samples: Vec<Value>) -> BoxedStrategy<Value> {
+pub(super) fn damaged_json(samples: Vec<Value>) -> BoxedStrategy<Value> {
     let change = prop_oneof![
         6 => (edits(), number()).prop_map(|(edits, number)| Change::WithinType(edits, number)),
         3 => any_value().prop_map(Change::Replace),
@@ -295,18 +215,4 @@ fn find_pointers(value: &Value, pointer: String, wanted: &dyn Fn(&Value) -> bool
     if wanted(value) {
         found.push(pointer);
     }
-}
-
-#[test]
-fn a_failure_shows_an_input_that_was_shrunk_to_one_edit() {
-    let refuse_dollars = || {
-        text(1000, &["abc"], |input| {
-            assert!(!input.contains('$'));
-            true
-        })
-    };
-    let failure = std::panic::catch_unwind(refuse_dollars).unwrap_err();
-    let message = failure.downcast_ref::<String>().unwrap();
-    let input = message.rsplit_once("minimal failing input: ").unwrap().1;
-    assert!(input.contains('$') && input.len() <= r#""${abc""#.len(), "{message}");
 }
