@@ -40,6 +40,8 @@ pub mod events;
 #[cfg(feature = "server")]
 mod executions;
 #[cfg(feature = "server")]
+mod http_client;
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod image;
 #[cfg(feature = "server")]

@@ -27,45 +27,37 @@ pub struct PortStream {
     channel: u32,
     address: SocketAddr,
     socket: Rc<OwnedFd>,
-    pub output: OutputSender,
+    output: Output,
     /// `None` until it is connected.
     input: Option<InputWriter>,
-    /// The server's socket that takes the peer's bytes in place of the link, until `splice` has it.
-    passed: Option<OwnedFd>,
-    splice: Option<Splice>,
+}
+
+/// Where the peer's bytes go.
+enum Output {
+    Link(OutputSender),
+    /// Into a socket that the server has passed.
+    Passed(Splice),
 }
 
 impl PortStream {
     pub fn connect(channel: u32, port: u16) -> io::Result<Self> {
-        Self::connect_to(channel, (Ipv4Addr::LOCALHOST, port).into()).or_else(|error| Self::retry(channel, port, error))
+        Self::new(channel, port, Output::Link(OutputSender::unbatched(channel)))
     }
 
     /// Like `connect`, but what the peer sends goes into the socket `passed`.
     pub fn connect_passed(channel: u32, port: u16, passed: Option<OwnedFd>) -> io::Result<Self> {
         let passed = passed.ok_or_else(|| io::Error::other("no descriptor came with the request"))?;
-        Ok(Self { passed: Some(passed), ..Self::connect(channel, port)? })
+        Self::new(channel, port, Output::Passed(Splice::new(passed)?))
     }
 
-    /// Tries IPv6, where a server that binds `localhost` may listen alone. A failure keeps IPv4's error.
-    fn retry(channel: u32, port: u16, error: io::Error) -> io::Result<Self> {
-        Self::connect_to(channel, (Ipv6Addr::LOCALHOST, port).into()).map_err(|_| error)
+    fn new(channel: u32, port: u16, output: Output) -> io::Result<Self> {
+        let (address, socket) = begin((Ipv4Addr::LOCALHOST, port).into()).or_else(|error| retry(port, error))?;
+        Ok(Self { channel, address, socket, output, input: None })
     }
 
-    fn connect_to(channel: u32, address: SocketAddr) -> io::Result<Self> {
-        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
-        sockopt::set_tcp_nodelay(&socket, true)?;
-        match net::connect(&socket, &address) {
-            Ok(()) | Err(Errno::INPROGRESS) => Ok(Self {
-                channel,
-                address,
-                socket: socket.into(),
-                output: OutputSender::unbatched(channel),
-                input: None,
-                passed: None,
-                splice: None,
-            }),
-            Err(error) => Err(error.into()),
+    pub fn add_credit(&mut self, credit: u32) {
+        if let Output::Link(sender) = &mut self.output {
+            sender.add_credit(credit);
         }
     }
 
@@ -84,10 +76,10 @@ impl PortStream {
     pub fn watch<'a>(&'a self, polled: &mut PollSet<'a>, may_send: bool) {
         let Some(input) = &self.input else { return polled.add(&self.socket, PollFlags::OUT) };
         input.watch(polled);
-        if let Some(splice) = &self.splice {
-            splice.watch(polled);
-        } else if may_send {
-            self.output.watch(polled);
+        match &self.output {
+            Output::Link(sender) if may_send => sender.watch(polled),
+            Output::Link(_) => {}
+            Output::Passed(splice) => splice.watch(&self.socket, polled),
         }
     }
 
@@ -95,22 +87,18 @@ impl PortStream {
     pub fn advance(&mut self, ready: &Ready, may_send: bool, out: &mut Outbox) -> io::Result<bool> {
         if let Some(input) = &mut self.input {
             input.feed(self.channel, &mut out.frames);
-            return Ok(match &mut self.splice {
-                Some(splice) => splice.advance(),
-                None => may_send && self.output.send(ready, out),
+            return Ok(match &mut self.output {
+                Output::Link(sender) => may_send && sender.send(ready, out),
+                Output::Passed(splice) => splice.advance(&self.socket),
             });
         }
         match (sockopt::socket_error(&self.socket)?, self.address.ip()) {
-            (Err(error), IpAddr::V4(_)) => {
-                let second = Self::retry(self.channel, self.address.port(), error.into())?;
-                *self = Self { passed: self.passed.take(), ..second };
-            }
+            (Err(error), IpAddr::V4(_)) => (self.address, self.socket) = retry(self.address.port(), error.into())?,
             (Err(error), IpAddr::V6(_)) => return Err(error.into()),
             (Ok(()), _) if net::getpeername(&self.socket).is_ok() => {
                 self.input = Some(InputWriter::new(self.socket.clone(), false));
-                match self.passed.take() {
-                    Some(passed) => self.splice = Some(Splice::new(self.socket.clone(), passed)?),
-                    None => self.output.add_source(Stream::Stdout, self.socket.clone()),
+                if let Output::Link(sender) = &mut self.output {
+                    sender.add_source(Stream::Stdout, self.socket.clone());
                 }
                 wire::put_message(&mut out.frames, self.channel, &ToServer::Connected);
             }
@@ -118,4 +106,20 @@ impl PortStream {
         }
         Ok(false)
     }
+}
+
+/// Begins to connect a new socket to `address`.
+fn begin(address: SocketAddr) -> io::Result<(SocketAddr, Rc<OwnedFd>)> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    match net::connect(&socket, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok((address, socket.into())),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Tries IPv6, where a server that binds `localhost` may listen alone. A failure keeps IPv4's error.
+fn retry(port: u16, error: io::Error) -> io::Result<(SocketAddr, Rc<OwnedFd>)> {
+    begin((Ipv6Addr::LOCALHOST, port).into()).map_err(|_| error)
 }

@@ -300,7 +300,7 @@ impl Session {
                 Ok(()) => self.finish(id),
                 Err((problem, cause)) => self.fail(id, &problem, cause),
             },
-            (Channel::Port(port), ToAgent::Credit(credit)) => port.output.add_credit(credit),
+            (Channel::Port(port), ToAgent::Credit(credit)) => port.add_credit(credit),
             (Channel::Port(port), ToAgent::Cancel) => {
                 port.flush();
                 self.finish(id);

@@ -63,8 +63,7 @@ impl Client {
             same_host && own.scheme() == url.scheme() && own.port_or_known_default() == url.port_or_known_default()
         });
         let token = token.or_else(|| stored("token").filter(|_| is_own));
-        let http = reqwest::Client::builder()
-            .http1_only()
+        let http = crate::http_client::builder()
             .connect_timeout(Duration::from_secs(10))
             .redirect(reqwest::redirect::Policy::none());
         let http = if loopback { http.no_proxy() } else { http };

@@ -98,10 +98,17 @@ fn example(image: String) -> EnvironmentSpec {
     EnvironmentSpec { image, cpu_limit: Megahertz(20), memory_limit: Megabytes(256), ..Default::default() }
 }
 
-/// How many learners of `spec` fit, and its sizes that pass that. `stored` is false for the example.
-fn capacity_finding(spec: &EnvironmentSpec, stored: bool, capacity: &Capacity) -> Finding {
-    let subject =
-        if stored { format!("environment {}", spec.id) } else { format!("with {} MB each", spec.memory_limit.0) };
+/// The environments whose capacity is shown, each with the words that name it: the stored ones, or else the example.
+fn capacity_subjects(stored: &[EnvironmentSpec]) -> Vec<(String, EnvironmentSpec)> {
+    if stored.is_empty() {
+        let spec = example("host".into());
+        return vec![(format!("with {} MB each", spec.memory_limit.0), spec)];
+    }
+    stored.iter().map(|spec| (format!("environment {}", spec.id), spec.clone())).collect()
+}
+
+/// How many learners of `spec` fit, and its sizes that pass that.
+fn capacity_finding(subject: &str, spec: &EnvironmentSpec, capacity: &Capacity) -> Finding {
     let warnings = pool::size_warnings(spec, capacity, jiff::Timestamp::now());
     let severity = if warnings.is_empty() { Severity::Ok } else { Severity::Warning };
     Finding::new(severity, "capacity", [vec![format!("{subject}: {capacity}")], warnings].concat().join("; "))
@@ -109,17 +116,12 @@ fn capacity_finding(spec: &EnvironmentSpec, stored: bool, capacity: &Capacity) -
 
 /// Asks the running server, since its limits need not be this process's.
 async fn capacity_through_server(client: &Client, stored: &[Value]) -> anyhow::Result<Vec<Finding>> {
-    let example = [json!(example("host".into()))];
+    let stored: Vec<EnvironmentSpec> = serde_json::from_value(stored.into())?;
     let mut findings = Vec::new();
-    for environment in if stored.is_empty() { &example } else { stored } {
-        let spec: EnvironmentSpec = serde_json::from_value(environment.clone())?;
+    for (subject, spec) in capacity_subjects(&stored) {
         let request = client.request(Method::PUT, &format!("/execution-environments/{}?dryRun=true", spec.id));
-        let mut preview: Value = Client::fetch(request.json(environment)).await?;
-        findings.push(capacity_finding(
-            &spec,
-            !stored.is_empty(),
-            &serde_json::from_value(preview["capacity"].take())?,
-        ));
+        let mut preview: Value = Client::fetch(request.json(&spec)).await?;
+        findings.push(capacity_finding(&subject, &spec, &serde_json::from_value(preview["capacity"].take())?));
     }
     Ok(findings)
 }
@@ -178,13 +180,8 @@ async fn try_without_server(
     let has_host = matches!(settings.server.backend, BackendKind::Local | BackendKind::Slurm);
     let trial = async {
         let stored: Vec<_> = parts.environments.load().await?.readable.into_iter().map(|stored| stored.spec).collect();
-        let stand_in = [example(String::new())];
-        for spec in if stored.is_empty() { &stand_in[..] } else { &stored } {
-            findings.push(capacity_finding(
-                spec,
-                !stored.is_empty(),
-                &pool::capacity(spec, backend.as_ref(), settings),
-            ));
+        for (subject, spec) in capacity_subjects(&stored) {
+            findings.push(capacity_finding(&subject, &spec, &pool::capacity(&spec, backend.as_ref(), settings)));
         }
         let Some(spec) = image.or(has_host.then(|| "host".into())).map(example).or(stored.into_iter().next()) else {
             return Ok(Trial::Skipped("there is no environment yet; name an image with --image"));

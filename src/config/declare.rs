@@ -15,8 +15,8 @@ pub struct Declaration {
 /// `name: Type = "key", default "text" [, alias "VARIABLE"] [, range LOW..=HIGH];`
 macro_rules! settings {
     ($(#[$meta:meta])* pub struct $name:ident {$(
-        $(#[doc = $help:literal])+
-        $field:ident: $type:ty = $key:literal, default $default:literal $(, alias $alias:literal)? $(, range $range:expr)?;
+        $(#[doc = $help:expr])+
+        $field:ident: $type:ty = $key:expr, default $default:literal $(, alias $alias:literal)? $(, range $range:expr)?;
     )*}) => {
         $(#[$meta])*
         #[derive(Clone, Debug)]

@@ -13,18 +13,50 @@ settings! {
     }
 }
 
-settings! {
-    pub struct JobeSettings {
-        /// The address of a listener that serves only Jobe's API.
-        listen: Option<SocketAddr> = "jobe.listen", default "";
-        /// The name of a client token as which callers of that listener act if they send no valid one.
-        guest: Option<String> = "jobe.guest", default "";
-        /// The address ranges from which guests may come.
-        guest_ranges: Vec<IpNet> = "jobe.guest_ranges", default "127.0.0.0/8,::1/128";
-        /// Let a request that a proxy has forwarded be a guest. The ranges then apply to the proxy.
-        guest_forwarded: bool = "jobe.guest_forwarded", default "false";
-        /// Origins whose pages may be guests, such as `https://course.example`; `*` is any.
-        guest_origins: Vec<String> = "jobe.guest_origins", default "";
+/// The settings that every foreign API has.
+pub struct DialectAccess<'a> {
+    pub listen: Option<SocketAddr>,
+    pub guest: Option<&'a str>,
+    pub guest_ranges: &'a [IpNet],
+    pub guest_forwarded: bool,
+    pub guest_origins: &'a [String],
+}
+
+/// Like `settings!`, for a foreign API. Its own settings follow those of its listener and its guests.
+macro_rules! dialect_settings {
+    (pub struct $name:ident for $title:literal, key $key:literal { $($own:tt)* }) => {
+        settings! {
+            pub struct $name {
+                #[doc = concat!(" The address of a listener that serves only ", $title, "'s API.")]
+                listen: Option<SocketAddr> = concat!($key, ".listen"), default "";
+                /// The name of a client token as which callers of that listener act if they send no valid one.
+                guest: Option<String> = concat!($key, ".guest"), default "";
+                /// The address ranges from which guests may come.
+                guest_ranges: Vec<IpNet> = concat!($key, ".guest_ranges"), default "127.0.0.0/8,::1/128";
+                /// Let a request that a proxy has forwarded be a guest. The ranges then apply to the proxy.
+                guest_forwarded: bool = concat!($key, ".guest_forwarded"), default "false";
+                /// Origins whose pages may be guests, such as `https://course.example`; `*` is any.
+                guest_origins: Vec<String> = concat!($key, ".guest_origins"), default "";
+                $($own)*
+            }
+        }
+
+        impl $name {
+            pub(super) fn access(&self) -> DialectAccess<'_> {
+                DialectAccess {
+                    listen: self.listen,
+                    guest: self.guest.as_deref(),
+                    guest_ranges: &self.guest_ranges,
+                    guest_forwarded: self.guest_forwarded,
+                    guest_origins: &self.guest_origins,
+                }
+            }
+        }
+    };
+}
+
+dialect_settings! {
+    pub struct JobeSettings for "Jobe", key "jobe" {
         /// The most `cputime` that a job may ask for.
         max_cputime: Duration = "jobe.max_cputime", default "120s", range 1..=3600;
         /// How long a job may wait for its start before it gets the outcome 21, overload.
@@ -34,18 +66,8 @@ settings! {
     }
 }
 
-settings! {
-    pub struct Judge0Settings {
-        /// The address of a listener that serves only Judge0's API.
-        listen: Option<SocketAddr> = "judge0.listen", default "";
-        /// The name of a client token as which callers of that listener act if they send no valid one.
-        guest: Option<String> = "judge0.guest", default "";
-        /// The address ranges from which guests may come.
-        guest_ranges: Vec<IpNet> = "judge0.guest_ranges", default "127.0.0.0/8,::1/128";
-        /// Let a request that a proxy has forwarded be a guest. The ranges then apply to the proxy.
-        guest_forwarded: bool = "judge0.guest_forwarded", default "false";
-        /// Origins whose pages may be guests, such as `https://course.example`; `*` is any.
-        guest_origins: Vec<String> = "judge0.guest_origins", default "";
+dialect_settings! {
+    pub struct Judge0Settings for "Judge0", key "judge0" {
         /// A submission's default `cpu_time_limit`.
         cpu_time_limit: Duration = "judge0.cpu_time_limit", default "5s", range 1..=3600;
         /// Its highest `cpu_time_limit`.
@@ -65,18 +87,8 @@ settings! {
     }
 }
 
-settings! {
-    pub struct PistonSettings {
-        /// The address of a listener that serves only Piston's API.
-        listen: Option<SocketAddr> = "piston.listen", default "";
-        /// The name of a client token as which callers of that listener act if they send no valid one.
-        guest: Option<String> = "piston.guest", default "";
-        /// The address ranges from which guests may come.
-        guest_ranges: Vec<IpNet> = "piston.guest_ranges", default "127.0.0.0/8,::1/128";
-        /// Let a request that a proxy has forwarded be a guest. The ranges then apply to the proxy.
-        guest_forwarded: bool = "piston.guest_forwarded", default "false";
-        /// Origins whose pages may be guests, such as `https://course.example`; `*` is any.
-        guest_origins: Vec<String> = "piston.guest_origins", default "";
+dialect_settings! {
+    pub struct PistonSettings for "Piston", key "piston" {
         /// The default and highest `compile_timeout` and `compile_cpu_time`. A language's `compileTimeLimit` raises it.
         compile_timeout: Duration = "piston.compile_timeout", default "10s", range 1..=3600;
         /// The default and highest `run_timeout`.
@@ -85,29 +97,3 @@ settings! {
         run_cpu_time: Duration = "piston.run_cpu_time", default "3s", range 1..=3600;
     }
 }
-
-/// The settings that every foreign API has.
-pub struct DialectAccess<'a> {
-    pub listen: Option<SocketAddr>,
-    pub guest: Option<&'a str>,
-    pub guest_ranges: &'a [IpNet],
-    pub guest_forwarded: bool,
-    pub guest_origins: &'a [String],
-}
-
-macro_rules! with_access {
-    ($($section:ty),*) => {$(
-        impl $section {
-            pub(super) fn access(&self) -> DialectAccess<'_> {
-                DialectAccess {
-                    listen: self.listen,
-                    guest: self.guest.as_deref(),
-                    guest_ranges: &self.guest_ranges,
-                    guest_forwarded: self.guest_forwarded,
-                    guest_origins: &self.guest_origins,
-                }
-            }
-        }
-    )*};
-}
-with_access!(JobeSettings, Judge0Settings, PistonSettings);

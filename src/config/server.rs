@@ -47,3 +47,8 @@ settings! {
         pool_alert_threshold: f64 = "pool_alert_threshold", default "0";
     }
 }
+
+/// The name of this machine.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

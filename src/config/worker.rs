@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::Value;
+use super::{Value, server::host_name};
 
 const MAX_NAME_BYTES: usize = 253;
 
@@ -20,8 +20,7 @@ settings! {
 
 impl WorkerSettings {
     pub fn name(&self) -> String {
-        let of_machine = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        self.name.as_ref().map_or_else(of_machine, |name| name.0.clone())
+        self.name.as_ref().map_or_else(host_name, |name| name.0.clone())
     }
 }
 

@@ -228,7 +228,7 @@ fn client(settings: &ImageSettings, plain: bool) -> Result<Client> {
         }
     }
     let builder = || {
-        let builder = Client::builder().http1_only().user_agent(concat!("tidepool/", env!("CARGO_PKG_VERSION")));
+        let builder = crate::http_client::builder().user_agent(concat!("tidepool/", env!("CARGO_PKG_VERSION")));
         builder.redirect(Policy::none()).read_timeout(settings.timeout)
     };
     let client = match builder().tls_certs_merge(authorities.clone()).build() {

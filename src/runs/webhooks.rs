@@ -107,7 +107,7 @@ impl Webhooks {
                 Err(problem) => tracing::error!("{DAMAGED_SECRET}: it {problem}. Restore or remove it, and restart"),
             }
         }
-        let client = reqwest::Client::builder().http1_only().redirect(redirect::Policy::none()).no_proxy();
+        let client = crate::http_client::builder().redirect(redirect::Policy::none()).no_proxy();
         let client =
             client.timeout(settings.webhook_timeout).user_agent(concat!("Tidepool/", env!("CARGO_PKG_VERSION")));
         webhooks.client = Some(client.build().context("cannot make the client for webhooks")?);

@@ -112,8 +112,7 @@ fn http_client(signal: &str) -> anyhow::Result<reqwest::blocking::Client> {
     let names = [format!("OTEL_EXPORTER_OTLP_{signal}_TIMEOUT"), "OTEL_EXPORTER_OTLP_TIMEOUT".into()];
     let timeout = names.iter().find_map(|name| variable(name)?.parse().ok()).map(Duration::from_millis);
     let timeout = timeout.unwrap_or(opentelemetry_otlp::OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT);
-    reqwest::blocking::Client::builder()
-        .http1_only()
+    reqwest::blocking::ClientBuilder::from(crate::http_client::builder())
         .timeout(timeout)
         .build()
         .context("cannot make the client for OTLP")

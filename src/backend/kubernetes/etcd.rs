@@ -40,7 +40,7 @@ impl Etcd {
             return Ok(None);
         }
         let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-        let mut client = reqwest::Client::builder().http1_only().no_proxy().timeout(Duration::from_secs(5));
+        let mut client = crate::http_client::builder().no_proxy().timeout(Duration::from_secs(5));
         if let Some(path) = &settings.etcd_ca_file {
             let authorities = reqwest::Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
             ensure!(!authorities.is_empty(), "TIDEPOOL_KUBERNETES_ETCD_CA_FILE holds no PEM certificate");

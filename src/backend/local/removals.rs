@@ -22,25 +22,25 @@ struct State {
 }
 
 /// The ending of one runner. The last one to be dropped removes the cgroups of all.
-pub struct Removal<'a>(&'a Removals);
+pub struct Removal<'a>(&'a Mutex<State>);
 
 impl Removals {
     pub fn begin(&self) -> Removal<'_> {
         self.0.lock().under_way += 1;
-        Removal(self)
+        Removal(&self.0)
     }
 }
 
 impl Removal<'_> {
     /// Hands over cgroups in which no process is left.
     pub fn remove_later(&self, cgroups: &[PathBuf]) {
-        self.0.0.lock().waiting.extend_from_slice(cgroups);
+        self.0.lock().waiting.extend_from_slice(cgroups);
     }
 }
 
 impl Drop for Removal<'_> {
     fn drop(&mut self) {
-        let mut state = self.0.0.lock();
+        let mut state = self.0.lock();
         state.under_way -= 1;
         if state.under_way > 0 && state.waiting.len() < MAX_WAITING {
             return;

@@ -19,7 +19,7 @@ use crate::{
     store::runner_file::{Layout, RunnerFile},
 };
 
-static NODE: LazyLock<String> = LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into());
+static NODE: LazyLock<String> = LazyLock::new(crate::config::host_name);
 
 /// What is stored beside a runner's record, so that the next server can take the runner over.
 #[derive(Clone, Serialize, Deserialize)]

@@ -215,8 +215,7 @@ impl JobWriter {
 }
 
 fn http_client(tls: &Tls, secure: bool, expected_name: ExpectedName) -> anyhow::Result<reqwest::Client> {
-    let builder = reqwest::Client::builder()
-        .http1_only()
+    let builder = crate::http_client::builder()
         .no_proxy()
         // The token must not follow a redirect.
         .redirect(reqwest::redirect::Policy::none())

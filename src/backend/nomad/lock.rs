@@ -44,8 +44,7 @@ impl Lock {
     async fn call(&self, operation: &str) -> Result<Value, ApiError> {
         let mut variable = json!({"Lock": {"ID": self.id, "TTL": TTL, "LockDelay": LOCK_DELAY}});
         if operation == "acquire" {
-            let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-            variable["Items"] = json!({"host": host, "pid": std::process::id().to_string()});
+            variable["Items"] = json!({"host": crate::config::host_name(), "pid": std::process::id().to_string()});
         }
         let request = self.client.request(Method::PUT, PATH).query(&[(format!("lock-{operation}"), "")]);
         with_timeout(CALL_TIMEOUT, async { Ok(self.client.send(request.json(&variable)).await?.json().await?) }).await
