@@ -54,7 +54,8 @@ mod tests {
     fn fuzzed_tickets_are_refused_unless_they_were_signed() -> crate::fuzz::Target {
         let key = SigningKey::new(&"7".repeat(SigningKey::generate().len())).unwrap();
         let runner = RunnerId::trial(uuid::Uuid::nil());
-        let grant = Grant { id: Default::default(), role: Role::Watch, inspects: false, expires_at: None };
+        let grant =
+            Grant { id: ViewerId { execution: 1, viewer: 2 }, role: Role::Watch, inspects: false, expires_at: None };
         let signed = grant.sign(&runner, &key);
         crate::fuzz::text(1000, &[&signed.clone()], move |ticket| {
             let is_valid = Grant::verify(ticket, &runner, &key).is_some();
