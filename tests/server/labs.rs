@@ -5,7 +5,7 @@ mod conversation;
 
 use conversation::Conversation;
 use reqwest::Method;
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::json;
 use tidepool::link::{Link, LinkOptions};
 
@@ -103,4 +103,24 @@ async fn a_previews_url_follows_the_settings_and_needs_the_listener() {
 
     let log = Server::with().env("TIDEPOOL_PREVIEW_DOMAIN", "https://labs.example").refused().await;
     assert!(log.contains("TIDEPOOL_PREVIEW_DOMAIN") && log.contains("must be a domain name"), "{log}");
+}
+
+#[tokio::test]
+async fn a_preview_names_the_limit_on_open_files_once_they_are_used_up() {
+    let (server, runner) = leased(Server::with().env("TIDEPOOL_PREVIEW_LISTEN", "127.0.0.1:0")).await;
+    let preview = Reply::of(runner.request(Method::POST, "/previews").json(&json!({"port": 80}))).await.expect(200);
+    let url = reqwest::Url::parse(preview["url"].as_str().unwrap()).unwrap();
+    let listener = ([127, 0, 0, 1], url.port().unwrap()).into();
+    let browser = reqwest::Client::builder().no_proxy().tls_certs_only([]).resolve(url.host_str().unwrap(), listener);
+    let browser = browser.build().unwrap();
+
+    let (pid, maximum) = (Pid::from_raw(server.pid() as i32), getrlimit(Resource::Nofile).maximum);
+    let allow = |current| prlimit(pid, Resource::Nofile, Rlimit { current, maximum }).unwrap();
+    // The browser keeps this connection, since the server could accept no other afterwards.
+    assert_eq!(Reply::of(browser.get(url.clone())).await.status, 502);
+    allow(Some(3));
+    let refusal = Reply::of(browser.get(url.clone())).await;
+    allow(maximum);
+    assert!(refusal.status == 503 && refusal.text().contains("LimitNOFILE"), "{}", refusal.text());
+    assert_eq!(Reply::of(browser.get(url)).await.status, 502);
 }

@@ -25,6 +25,8 @@ pub enum PreviewError {
     BadRequest,
     #[error("All connections for previews are in use: their limit is {0}.")]
     Busy(Limit),
+    #[error("The server cannot open another connection: its open files (LimitNOFILE or ulimit -Hn) are all in use.")]
+    OpenFiles,
     #[error("The lab session cannot be reached right now.")]
     Unreachable,
     #[error("this runner shares its node's network, so a preview would reach the node's own ports")]
@@ -52,14 +54,14 @@ impl ResponseError for PreviewError {
             Self::Ended => StatusCode::GONE,
             Self::NotListening(_) | Self::NoAnswer(_) => StatusCode::BAD_GATEWAY,
             Self::BadRequest => StatusCode::BAD_REQUEST,
-            Self::Busy(_) | Self::Unreachable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Busy(_) | Self::OpenFiles | Self::Unreachable => StatusCode::SERVICE_UNAVAILABLE,
             Self::NodeNetwork | Self::OldAgent(_) => StatusCode::CONFLICT,
         }
     }
 
     fn error_response(&self) -> HttpResponse {
         let mut response = HttpResponse::build(self.status_code());
-        if matches!(self, Self::NotListening(_) | Self::Busy(_) | Self::Unreachable) {
+        if matches!(self, Self::NotListening(_) | Self::Busy(_) | Self::OpenFiles | Self::Unreachable) {
             response
                 .insert_header((header::REFRESH, RELOAD_SECONDS))
                 .insert_header((header::RETRY_AFTER, RELOAD_SECONDS));

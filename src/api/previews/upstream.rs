@@ -135,7 +135,7 @@ impl Upstreams {
         let stream = match timeout(self.wait, link.connect(port)).await {
             Ok(Ok(stream)) => stream,
             Ok(Err(ConnectError::Refused)) => return Err(PreviewError::NotListening(port)),
-            Ok(Err(ConnectError::NoSocket(_))) => return Err(PreviewError::Busy(self.total_streams)),
+            Ok(Err(ConnectError::NoSocket(_))) => return Err(PreviewError::OpenFiles),
             Ok(Err(ConnectError::OldAgent(error))) => return Err(error.into()),
             Ok(Err(ConnectError::Link(error))) => return Err(runner.guard.explain(&link, &error).await.into()),
             Err(_) => return Err(PreviewError::NoAnswer(port)),
