@@ -1,6 +1,6 @@
 //! A proxy on loopback between a server and its database, which loses what a test asks it to.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -11,11 +11,15 @@ use tokio::{
 
 use crate::{course::variable, support::Server};
 
+const PAUSE_BYTES: usize = 12 << 20;
+
 #[derive(Default)]
 struct Faults {
     /// The next transaction with these bytes is committed, and its connection closed before the answer.
     marker: Mutex<Option<&'static str>>,
     silent: watch::Sender<bool>,
+    /// A connection waits this long whenever it has carried another `PAUSE_BYTES`.
+    pause: Mutex<Duration>,
 }
 
 pub struct Proxy {
@@ -27,12 +31,18 @@ pub struct Proxy {
 impl Proxy {
     /// Makes a server that has not started yet reach its database through a new proxy.
     pub fn before(server: &mut Server) -> Self {
+        let proxy = Self::beside(server);
+        server.options = server.options.clone().env("TIDEPOOL_DATABASE_URL", &proxy.url);
+        proxy
+    }
+
+    /// A new proxy to the server's database, which the server does not use.
+    pub fn beside(server: &Server) -> Self {
         let url = variable(server, "TIDEPOOL_DATABASE_URL");
         let database = url.split(['@', '/']).nth(3).unwrap().to_owned();
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let url = format!("{}&sslmode=disable", url.replace(&database, &listener.local_addr().unwrap().to_string()));
-        server.options = server.options.clone().env("TIDEPOOL_DATABASE_URL", &url);
 
         let proxy = Self { faults: Arc::default(), url };
         let faults = proxy.faults.clone();
@@ -52,6 +62,11 @@ impl Proxy {
         *self.faults.marker.lock() = Some(marker);
     }
 
+    /// Holds up each transfer of more than `PAUSE_BYTES`.
+    pub fn slow_down(&self, pause: Duration) {
+        *self.faults.pause.lock() = pause;
+    }
+
     /// While it is silent, connections stay open and nothing passes. What was sent arrives afterwards.
     pub fn set_silent(&self, silent: bool) {
         self.faults.silent.send_replace(silent);
@@ -66,6 +81,7 @@ async fn relay(mut client: TcpStream, database: String, faults: Arc<Faults>) -> 
     let mut database = TcpStream::connect(database).await?;
     client.set_nodelay(true).and(database.set_nodelay(true))?;
     let (mut request, mut answer, mut transaction) = (vec![0; 1 << 16], vec![0; 1 << 16], Vec::new());
+    let mut carried = 0;
     loop {
         let (is_request, count) = tokio::select! {
             count = client.read(&mut request) => (true, count?),
@@ -74,6 +90,12 @@ async fn relay(mut client: TcpStream, database: String, faults: Arc<Faults>) -> 
         drop(faults.silent.subscribe().wait_for(|silent| !silent).await);
         if count == 0 {
             return Ok(());
+        }
+        carried += count;
+        if carried > PAUSE_BYTES {
+            carried = 0;
+            let pause = *faults.pause.lock();
+            tokio::time::sleep(pause).await;
         }
         if !is_request {
             client.write_all(&answer[..count]).await?;

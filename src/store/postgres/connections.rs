@@ -20,6 +20,14 @@ pub(super) const SCAN_FACTOR: u32 = 6;
 /// A connection keeps the largest buffer that it has needed, so one that has carried more than this is closed.
 pub(super) const MAX_KEPT_BUFFER_BYTES: usize = 2 << 20;
 
+/// The slowest pace at which a database that is in service takes and gives data.
+const BYTES_PER_SECOND: usize = 2 << 20;
+
+/// What a call that carries `bytes` gets beyond the usual timeout.
+pub(super) fn transfer_time(bytes: usize) -> Duration {
+    Duration::from_secs((bytes / BYTES_PER_SECOND) as u64)
+}
+
 pub(super) fn unreachable(cause: impl std::fmt::Display) -> StoreError {
     StoreError::Unreachable(format!("the database is out of service: {cause}"))
 }

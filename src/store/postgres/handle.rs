@@ -8,7 +8,7 @@ use tokio_postgres::Row;
 
 use super::{
     address::Address,
-    connections::{Connections, Mode, SCAN_FACTOR},
+    connections::{Connections, Mode, SCAN_FACTOR, transfer_time},
     migrations,
     session::{BACKUP_LOCK, Listener, Session, Snapshot},
     statement::Statement,
@@ -68,7 +68,13 @@ impl Postgres {
 
     /// Runs one statement, which sees every write that has resolved. It is not fenced.
     pub async fn query(&self, statement: Statement) -> Result<Vec<Row>> {
-        Ok(self.run(&self.0.reads, vec![statement], Mode::Prepared, self.0.timeout).await?.remove(0))
+        self.query_carrying(0, statement).await
+    }
+
+    /// Like `query`, for one that sends or returns about `bytes`, and so gets longer.
+    pub async fn query_carrying(&self, bytes: usize, statement: Statement) -> Result<Vec<Row>> {
+        let time = self.0.timeout + transfer_time(bytes);
+        Ok(self.run(&self.0.reads, vec![statement], Mode::Prepared, time).await?.remove(0))
     }
 
     /// Like `query`, for one that may return many megabytes, and so gets as long as a scan.

@@ -11,7 +11,7 @@ use tokio_postgres::Row;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    connections::{Connections, MAX_KEPT_BUFFER_BYTES, Mode},
+    connections::{Connections, MAX_KEPT_BUFFER_BYTES, Mode, transfer_time},
     statement::Statement,
 };
 use crate::store::error::StoreError;
@@ -19,8 +19,7 @@ use crate::store::error::StoreError;
 /// The most statements, and about the most bytes, in one transaction.
 const GROUP_STATEMENTS: usize = 256;
 const GROUP_BYTES: usize = 8 << 20;
-/// The slowest pace at which a database that is in service takes data and statements.
-const BYTES_PER_SECOND: usize = 2 << 20;
+/// The slowest pace at which a database that is in service takes statements.
 const STATEMENTS_PER_SECOND: usize = 100;
 
 type Answer = Result<Vec<Vec<Row>>, StoreError>;
@@ -135,8 +134,8 @@ impl Writer {
         let mut statements = vec![&self.fence];
         statements.extend(group.iter().flat_map(|pending| &pending.statements));
         let bytes: usize = group.iter().map(|pending| pending.bytes).sum();
-        let extra_seconds = bytes / BYTES_PER_SECOND + statements.len() / STATEMENTS_PER_SECOND;
-        let time = self.timeout + Duration::from_secs(extra_seconds as u64);
+        let for_statements = Duration::from_secs((statements.len() / STATEMENTS_PER_SECOND) as u64);
+        let time = self.timeout + transfer_time(bytes) + for_statements;
         let mut rows = self.connection.run(&statements, Mode::Transaction, time).await?;
         if group.iter().any(|pending| pending.bytes > MAX_KEPT_BUFFER_BYTES) {
             self.connection.close_idle();

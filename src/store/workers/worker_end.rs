@@ -71,13 +71,14 @@ impl WorkerEnd {
     ///
     /// It skips a row that the server is changing, so the two cannot deadlock. `poll` then still lists that delivery.
     pub async fn report(&self, tokens: Vec<FencingToken>, reports: Vec<Vec<u8>>) -> Result<()> {
+        let bytes = reports.iter().map(Vec::len).sum();
         let statement = sql!(
             "UPDATE deliveries SET report = ($2::bytea[])[array_position($1::uuid[], token)]
              WHERE token IN (SELECT token FROM deliveries WHERE token = ANY($1) AND report IS NULL FOR UPDATE SKIP LOCKED)",
             tokens,
             reports
         );
-        self.postgres.query(statement).await?;
+        self.postgres.query_carrying(bytes, statement).await?;
         self.notify("").await
     }
 

@@ -10,6 +10,7 @@ use super::fixtures::{
 };
 use crate::{
     grading::{Grading, assert_mentions, assert_verdicts, column, commands},
+    proxy::Proxy,
     support::{Stores, Worker, eventually},
 };
 
@@ -135,6 +136,19 @@ async fn a_result_that_the_database_never_takes_fails_its_run_and_holds_up_no_ot
     assert_eq!(fate(&run), json!(["failed", 3, null]));
     assert_mentions(&run["error"], "its result could not be stored");
     assert_verdicts(&server.grade(json!({})).await, &["ok"]);
+}
+
+#[tokio::test]
+async fn a_large_job_and_a_large_result_may_take_longer_than_the_databases_timeout() {
+    let server = server(&[("RUNS_OUTPUT_SIZE", "20MiB"), ("RUNS_WORKER_TIMEOUT", "100s")]).await;
+    let proxy = Proxy::beside(&server);
+    proxy.slow_down(Duration::from_secs(5));
+    let mut worker = Worker::prepare(&server, "a", 1);
+    worker.command.env("TIDEPOOL_DATABASE_URL", &proxy.url).env("TIDEPOOL_DATABASE_TIMEOUT", "4s");
+    worker.spawn();
+    let id = server.submit(json!({"command": "cat", "stdin": "x".repeat(16 << 20)})).await;
+    assert_eq!(fate(&server.ended(&id).await), json!(["done", 1, "a"]));
+    assert_eq!(server.get(&format!("/runs/{id}/cases/1/stdout")).await.body.len(), 16 << 20);
 }
 
 #[tokio::test]

@@ -33,6 +33,8 @@ use crate::{
     },
 };
 
+/// A body up to this size is read within the usual timeout.
+const MAX_SMALL_BODY_BYTES: i32 = 2 << 20;
 /// The size of an ended run: its bodies, its metadata in the row and in `search`, and 512 bytes for the rest.
 const SIZE: &str = "512 + 2 * coalesce(octet_length(metadata), 0)
     + coalesce((SELECT length(body) FROM requests WHERE requests.seq = runs.seq), 0)
@@ -71,8 +73,22 @@ impl PostgresRuns {
     }
 
     async fn body(&self, table: &str, seq: Seq) -> Result<Option<Vec<u8>>> {
-        let rows = self.postgres.query(sql!(format!("SELECT body FROM {table} WHERE seq = $1"), seq)).await?;
-        Ok(rows.first().map(|row| row.get(0)))
+        Ok(self.row_with_body("body", &format!("FROM {table} WHERE seq = $1"), seq).await?.map(|row| row.get("body")))
+    }
+
+    /// Reads a row of a run, with the expression `body`, which may have many megabytes. `rest` is the query after it.
+    ///
+    /// The first query leaves a large body out and tells its size, so that the second gets the time that it needs.
+    async fn row_with_body(&self, body: &str, rest: &str, seq: Seq) -> Result<Option<Row>> {
+        let size = format!("octet_length({body})");
+        let text = format!("SELECT {size} AS size, CASE WHEN {size} <= $2 THEN {body} END AS body {rest}");
+        let row = self.postgres.query(sql!(text.clone(), seq, MAX_SMALL_BODY_BYTES)).await?.pop();
+        match row.as_ref().map(|row| row.get::<_, i32>("size")) {
+            Some(size) if size > MAX_SMALL_BODY_BYTES => {
+                Ok(self.postgres.query_carrying(size as usize, sql!(text, seq, i32::MAX)).await?.pop())
+            }
+            _ => Ok(row),
+        }
     }
 
     async fn ended_runs(&self, statement: Statement) -> Result<Vec<EndedRun>> {
@@ -364,12 +380,13 @@ impl RunOperations for PostgresRuns {
     }
 
     async fn job(&self, seq: Seq) -> Result<Option<(StoredJob, Trace)>> {
-        let select = "SELECT jobs.seq IS NOT NULL, coalesce(jobs.body, requests.body), traceparent, tracestate
-                      FROM runs JOIN requests USING (seq) LEFT JOIN jobs USING (seq)
-                      WHERE runs.seq = $1 AND finished_at IS NULL";
-        Ok(self.postgres.query(sql!(select, seq)).await?.first().map(|row| {
-            let job = if row.get(0) { StoredJob::Encoded(row.get(1)) } else { StoredJob::Request(row.get(1)) };
-            (job, Trace { parent: row.get(2), state: row.get(3) })
+        let rest = ", jobs.seq IS NOT NULL AS is_encoded, traceparent, tracestate
+                    FROM runs JOIN requests USING (seq) LEFT JOIN jobs USING (seq)
+                    WHERE runs.seq = $1 AND finished_at IS NULL";
+        Ok(self.row_with_body("coalesce(jobs.body, requests.body)", rest, seq).await?.map(|row| {
+            let body = row.get("body");
+            let job = if row.get("is_encoded") { StoredJob::Encoded(body) } else { StoredJob::Request(body) };
+            (job, Trace { parent: row.get("traceparent"), state: row.get("tracestate") })
         }))
     }
 
