@@ -136,7 +136,7 @@ run_tests() {
   local test=(cargo test --locked --no-fail-fast)
   # These wait for leases and timeouts more than they compute.
   RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} "${test[@]}" --test stores
-  "${test[@]}" --test runs -- durability:: hidden:: queue:: requests:: sharing:: webhooks::
+  "${test[@]}" --test runs -- durability:: hidden:: queue:: readers::sixty requests:: sharing:: webhooks::
   "${test[@]}" --test problems -- large:: regrading:: sharing:: storage::
   "${test[@]}" --test server -- environments:: tokens:: workspaces::
   "${test[@]}" --test dialects -- judge0::a_token_lists judge0::a_waiting judge0::a_batch

@@ -19,7 +19,9 @@ async fn start_reading(api: &Api, path: &str) -> Response {
 
 #[tokio::test]
 async fn sixty_slow_readers_of_runs_of_30_mb_keep_the_server_under_300_mb() {
-    let server = server(&[]).await;
+    // Each response takes its token's whole share of the memory while it is built, so the four wait for each other. A
+    // debug build on a busy machine needs longer for that than a request may usually wait.
+    let server = server(&[("TIDEPOOL_LIMITS_REQUEST_TIME", "10m")]).await;
     let descriptors = server.descriptors();
     let output = json!({"command": "head -c 7500000 /dev/zero > a", "collect": ["a"], "cases": [{}, {}, {}]});
     let mut paths = vec![format!("/runs/{}", server.submit(output).await)];
