@@ -133,6 +133,19 @@ test("a problem shows its results and their spread, is regraded, and gives a CSV
     `"10" "'=1+1"`,
     `"0" "${MARKUP}"`,
   ]);
+
+  const tooMany = { status: 409, json: { message: "the results have more than 67108864 bytes" } };
+  await page.route("**/problems/sum/results", (route) => route.fulfill(tooMany));
+  await page.reload();
+  await text(tooMany.json.message);
+  for (const [label, queued] of [
+    ["Regrade outdated", "0 submissions"],
+    ["Regrade", "4 submissions"],
+  ] as const) {
+    await confirm(label);
+    await text(`${queued} queued again`);
+  }
+  await page.unroute("**/problems/sum/results");
   await fitsPhone(["problems", "problems/sum", "problems/+upload"]);
 
   await server.call("DELETE", "problems/sum");

@@ -98,11 +98,13 @@ export function ProblemPage({ id }: { id: string }) {
   const standing = results.filter(({ status }) => status !== "cancelled");
   const outdated = standing.filter(({ problemVersion }) => problemVersion !== problem?.version).length;
   const outdatedOrFailed = standing.filter((run) => run.problemVersion !== problem?.version || run.status === "failed");
-  const regrade = (label: string, number: number, query: string) => (
+  // Results that are too many to be shown can still be graded again.
+  const isUncounted = loaded.data === undefined && loaded.error !== undefined;
+  const regrade = (label: string, which: string, query: string) => (
     <Danger
       label={label}
       class=""
-      question={`Grade ${count(number, "submission")} again?`}
+      question={`Grade ${which} again?`}
       consequence="Each gets a new run against the newest version, whose mark takes the place of the former one. Their webhooks are sent again. The former runs stay in the list of runs."
       action={() => post<RetriedRuns>(`problems/${id}/regrade${query}`).then(setRegraded).then(loaded.reload)}
     />
@@ -116,7 +118,13 @@ export function ProblemPage({ id }: { id: string }) {
             Download CSV
           </ActionButton>
         )}
-        {problem && standing.length > 0 && regrade("Regrade", standing.length, "")}
+        {problem && standing.length > 0 && regrade("Regrade", count(standing.length, "submission"), "")}
+        {problem && isUncounted && (
+          <>
+            {regrade("Regrade", "all submissions", "")}
+            {regrade("Regrade outdated", "the failed submissions and those of older versions", "?outdated=true")}
+          </>
+        )}
         {problem && (
           <>
             <a class="button" href={link(`problems/${UPLOAD}`, { id })}>
@@ -144,7 +152,7 @@ export function ProblemPage({ id }: { id: string }) {
           <div class="grow">
             <Notice tone="warn">An older version graded {count(outdated, "submission")}.</Notice>
           </div>
-          {regrade("Regrade these", outdatedOrFailed.length, "?outdated=true")}
+          {regrade("Regrade these", count(outdatedOrFailed.length, "submission"), "?outdated=true")}
         </div>
       )}
       {unfinished > 0 && <Notice tone="info">Still to be graded: {count(unfinished, "submission")}.</Notice>}
