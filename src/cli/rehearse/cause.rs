@@ -17,6 +17,7 @@ pub enum Cause {
     TokenQueuedRuns,
     QueueLength,
     QueueStopped,
+    Workers,
     GradingPlaces,
     EndlessSubmissions,
     Cpu,
@@ -116,6 +117,11 @@ impl Cause {
             Self::QueueStopped => {
                 ("a queue that starts nothing", None, "Enable the queue, or remove what has stalled it.".into())
             }
+            Self::Workers => (
+                "the lack of a worker",
+                Some("TIDEPOOL_RUNS_SERVER_GRADES"),
+                "Have a worker ready for the environment before the exam starts, or let the server grade too.".into(),
+            ),
             Self::GradingPlaces => (
                 "the runs that are graded at once",
                 Some("TIDEPOOL_RUNS_AT_ONCE"),

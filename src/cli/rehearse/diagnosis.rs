@@ -138,6 +138,9 @@ impl Diagnosis<'_> {
         if mostly(|sample| sample.queue.as_ref().is_some_and(|queue| !queue.enabled || queue.stalled.is_some())) {
             return Cause::QueueStopped;
         }
+        if mostly(|sample| sample.queue.as_ref().is_some_and(|queue| queue.no_worker.is_some())) {
+            return Cause::Workers;
+        }
         let lacks_runners = |sample: &Sample| {
             // After a refusal the queue pauses before it claims again, and only the pool's reason shows the lack.
             let is_exhausted =
@@ -214,6 +217,7 @@ impl Diagnosis<'_> {
                 Some(reason) => format!("The queue was stalled: {reason}"),
                 None => "The queue was paused.".into(),
             }),
+            Cause::Workers => Some(format!("The queue said: {}", queues().find_map(|queue| queue.no_worker.as_ref())?)),
             Cause::RehearsingMachine => {
                 let lag = samples.iter().map(|sample| sample.lag).fold(0.0, f64::max);
                 Some(format!("This process woke up as much as {} late.", show_time(lag)))
@@ -305,12 +309,16 @@ mod tests {
     }
 
     fn queue(enabled: bool, running: u64, sample: Sample) -> Sample {
-        Sample { queue: Some(QueueSample { enabled, stalled: None, ready: 9, running, runs_at_once: 2 }), ..sample }
+        Sample {
+            queue: Some(QueueSample { enabled, ready: 9, running, runs_at_once: 2, ..QueueSample::default() }),
+            ..sample
+        }
     }
 
     #[test]
     fn the_same_delay_gets_the_cause_that_its_evidence_shows() {
         let (calm, full) = (pool(5, 0, ""), pool(0, 3, "the environment is at its maxRunners of 4"));
+        let unserved = QueueSample { enabled: true, no_worker: Some("none is connected".into()), ..Default::default() };
         for (step, usage, sample, cause) in [
             (Step::Claim, Usage::default(), pool(0, 3, "runners are booting"), Cause::WarmPool),
             (Step::Claim, Usage::default(), pool(0, 3, "Nomad is at capacity: memory"), Cause::Cluster),
@@ -323,6 +331,7 @@ mod tests {
             (Step::Verdict, usage(2.8, 0.1), queue(true, 2, full.clone()), Cause::GradingPlaces),
             (Step::Verdict, usage(2.8, 0.1), queue(true, 0, full.clone()), Cause::EnvironmentRunners),
             (Step::Verdict, usage(2.8, 0.1), queue(false, 0, calm.clone()), Cause::QueueStopped),
+            (Step::Verdict, usage(2.8, 0.1), Sample { queue: Some(unserved), ..full.clone() }, Cause::Workers),
             (Step::Verdict, usage(2.3, 0.6), queue(true, 2, calm.clone()), Cause::Cpu),
         ] {
             assert_eq!(causes(&recording(step, 3.0, usage, sample)), [cause], "{step:?} {usage:?}");

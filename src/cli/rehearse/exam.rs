@@ -51,7 +51,13 @@ impl Exam {
         if plan.submits() {
             monitor.check_queue().await?;
             let verdict = measure_alone(Step::Verdict, plan.max_verdict, VERDICT_ALLOWANCE, || actions.submit(None));
-            references.push(verdict.await.context("a submission fails for one learner alone")?);
+            let mut verdict = verdict.await;
+            if let Err(failure) = &mut verdict
+                && let Some(reason) = monitor.no_worker().await
+            {
+                failure.message += &format!(": {reason}");
+            }
+            references.push(verdict.context("a submission fails for one learner alone")?);
         }
         let first = monitor.settled().await;
         let recording = Mutex::new(Recording { references, samples: vec![first], ..Recording::default() });

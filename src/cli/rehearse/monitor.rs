@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::{bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
@@ -64,8 +65,19 @@ impl Monitor {
         Ok(())
     }
 
+    /// Why no worker can grade the exam's runs, if they wait for one.
+    pub async fn no_worker(&self) -> Option<String> {
+        self.queue().await?.no_worker
+    }
+
     async fn queue(&self) -> Option<QueueSample> {
-        if self.plan.is_admin && self.plan.submits() { self.get("/queue").await } else { None }
+        if !(self.plan.is_admin && self.plan.submits()) {
+            return None;
+        }
+        let queue: Value = self.get("/queue").await?;
+        let own = &queue["environments"][self.plan.environment.id.to_string()];
+        let no_worker = own["reason"].as_str().filter(|_| own["waitsFor"] == "worker").map(str::to_owned);
+        Some(QueueSample { no_worker, ..QueueSample::deserialize(&queue).ok()? })
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Option<T> {

@@ -115,6 +115,9 @@ pub struct QueueSample {
     pub ready: u64,
     pub running: u64,
     pub runs_at_once: u64,
+    /// Why no worker can grade the exam's runs, if they wait for one.
+    #[serde(skip_deserializing)]
+    pub no_worker: Option<String>,
 }
 
 /// The server's state at one moment. A part is absent if the server did not give it.

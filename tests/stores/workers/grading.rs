@@ -1,11 +1,14 @@
 //! What a worker grades, what admins see of it, and how it starts.
 
-use serde_json::json;
+use std::{process::Stdio, time::Duration};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
 
 use super::fixtures::{fate, gate, measures, open, reached, server, unready, waits_for};
 use crate::{
     grading::{Grading, assert_mentions, assert_verdicts, script},
-    support::{Server, Worker, eventually},
+    support::{Server, Worker, eventually, in_time},
 };
 
 #[tokio::test]
@@ -133,4 +136,31 @@ async fn a_worker_that_is_set_up_wrongly_stops_with_the_cause_and_no_secret() {
     }
     let alone = Server::with().sqlite().env("TIDEPOOL_RUNS_SERVER_GRADES", "false");
     assert!(alone.refused().await.contains("workers need a database"));
+}
+
+#[tokio::test]
+async fn a_rehearsal_names_the_lack_of_a_worker() {
+    let server = server(&[]).await;
+    server.put_environment(0, json!({"languages": ["bash"]})).await;
+    let mut worker = Worker::start(&server, "a", 1).await;
+    let flags =
+        "rehearse --json -l sh -n 1 -d 10m --arrival 0 --think 2s --graded 100 --misbehave 0 -t 100s --max-verdict 1s";
+    let rehearsal = server.cli().args(flags.split(' ')).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let runs = async || server.get("/runs").await.expect(200)["runs"].as_array().unwrap().len();
+    eventually("the lone learner's two runs are over", async || runs().await > 2).await;
+
+    worker.signal(Signal::TERM);
+    worker.exited().await;
+    waits_for(&server, 0, "worker", "no worker is connected").await;
+    let before = runs().await;
+    // The verdict must miss its goal.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    worker.spawn();
+    eventually("the learner has had the late verdict", async || runs().await > before).await;
+    kill_process(Pid::from_raw(rehearsal.id().unwrap() as i32).unwrap(), Signal::INT).unwrap();
+
+    let report = in_time("the rehearsal ends", rehearsal.wait_with_output()).await.unwrap().stdout;
+    let report: Value = serde_json::from_slice(&report).unwrap();
+    let found = report["bottlenecks"].as_array().unwrap().iter().find(|found| found["cause"] == "workers");
+    assert!(found.is_some_and(|found| found["evidence"].to_string().contains("The queue said: ")), "{report}");
 }
