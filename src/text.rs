@@ -41,6 +41,11 @@ pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
     Ok(text.into_owned())
 }
 
+/// Reads a file of certificates or keys, as the bytes that PEM parsers take.
+pub fn read_pem(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    Ok(decode_lossy(&fs::read(path)?).as_bytes().into())
+}
+
 /// Drops UTF-8's byte-order mark, for bytes that stay bytes: a JSON body, or a program's output.
 pub fn strip_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
@@ -49,6 +54,15 @@ pub fn strip_bom(bytes: &[u8]) -> &[u8] {
 /// Turns CRLF, and a CR on its own, into LF.
 pub fn unix_line_ends(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// A program's source as UTF-8 with Unix line ends and no byte-order mark. What is not text stays as it is.
+///
+/// A CR on its own ends a line only in a source without any LF. Elsewhere it may be part of a string.
+pub fn normalize_source(source: &[u8]) -> Vec<u8> {
+    let Some(text) = decode(source).ok().filter(|text| !text.contains('\0')) else { return source.into() };
+    let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
+    text.trim_start_matches('\u{feff}').replace(line_end, "\n").into()
 }
 
 #[cfg(test)]
@@ -71,5 +85,15 @@ mod tests {
         let refusal = |bytes: &[u8]| decode(bytes).unwrap_err().to_string();
         assert_eq!(refusal(b"a\ncaf\xe9\n"), "line 2 is not UTF-8; save the file as UTF-8");
         assert_eq!(refusal(b"\xff\xfe\x00\xd8a\x00"), "line 1 is not UTF-16LE; save the file as UTF-8");
+    }
+
+    #[test]
+    fn a_source_gets_unix_line_ends_and_keeps_a_cr_within_a_line() {
+        for saved in [&b"a\rb\r"[..], b"\xef\xbb\xbfa\r\nb\r\n", b"\xff\xfea\0\r\0b\0\r\0", b"a\r\nb\n"] {
+            assert_eq!(normalize_source(saved), b"a\nb\n");
+        }
+        for kept in [&b"print('a\rb')\n"[..], b"\x7fELF\0\r\n", b"\xff\r"] {
+            assert_eq!(normalize_source(kept), kept);
+        }
     }
 }

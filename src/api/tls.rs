@@ -1,7 +1,6 @@
 //! The listeners' certificate, read again when its files change.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::{Arc, Weak},
     time::Duration,
@@ -61,8 +60,7 @@ struct Pem {
 impl Files {
     fn read(&self) -> anyhow::Result<Pem> {
         let read = |path: &Path, setting: &str| {
-            let bytes = fs::read(path).with_context(|| format!("cannot read {} ({setting})", path.display()))?;
-            anyhow::Ok(crate::text::decode_lossy(&bytes).as_bytes().to_vec())
+            crate::text::read_pem(path).with_context(|| format!("cannot read {} ({setting})", path.display()))
         };
         Ok(Pem { chain: read(&self.chain, "TIDEPOOL_TLS_CERT_FILE")?, key: read(&self.key, "TIDEPOOL_TLS_KEY_FILE")? })
     }

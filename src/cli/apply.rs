@@ -78,7 +78,8 @@ fn conform(value: Value, schema: &Value, named: &Fields, path: &str) -> anyhow::
                 let (name, schema) =
                     match schema["properties"].as_object().and_then(|known| nearest(&written, known.keys())) {
                         Some((name, 0)) => (name.clone(), &schema["properties"][name]),
-                        Some((meant, _)) => bail!("{} is not a field; did you mean {meant}?", within(&written)),
+                        Some((meant, 1..=3)) => bail!("{} is not a field; did you mean {meant}?", within(&written)),
+                        Some(_) => bail!("{} is not a field", within(&written)),
                         None => (written, &schema["additionalProperties"]),
                     };
                 let value = conform(value, schema, named, &within(&name))?;

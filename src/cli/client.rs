@@ -51,7 +51,7 @@ impl Client {
 
     /// Makes a client. A URL or token that is not given is taken from the server that uses the data directory `data`.
     pub fn new(url: Option<String>, token: Option<String>, data: Option<&Path>) -> anyhow::Result<Self> {
-        let stored = |name: &str| Some(std::fs::read_to_string(data?.join(name)).ok()?.trim().to_owned());
+        let stored = |name: &str| Some(crate::text::read(data?.join(name)).ok()?.trim().to_owned());
         let own = stored("url").unwrap_or_else(|| "http://127.0.0.1:7200".into());
         let text = url.unwrap_or_else(|| own.clone());
         let url =

@@ -220,9 +220,8 @@ fn client(settings: &ImageSettings, plain: bool) -> Result<Client> {
     let mut authorities = Vec::new();
     if let Some(path) = &settings.ca_file {
         let unfit = |problem: String| rejected(format!("{} (TIDEPOOL_IMAGES_CA_FILE): {problem}", path.display()));
-        let pem = std::fs::read(path).map_err(|error| unfit(error.to_string()))?;
-        authorities = Certificate::from_pem_bundle(crate::text::decode_lossy(&pem).as_bytes())
-            .map_err(|error| unfit(causes(error)))?;
+        let pem = crate::text::read_pem(path).map_err(|error| unfit(error.to_string()))?;
+        authorities = Certificate::from_pem_bundle(&pem).map_err(|error| unfit(causes(error)))?;
         if authorities.is_empty() {
             return Err(unfit("it holds no PEM certificate".into()));
         }

@@ -202,6 +202,7 @@ async fn env_apply_shows_its_changes_and_reads_a_file_saved_on_windows() {
     assert_eq!(update, "environment 4: update\n  name: 2027 -> -\n  prewarmingPoolSize: 1 -> 2\n");
 
     apply("id: 4\nmemoryLimt: 9", &[]).await.fails(1, "memoryLimt is not a field; did you mean memoryLimit?");
+    apply("id: 4\nremarks: a", &[]).await.fails(1, "remarks is not a field\n");
     apply("- {id: 5, image: host}\n- {id: 4, memoryLimit: 1}", &[]).await.fails(1, "memoryLimit: must be from 4");
     server.get("/execution-environments/5").await.expect(404);
 }
@@ -265,4 +266,14 @@ async fn serve_reads_dotenv_and_names_a_bad_setting() {
     tidepool(&server, &["serve"]).await.fails(2, "TIDEPOOL_POOL_CLAIM_TIMEOUT must be a duration");
     fs::remove_file(server.directory().join(".env")).unwrap();
     tidepool(&server, &["serve", "--listen", "7200"]).await.fails(2, "--listen must be an address with a port");
+}
+
+#[tokio::test]
+async fn a_command_reads_a_token_file_that_was_saved_on_windows() {
+    let server = Server::start().await;
+    let saved = format!("\u{feff}{}\r\n", server.token().unwrap());
+    for bytes in [saved.encode_utf16().flat_map(u16::to_le_bytes).collect(), saved.into_bytes()] {
+        fs::write(server.data_dir().join("token"), bytes).unwrap();
+        Ran::of(server.cli().env_remove("TIDEPOOL_TOKEN").args(["env", "list"]), b"").await.ok();
+    }
 }

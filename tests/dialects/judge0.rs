@@ -113,6 +113,7 @@ async fn each_ending_has_judge0s_status() {
         |code: u8| json!({"status_id": 11, "exit_code": code, "message": format!("Exited with error status {code}")});
     for (language, source, changes, expected) in [
         (BASH, r"printf 'a \r\nb\n\n'", json!({"expected_output": "a\nb"}), json!({"status_id": 3})),
+        (BASH, "# Only CR\recho a\r", json!({"expected_output": "a"}), json!({"status_id": 3})),
         (BASH, "echo ' a'", json!({"expected_output": "a"}), json!({"status_id": 4, "message": null})),
         (BASH, "true", json!({"expected_output": ""}), json!({"status_id": 3})),
         (BASH, "echo a; exit 3", json!({"expected_output": "a"}), exited(3)),

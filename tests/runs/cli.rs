@@ -104,3 +104,11 @@ async fn an_answer_under_another_name_is_compared_or_named() {
     let (code, _, stderr) = runs(&server, &["submit", "a.sh", "--cases", "odd"]).await;
     assert!(code == 1 && stderr.contains("1.res is not read as one"), "{stderr}");
 }
+
+#[tokio::test]
+async fn submit_reads_a_source_whose_lines_end_in_cr() {
+    let server = server(&[]).await;
+    write(&server, &[("a.sh", "# Sum\rread a b\recho $((a + b))\r"), ("cases/1.in", "1 2\r"), ("cases/1.out", "3\r")]);
+    let (code, stdout, stderr) = runs(&server, &["submit", "a.sh", "--cases", "cases", "--time-limit", "100"]).await;
+    assert_eq!(code, 0, "{stdout}{stderr}");
+}

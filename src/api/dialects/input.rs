@@ -64,14 +64,6 @@ pub fn decode_base64(encoded: &str) -> Option<Vec<u8>> {
     BASE64.decode(encoded).or_else(|_| unbroken()).ok()
 }
 
-/// Drops a source's byte-order mark and reads CRLF as LF, as the native API does. What is not text stays as it is.
-pub fn normalize_source(source: &[u8]) -> Vec<u8> {
-    match str::from_utf8(text::strip_bom(source)) {
-        Ok(text) if !text.contains('\0') => text.replace("\r\n", "\n").into(),
-        _ => source.into(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

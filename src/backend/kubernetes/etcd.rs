@@ -39,7 +39,7 @@ impl Etcd {
         if members == 0 {
             return Ok(None);
         }
-        let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let read = |path: &Path| crate::text::read_pem(path).with_context(|| format!("cannot read {}", path.display()));
         let mut client = crate::http_client::builder().no_proxy().timeout(Duration::from_secs(5));
         if let Some(path) = &settings.etcd_ca_file {
             let authorities = reqwest::Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
@@ -165,5 +165,21 @@ mod tests {
         assert!(verdict(&[member(1.0, 1.0), member(81.0, 81.0)]).unwrap_err().contains("MAX_IN_USE"));
         assert!(verdict(&[member(1.0, 91.0)]).unwrap_err().contains("MAX_SIZE"));
         assert!(verdict(&[member(1.0, 1.0), silent(), silent()]).unwrap_err().contains("only 1 of 3"));
+    }
+
+    #[test]
+    fn a_certificate_that_was_saved_on_windows_is_read() {
+        let saved = "\u{feff}-----BEGIN CERTIFICATE-----\r\n\
+            MIIBGzCBzqADAgECAgEBMAUGAytlcDAMMQowCAYDVQQDDAFhMCAXDTI2MTIzMDEw\r\n\
+            MjQzNVoYDzIxMjYxMjA2MTAyNDM1WjAMMQowCAYDVQQDDAFhMCowBQYDK2VwAyEA\r\n\
+            nW3nXb5Tg0+EnjPld2oEFexwb0BnVjin8t60JtenjZmjUzBRMB0GA1UdDgQWBBRv\r\n\
+            F1rbldqAtt4XsYEsUI7wtYu3UjAfBgNVHSMEGDAWgBRvF1rbldqAtt4XsYEsUI7w\r\n\
+            tYu3UjAPBgNVHRMBAf8EBTADAQH/MAUGAytlcANBAMGgIsG7Q+OIZCviJITLp1jd\r\n\
+            fmYbLiv8fMHOigt9mXQZz1KQMRS7J9I3x2bUwAdONTpGsaeBVDjBgLUc8VGzxwI=\r\n\
+            -----END CERTIFICATE-----\r\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, saved).unwrap();
+        let (etcd_urls, etcd_ca_file) = (vec!["https://127.0.0.1".parse().unwrap()], Some(file.path().into()));
+        assert!(Etcd::new(&KubernetesSettings { etcd_urls, etcd_ca_file, ..Default::default() }).unwrap().is_some());
     }
 }

@@ -65,7 +65,7 @@ impl Cluster {
         Ok(Self {
             client: Arc::new(Client::new(settings)?),
             settings: settings.clone(),
-            hcl: hcl.replace("\r\n", "\n"),
+            hcl: crate::text::unix_line_ends(&hcl),
             template: OnceCell::new(),
             reserve_all: AtomicBool::new(false),
         })
@@ -115,5 +115,20 @@ impl Cluster {
 
     pub fn job_options(&self) -> JobOptions {
         JobOptions { reserve_all: self.reserve_all.load(Ordering::Relaxed), pull: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_file_gets_unix_line_ends() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for saved in ["\u{feff}# a\r\njob {}\r\n", "# a\rjob {}\r"] {
+            std::fs::write(&file, saved).unwrap();
+            let settings = NomadSettings { job_file: Some(file.path().into()), ..NomadSettings::default() };
+            assert_eq!(Cluster::new(&settings).unwrap().hcl, "# a\njob {}\n");
+        }
     }
 }

@@ -32,8 +32,8 @@ pub enum ExpectedName {
 }
 
 fn read(path: &Path, variable: &str) -> anyhow::Result<Vec<u8>> {
-    let pem = std::fs::read(path).with_context(|| format!("cannot read {} ({variable})", path.display()))?;
-    Ok([crate::text::decode_lossy(&pem).as_bytes(), b"\n"].concat())
+    let pem = crate::text::read_pem(path).with_context(|| format!("cannot read {} ({variable})", path.display()))?;
+    Ok([&pem[..], b"\n"].concat())
 }
 
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {

@@ -9,10 +9,13 @@ use crate::text::strip_bom;
 /// The bytes at a file's start that tell text from binary data.
 const SAMPLE_BYTES: usize = 8 << 10;
 
-/// Drops a byte-order mark, turns UTF-16 into UTF-8, and CRLF into LF.
+/// Drops a byte-order mark, turns UTF-16 into UTF-8, and CRLF into LF. In a file that starts without any LF, a CR
+/// on its own becomes one too.
 pub(super) struct Normalizer {
     utf16: Option<Decoder>,
     is_at_start: bool,
+    /// What a CR that no LF follows becomes.
+    lone_return: u8,
     /// The CRs that ended the last chunk. They are dropped if an LF follows.
     held_returns: usize,
 }
@@ -25,7 +28,13 @@ impl Normalizer {
         let sample =
             utf16.map_or(Cow::Borrowed(head), |encoding| encoding.decode(head).0.into_owned().into_bytes().into());
         let is_text = sample.iter().all(|byte| *byte >= b' ' || b"\t\n\x0b\x0c\r\x1b".contains(byte));
-        is_text.then(|| Self { utf16: utf16.map(Encoding::new_decoder), is_at_start: true, held_returns: 0 })
+        let lone_return = if sample.contains(&b'\r') && !sample.contains(&b'\n') { b'\n' } else { b'\r' };
+        is_text.then(|| Self {
+            utf16: utf16.map(Encoding::new_decoder),
+            is_at_start: true,
+            lone_return,
+            held_returns: 0,
+        })
     }
 
     /// Converts the next chunk. An empty one marks the file's end.
@@ -49,16 +58,16 @@ impl Normalizer {
             match byte {
                 // A program on Windows that writes CRLF in text mode leaves CR CR LF.
                 b'\r' if self.held_returns < 2 => self.held_returns += 1,
-                b'\r' => converted.push(byte),
+                b'\r' => converted.push(self.lone_return),
                 _ => {
                     let kept = if byte == b'\n' { 0 } else { self.held_returns };
-                    converted.extend(std::iter::repeat_n(b'\r', kept).chain([byte]));
+                    converted.extend(std::iter::repeat_n(self.lone_return, kept).chain([byte]));
                     self.held_returns = 0;
                 }
             }
         }
         if is_last {
-            converted.extend(std::iter::repeat_n(b'\r', self.held_returns));
+            converted.extend(std::iter::repeat_n(self.lone_return, self.held_returns));
         }
         converted.into()
     }
@@ -80,6 +89,13 @@ mod tests {
                 assert_eq!(String::from_utf8(converted).unwrap(), "1 ü\n\na\rb🌊\n\r", "{size}");
             }
         }
+    }
+
+    #[test]
+    fn a_file_with_only_carriage_returns_gets_line_feeds() {
+        let saved = b"1\r\r\r2\r";
+        let mut normalizer = Normalizer::for_text(saved).unwrap();
+        assert_eq!([normalizer.convert(saved), normalizer.convert(b"")].concat(), b"1\n\n\n2\n");
     }
 
     #[test]

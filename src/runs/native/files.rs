@@ -9,7 +9,6 @@ use base64::{
 
 use super::{
     checked::{Checked, within},
-    normalize::normalized,
     request::{FileAccess, RunFile},
 };
 use crate::{
@@ -90,8 +89,8 @@ fn file(given: RunFile) -> Checked<File> {
 
 /// Normalizes a source that came in base64 as well, since platforms send a learner's upload as it is.
 fn normalize_source(file: &mut File) {
-    if let Some(Ok(source)) = file.content.inline().map(|content| text::decode(content)) {
-        file.content = normalized(&source).into();
+    if let Some(source) = file.content.inline() {
+        file.content = text::normalize_source(source).into();
     }
 }
 

@@ -29,6 +29,6 @@ fn file_texts(files: &mut Option<Vec<RunFile>>) -> impl Iterator<Item = &mut Opt
     files.iter_mut().flatten().map(|file| &mut file.text)
 }
 
-pub(super) fn normalized(text: &str) -> String {
+fn normalized(text: &str) -> String {
     text.trim_start_matches(BOM).replace("\r\n", "\n")
 }

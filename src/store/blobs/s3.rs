@@ -58,8 +58,8 @@ impl Bucket {
         }
         if let Some(file) = &settings.ca_file {
             let problem = || format!("cannot read PEM certificates from {} (TIDEPOOL_S3_CA_FILE)", file.display());
-            let text = crate::text::read(file).with_context(problem)?;
-            let found = Certificate::from_pem_bundle(text.as_bytes()).ok().filter(|found| !found.is_empty());
+            let pem = crate::text::read_pem(file).with_context(problem)?;
+            let found = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
             options = found.with_context(problem)?.into_iter().fold(options, ClientOptions::with_root_certificate);
         }
         // The callers repeat what must not fail, so these retries only bridge a hiccup.

@@ -95,7 +95,7 @@ impl TlsOptions {
         let mut client = match (&self.certificate, &self.key) {
             (None, None) => builder.with_no_client_auth(),
             (Some(certificate), Some(key)) => {
-                let key = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes())
+                let key = PrivateKeyDer::from_pem_slice(&read(key)?)
                     .with_context(|| format!("{key} holds no PEM key without a passphrase"))?;
                 builder.with_client_auth_cert(read_certificates(certificate)?, key)?
             }
@@ -116,12 +116,12 @@ impl TlsOptions {
     }
 }
 
-fn read(file: &str) -> anyhow::Result<String> {
-    crate::text::read(file).with_context(|| format!("cannot read {file}"))
+fn read(file: &str) -> anyhow::Result<Vec<u8>> {
+    crate::text::read_pem(file).with_context(|| format!("cannot read {file}"))
 }
 
 fn read_certificates(file: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read(file)?.as_bytes()).collect();
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(file)?).collect();
     found.ok().filter(|found| !found.is_empty()).with_context(|| format!("{file} holds no PEM certificate"))
 }
 

@@ -8,7 +8,7 @@ use crate::{
     api::{
         ApiError,
         dialects::{
-            input::{self, MAX_QUOTED, normalize_source, scalar},
+            input::{self, MAX_QUOTED, scalar},
             submit,
         },
     },
@@ -19,6 +19,7 @@ use crate::{
         job::{self, File, Job, ProcessLimits, Step, StreamLimit, Streams, Success},
     },
     store::file_cache::FileId,
+    text::normalize_source,
 };
 
 /// Jobe's megabyte is 1000 KiB.

@@ -10,7 +10,7 @@ use super::{
     submission::{Problems, Submission},
 };
 use crate::{
-    api::dialects::{input::normalize_source, submit},
+    api::dialects::submit,
     config::Settings,
     languages::expand_mapped,
     model::{Megabytes, run::Dialect},
@@ -18,6 +18,7 @@ use crate::{
         JobSubmission,
         job::{self, Case, File, Job, ProcessLimits, Step, StreamLimit, Streams},
     },
+    text::normalize_source,
 };
 
 /// The scripts of a multi-file program.

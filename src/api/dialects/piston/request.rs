@@ -9,7 +9,7 @@ use crate::{
     api::{
         ApiError,
         dialects::{
-            input::{MAX_QUOTED, decode_base64, normalize_source, scalar},
+            input::{MAX_QUOTED, decode_base64, scalar},
             submit,
         },
     },
@@ -20,6 +20,7 @@ use crate::{
         InstalledLanguage,
         job::{self, File, Job, Step, StreamLimit, Streams},
     },
+    text::normalize_source,
 };
 
 /// Piston's own limits. Clients send them unasked, so they are taken even where the server's are lower.
