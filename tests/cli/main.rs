@@ -5,6 +5,7 @@ mod support;
 
 mod apply;
 mod labs;
+mod pages;
 mod rehearse;
 
 use std::{fs, os::fd::OwnedFd, process::Stdio};

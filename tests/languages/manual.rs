@@ -1,93 +1,208 @@
-//! Runs the shell commands with which the manual's pages begin, as they are written.
+//! Runs the commands with which the README and each role's pages begin, as they are written.
 
-use std::{fs, os::unix::fs::symlink, path::Path};
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::support::{Server, binary, in_time};
+use crate::support::{Options, Server, binary, in_time};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-/// Stops at any failure. A submission that is graded as wrong exits with 4, which is none.
+/// Stops at any failure. The exit code 4 is none: it reports a wrong answer, or an exam that a busy machine would not hold.
 const STRICT: &str =
-    r#"set -Euo pipefail; trap '[[ $? = 4 && $BASH_COMMAND = "tidepool runs submit"* ]] || exit 1' ERR"#;
+    r#"set -Euo pipefail; trap '[[ $? = 4 && $BASH_COMMAND =~ ^tidepool\ (runs\ submit|rehearse) ]] || exit 1' ERR"#;
 
-/// A reader's home directory, with the demo's token and the examples of a checkout.
+/// The commands under one heading, and the lines that the page says they print.
+#[derive(Default)]
+struct Section {
+    commands: Vec<String>,
+    shown: Vec<String>,
+}
+
+impl Section {
+    fn read(page: &str, heading: &str) -> Self {
+        let text = fs::read_to_string(Path::new(ROOT).join(page)).unwrap();
+        let (_, rest) = text.split_once(&format!("{heading}\n")).unwrap_or_else(|| panic!("{page} lacks {heading}"));
+        let mut section = Self::default();
+        for block in rest.split("\n## ").next().unwrap().split("```").skip(1).step_by(2) {
+            let (language, lines) = block.split_once('\n').unwrap();
+            for line in lines.lines() {
+                match (language, line.strip_prefix("$ ")) {
+                    ("sh", _) => section.add_command(line),
+                    ("console", Some(command)) => section.add_command(command),
+                    ("console" | "text", _) => section.shown.push(line.into()),
+                    _ => {}
+                }
+            }
+        }
+        assert!(!section.commands.is_empty(), "{page} has no commands under {heading}");
+        section
+    }
+
+    /// The binary under test stands for `cargo run`. A test cannot call cargo's other commands, which `.ci/run` does.
+    fn add_command(&mut self, line: &str) {
+        let line = line.replace("cargo run --release --", "tidepool").replace("cargo run --", "tidepool");
+        if !line.starts_with("cargo ") {
+            self.commands.push(line.replace("--duration 20s", "--duration 3s"));
+        }
+    }
+
+    /// Checks that `output` has the shown lines, in their order. In them, `…` stands for any text.
+    fn assert_shown(&self, output: &str) {
+        let mut rest = output;
+        for piece in self.shown.iter().flat_map(|line| line.split('…')) {
+            (_, rest) = rest.split_once(piece).unwrap_or_else(|| panic!("{piece:?} is missing from:\n{output}"));
+        }
+    }
+}
+
+/// A reader's home directory. It has a checkout's examples and binary, and the server's data in the default place.
 struct Reader {
     server: Server,
-    home: tempfile::TempDir,
+    home: PathBuf,
 }
 
 impl Reader {
-    async fn new() -> Self {
-        // The demo's environment, less the languages that these pages do not use.
-        let server = crate::server(512).await;
-        server.put_environment(0, json!({"memoryLimit": 512, "languages": ["bash", "c", "python"]})).await;
-        let reader = Self { server, home: tempfile::tempdir().unwrap() };
-        reader.write(".local/share/tidepool/token", reader.server.token().unwrap());
-        symlink(Path::new(ROOT).join("examples"), reader.home.path().join("examples")).unwrap();
-        symlink(fs::canonicalize(binary()).unwrap(), reader.home.path().join("tidepool")).unwrap();
+    /// No server runs until a page starts one.
+    fn new() -> Self {
+        let server = Self::options().prepare();
+        let reader = Self { home: server.directory().join("home"), server };
+        fs::create_dir(reader.server.data_dir()).unwrap();
+        symlink(reader.server.data_dir(), reader.place(".local/share/tidepool")).unwrap();
+        symlink(Path::new(ROOT).join("examples"), reader.place("examples")).unwrap();
+        symlink(fs::canonicalize(binary()).unwrap(), reader.place("target/release/tidepool")).unwrap();
         reader
     }
 
-    fn write(&self, path: &str, text: &str) {
-        let path = self.home.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
+    /// A server with the demo's environment, less the languages that these pages do not use.
+    async fn with_demo() -> Self {
+        let mut reader = Self::new();
+        reader.server.start_again().await;
+        reader.server.put_environment(0, json!({"memoryLimit": 512, "languages": ["c", "python"]})).await;
+        reader
     }
 
-    /// Runs the `sh` blocks between `heading` and the next heading in one shell, and returns what they print.
-    async fn follow(&self, page: &str, heading: &str) -> String {
-        let text = fs::read_to_string(Path::new(ROOT).join(page)).unwrap();
-        let (_, rest) = text.split_once(&format!("{heading}\n")).unwrap_or_else(|| panic!("{page} lacks {heading}"));
-        let section = rest.split("\n## ").next().unwrap();
-        let blocks: String = section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
-        assert!(!blocks.is_empty(), "{page} has no commands under {heading}");
-        let address = self.server.address();
-        let script = blocks.replace("127.0.0.1:7200", &address).replace("localhost:7200", &address);
+    fn options() -> Options {
+        Server::with().sqlite().without("TIDEPOOL_TOKEN").env("TIDEPOOL_POOL_CLAIM_TIMEOUT", "110s")
+    }
 
+    /// Returns a path in the home directory, whose parent then exists.
+    fn place(&self, path: &str) -> PathBuf {
+        let path = self.home.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    /// Runs the commands between `heading` and the next one, and returns what they print.
+    async fn follow(&mut self, page: &str, heading: &str) -> String {
+        let section = Section::read(page, heading);
+        let output = match section.commands.iter().position(|line| line.contains("tidepool serve")) {
+            Some(at) => {
+                let before = self.shell(&section.commands[..at]).await;
+                self.serve(&section.commands[at]).await;
+                before + &self.shell(&section.commands[at + 1..]).await
+            }
+            None => self.shell(&section.commands).await,
+        };
+        section.assert_shown(&output);
+        output
+    }
+
+    /// Starts the server with the variables and flags of `line`, on free ports.
+    async fn serve(&mut self, line: &str) {
+        if self.server.is_running() {
+            self.server.stop().await;
+        }
+        let line = line.split('#').next().unwrap().replace(":7202", ":0");
+        let (variables, flags) = line.split_once("tidepool serve").unwrap();
+        let variables = variables.split_whitespace().map(|variable| variable.split_once('=').unwrap());
+        let options = variables.fold(Self::options(), |options, (name, value)| options.env(name, value));
+        self.server.options = flags.split_whitespace().fold(options, Options::arg);
+        self.server.start_again().await;
+        if flags.contains("--demo") {
+            self.server.logged(&["Tidepool is ready"]).await;
+        }
+    }
+
+    /// Runs `lines` in one shell, whose commands must find the server and its token as a reader's would.
+    async fn shell(&self, lines: &[String]) -> String {
+        let script = lines.join("\n").replace("127.0.0.1:7200", &self.server.address());
         let mut shell = Command::new("bash");
         shell.args(["-c", &format!("{STRICT}\n{script}")]).current_dir(&self.home).env_clear().kill_on_drop(true);
-        shell.env("HOME", self.home.path());
-        shell.env("PATH", format!("{}:{}", self.home.path().display(), std::env::var("PATH").unwrap()));
-        shell.env("TIDEPOOL_URL", self.server.url()).env("TIDEPOOL_TOKEN", self.server.token().unwrap());
-        let output = in_time("the commands end", shell.stdin(std::process::Stdio::null()).output()).await.unwrap();
+        shell.envs(std::env::vars().filter(|(name, _)| name.starts_with("TIDEPOOL_LOCAL_")));
+        shell.env("HOME", &self.home).env("TIDEPOOL_LISTEN", "127.0.0.1:0");
+        shell.env("PATH", format!("{}/target/release:{}", self.home.display(), std::env::var("PATH").unwrap()));
+        let output = in_time("the commands end", shell.stdin(Stdio::null()).output()).await.unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        assert!(output.status.success(), "{page}: {}\n{script}\n{stdout}{stderr}", output.status);
+        assert!(output.status.success(), "{}\n{script}\n{stdout}{stderr}", output.status);
         stdout
     }
 }
 
-/// Returns the last of the JSON values with which `output` ends.
-fn last_answer(output: &str) -> Value {
-    let json = &output[output.find('{').unwrap_or_else(|| panic!("no JSON in {output}"))..];
-    serde_json::Deserializer::from_str(json).into_iter().last().unwrap().unwrap()
+#[tokio::test]
+async fn the_readme_and_a_contributors_first_command_start_real_sandboxes() {
+    let mut reader = Reader::new();
+    let checks = reader.follow("docs/contributing.md", "## A first change").await;
+    assert!(checks.contains("ran a command"), "{checks}");
+    let output = reader.follow("README.md", "# Tidepool").await;
+    assert!(output.starts_with("42\n") && output.ends_with("ok, 3 of 3 passed\n"), "{output}");
 }
 
 #[tokio::test]
-async fn a_developers_first_commands_run_programs() {
-    let reader = Reader::new().await;
+async fn a_developers_first_commands_grade_open_a_socket_and_keep_a_lab() {
+    let mut reader = Reader::with_demo().await;
     let session = reader.follow("docs/api.md", "## A first session").await;
-    assert_eq!(session, "hi\nhi\n./main.sh\n");
+    assert!(session.contains(r#"{"type":"stdout","data":"hi\n"}"#), "{session}");
     assert_eq!(reader.server.status(0).await["runners"]["leased"], 0);
 
-    let sum = r#"int main(void) { int a, b; scanf("%d %d", &a, &b); printf("%d\n", a + b); }"#;
-    reader.write("sum.c", &format!("#include <stdio.h>\n{sum}"));
-    reader.write("tests/1.in", "1 2\n");
-    reader.write("tests/1.out", "3\n");
+    reader.follow("docs/tokens.md", "## Named tokens").await;
+    assert_eq!(reader.server.get("/tokens").await.expect(200)["tokens"].as_array().unwrap().len(), 2);
     for (page, heading) in [("docs/runs.md", "# Graded runs"), ("docs/problems.md", "# Problems")] {
-        assert_eq!(last_answer(&reader.follow(page, heading).await)["verdict"], "ok", "{page}");
+        let run: Value = serde_json::from_str(&reader.follow(page, heading).await).unwrap();
+        assert_eq!(run["verdict"], "ok", "{page}");
     }
+    let table = reader.follow("docs/runs.md", "## The command line").await;
+    assert!(table.contains("ok, 3 of 3 passed"), "{table}");
+
+    // The greeting comes once through the preview, and once from the workspace.
+    let lab = reader.follow("docs/labs.md", "# Labs").await;
+    assert!(lab.ends_with("Hello\nHello\n"), "{lab}");
 }
 
 #[tokio::test]
 async fn a_teachers_first_commands_end_in_marks() {
-    let reader = Reader::new().await;
-    reader.write("class/cleo/sum.py", "print(sum(map(int, input().split())))");
+    let mut reader = Reader::with_demo().await;
+    fs::write(reader.place("class/cleo/sum.py"), "print(sum(map(int, input().split())))").unwrap();
     reader.follow("docs/teaching.md", "## From a folder of cases to marks").await;
-    let marks = fs::read_to_string(reader.home.path().join("marks.csv")).unwrap();
-    let row = |key: &str| marks.lines().find(|row| row.contains(key)).unwrap_or_else(|| panic!("{key} in {marks}"));
-    assert!(row("ada").contains("ok") && row("bob").contains("wrong_answer"), "{marks}");
+    let marks = fs::read_to_string(reader.place("marks.csv")).unwrap();
+    let row = |key: &str| {
+        let cell = format!("\"{key}\"");
+        marks.lines().find(|row| row.contains(&cell)).unwrap_or_else(|| panic!("{key} in {marks}"))
+    };
+    assert!(row("ada").contains("\"ok\"") && row("bob").contains("wrong_answer"), "{marks}");
     row("cleo");
+
     reader.follow("docs/teaching.md", "## When a mark is disputed").await;
+    let regraded = reader.server.get("/runs?problem=sum&key=bob").await.expect(200);
+    assert_eq!(regraded["runs"].as_array().unwrap().len(), 2, "{regraded}");
+}
+
+#[tokio::test]
+async fn an_operators_first_commands_serve_rehearse_and_restore() {
+    let mut reader = Reader::new();
+    let output = reader.follow("docs/operations.md", "## A first server").await;
+    assert!(output.contains("\n42\n") && output.contains("10 learners wrote python"), "{output}");
+    assert!(reader.place("first.backup").exists());
+
+    reader.follow("docs/operations.md", "## Running an exam").await;
+    let environment = reader.server.get("/execution-environments/1").await.expect(200);
+    assert_eq!(environment["warmUp"][0]["poolSize"], 300);
+
+    reader.follow("docs/backups.md", "# Backups").await;
+    assert!(fs::read_to_string(reader.place("restored/tokens.json")).unwrap().contains("\"lms\""));
 }
