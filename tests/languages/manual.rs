@@ -163,7 +163,8 @@ async fn a_developers_first_commands_grade_open_a_socket_and_keep_a_lab() {
     reader.follow("docs/tokens.md", "## Named tokens").await;
     assert_eq!(reader.server.get("/tokens").await.expect(200)["tokens"].as_array().unwrap().len(), 2);
     for (page, heading) in [("docs/runs.md", "# Graded runs"), ("docs/problems.md", "# Problems")] {
-        let run: Value = serde_json::from_str(&reader.follow(page, heading).await).unwrap();
+        let answers = reader.follow(page, heading).await;
+        let run = serde_json::Deserializer::from_str(&answers).into_iter::<Value>().last().unwrap().unwrap();
         assert_eq!(run["verdict"], "ok", "{page}");
     }
     let table = reader.follow("docs/runs.md", "## The command line").await;
