@@ -45,6 +45,7 @@
   sourceName: main.c
   version: cc -fsyntax-only -xc /dev/null && cc -dumpfullversion -dumpversion
   compile: cc -O2 -pthread -I. -o main {{sources}} -lm
+  compileKind: build
   command: ./main
   unbuffered: stdbuf -o0 ./main
   jobe:
@@ -74,6 +75,25 @@
   sourceName: main.cpp
   version: c++ -std=gnu++20 -fsyntax-only -xc++ /dev/null && c++ -dumpfullversion -dumpversion
   compile: c++ -std=gnu++20 -O2 -pthread -I. -o main {{sources}}
+  compileKind: build
+  prepare:
+    # GCC takes the precompiled header that fits the flags and the macros so far, and otherwise the header itself.
+    # The second one is for the commands of Jobe and Judge0.
+    command: |
+      set -e
+      cd "$TIDEPOOL_PREPARED"
+      mkdir -p bits/stdc++.h.gch
+      paths=$(echo '#include <bits/stdc++.h>' | c++ -std=gnu++20 -O2 -pthread -xc++ -M -MT '' - | tr -s ' :\\' '\n')
+      header=$(echo "$paths" | grep '/bits/stdc++.h$')
+      c++ -std=gnu++20 -O2 -pthread -xc++-header "$header" -o bits/stdc++.h.gch/1
+      c++ -xc++-header "$header" -o bits/stdc++.h.gch/2
+      echo "$paths" | sed -n 's,.*/,,p' >headers
+    # A learner's file with the name of a standard header would replace that, also within <bits/stdc++.h>.
+    beforeCompile: >-
+      [ -n "$CPATH$CPLUS_INCLUDE_PATH" ] || find . | sed 's,.*/,,' | grep -qxFf "$TIDEPOOL_PREPARED/headers" ||
+      export CPLUS_INCLUDE_PATH="$TIDEPOOL_PREPARED"
+    # In a message about a precompiled header, the chain of includes lacks the learner's line.
+    repeatIf: [In file included from]
   command: ./main
   unbuffered: stdbuf -o0 ./main
   outOfMemory: ["std::bad_alloc"]
@@ -104,6 +124,7 @@
   sourceName: Main.cs
   version: command -v mono >/dev/null && mcs --version
   compile: mcs -optimize+ -unsafe -codepage:utf8 -r:System.Numerics -out:main.exe {{sources}}
+  compileKind: build
   command: mono --gc-params=soft-heap-limit=${TIDEPOOL_HEAP_MB}m main.exe
   outOfMemory: [System.OutOfMemoryException]
   judge0:
@@ -126,6 +147,18 @@
   compile: go build -o main {{sources}}
   # Go 1.20 and later compile the standard library too.
   compileTimeLimit: 90
+  compileKind: build
+  prepare:
+    # Go would have to write to its record of the last trimming.
+    command: |
+      set -e
+      export GOCACHE="$TIDEPOOL_PREPARED/cache"
+      go build $(go list std | grep -xE 'bufio|cmp|container/.*|fmt|log|maps|math.*|regexp|slices|sort|strings|encoding/json')
+      rm -f "$GOCACHE/trim.txt"
+    # The compiler must write to its cache, so it gets one of its own with a link to each prepared file.
+    beforeCompile: >-
+      cache=$(mktemp -d) && cp -Rs "$TIDEPOOL_PREPARED/cache/." "$cache" && export GOCACHE="$cache"
+    repeatIf: [read-only file system, no space left on device]
   command: env GOMEMLIMIT=${TIDEPOOL_HEAP_MB}MiB ./main
   outOfMemory: ["runtime: out of memory"]
   judge0:
@@ -147,6 +180,7 @@
   version: ghc-pkg latest base >/dev/null && ghc --numeric-version
   compile: ghc -v0 -O -rtsopts -outputdir .build -o main {{sources}}
   compileTimeLimit: 60
+  compileKind: build
   command: ./main +RTS -M${TIDEPOOL_HEAP_MB}m -RTS
   outOfMemory: [Heap exhausted, heap overflow]
   judge0:
@@ -168,6 +202,32 @@
   version: javac -J-XX:+UseSerialGC -version
   compile: >-
     javac -J-Xmx${TIDEPOOL_HEAP_MB}m -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1 -encoding UTF-8 -d . {{sources}}
+  compileKind: build
+  prepare:
+    # An archive of the classes that the compiler loads for a usual program. The learner's own JVM does not get it.
+    command: |
+      set -e
+      cat >Sample.java <<'END'
+      import java.io.*;
+      import java.util.*;
+      public class Sample {
+        enum Kind { ONE }
+        static class Box<T extends Comparable<T>> { T value; }
+        public static void main(String[] arguments) throws IOException {
+          List<Integer> numbers = new ArrayList<>(Arrays.asList(new Scanner(System.in).nextInt(), 2));
+          for (int one : numbers) numbers.stream().map(Math::abs).forEach(other -> System.out.println(one + " " + other));
+          try (BufferedReader in = new BufferedReader(new InputStreamReader(System.in))) {
+            switch (in.readLine()) { case "a": System.out.printf("%f", new double[] {1.5}[0] * 2L); }
+          } catch (RuntimeException error) { throw error; }
+        }
+      }
+      END
+      javac -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1 "-J-XX:ArchiveClassesAtExit=$TIDEPOOL_PREPARED/javac.jsa" \
+        -encoding UTF-8 -d . Sample.java
+      test -s "$TIDEPOOL_PREPARED/javac.jsa"
+    beforeCompile: >-
+      javac() { command javac "-J-XX:SharedArchiveFile=$TIDEPOOL_PREPARED/javac.jsa" '-J-Xlog:cds*=off'
+      -J-XX:-UsePerfData "$@"; }
   # A small young generation lets one array take most of the heap.
   command: >-
     java -Xmx${TIDEPOOL_HEAP_MB}m -Xss${TIDEPOOL_STACK_MB}m -XX:+UseSerialGC -XX:NewRatio=8 -XX:-UsePerfData
@@ -202,6 +262,7 @@
   sourceName: main.js
   version: node --version
   compile: node --check {{main}}
+  compileKind: check
   command: >-
     node --max-old-space-size=$TIDEPOOL_HEAP_MB --max-semi-space-size=$((TIDEPOOL_MEMORY_MB / 128 + 1))
     --stack-size=$((TIDEPOOL_STACK_MB * 1024)) {{main}}
@@ -237,6 +298,7 @@
     kotlinc -J-Xmx$((TIDEPOOL_MEMORY_MB / 2))m -J-Xms32m -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1 -nowarn
     -include-runtime -no-reflect -d main.jar {{sources}}
   compileTimeLimit: 120
+  compileKind: build
   command: >-
     java -Xmx${TIDEPOOL_HEAP_MB}m -Xss${TIDEPOOL_STACK_MB}m -XX:+UseSerialGC -XX:NewRatio=8 -XX:-UsePerfData
     -Dfile.encoding=UTF-8 -jar main.jar
@@ -258,6 +320,7 @@
   sourceName: main.lua
   version: command -v luac >/dev/null && lua -v
   compile: luac -p {{main}}
+  compileKind: check
   command: lua {{main}}
   unbuffered: stdbuf -o0 lua {{main}}
   outOfMemory: [not enough memory]
@@ -304,6 +367,7 @@
   sourceName: main.pas
   version: fpc -iV
   compile: fpc -O2 -l- -v0 -ve -FE. -omain {{main}}
+  compileKind: build
   command: ./main
   outOfMemory: [Runtime error 203, EOutOfMemory]
   jobe:
@@ -374,6 +438,7 @@
   sourceName: main.py
   version: python3 --version
   compile: python3 -I -m py_compile {{main}}
+  compileKind: check
   command: python3 {{main}}
   unbuffered: python3 -u {{main}}
   outOfMemory: [MemoryError]
@@ -440,6 +505,7 @@
   version: rustc --version
   compile: rustc --edition 2021 -O --crate-name main -o main {{main}}
   compileTimeLimit: 60
+  compileKind: build
   command: ./main
   outOfMemory: [memory allocation of]
   judge0:
@@ -486,6 +552,7 @@
     tsc --target es2022 --lib es2022 --module commonjs --moduleDetection force --esModuleInterop --skipLibCheck
     --typeRoots /usr/local/lib/node_modules/@types,/usr/lib/node_modules/@types --types node {{sources}}
   compileTimeLimit: 60
+  compileKind: build
   command: >-
     node --max-old-space-size=$TIDEPOOL_HEAP_MB --max-semi-space-size=$((TIDEPOOL_MEMORY_MB / 128 + 1))
     --stack-size=$((TIDEPOOL_STACK_MB * 1024)) {{stem}}.js

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::capacity::Capacity;
 use crate::model::{
-    Ending, Environment, EnvironmentId, EnvironmentSpec, MappedPort, Record, RunnerId, StoredEnvironments,
+    Ending, Environment, EnvironmentId, EnvironmentSpec, MappedPort, Preparation, PreparedFiles, Record, RunnerId, StoredEnvironments,
 };
 
 /// Why a call to a backend failed, classed by what the caller does next. Admins and clients see the texts.
@@ -228,6 +228,19 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Hears of work in a runner. It must be cheap, and must not block.
     fn note_load(&self, _id: &RunnerId, _load: Load) {}
+
+    /// The cores that nothing but graded runs needs now, or 0 if the backend cannot tell. Answers from memory.
+    fn cores_for_runs(&self) -> usize {
+        0
+    }
+
+    /// Where the environment's runners find the files that `language` prepares, and whether they are ready.
+    fn prepared_files(&self, _environment: &Environment, language: &str, _preparation: &Preparation) -> PreparedFiles {
+        PreparedFiles::of_image(language)
+    }
+
+    /// Hears of a compile that did without those files, and may begin to make them in the background.
+    fn note_unprepared_compile(&self, _environment: &Environment, _language: &str, _: &Preparation, _cpu: Duration) {}
 
     /// Removes the runner if its stored record [permits it](Record::permits_destroy), and is `Conflict`
     /// otherwise. No write may succeed between that check and the removal, however late the engine

@@ -1,6 +1,6 @@
 //! Gives every call to a backend a span and metrics.
 
-use std::{sync::Arc, time::Instant};
+use std::{sync::Arc, time::{Duration, Instant}};
 
 use async_trait::async_trait;
 use futures_util::{future::BoxFuture, stream::BoxStream};
@@ -15,7 +15,7 @@ use super::{
     },
 };
 use crate::{
-    model::{Environment, EnvironmentId, EnvironmentSpec, Record, RunnerId, StoredEnvironments},
+    model::{Environment, EnvironmentId, EnvironmentSpec, Preparation, PreparedFiles, Record, RunnerId, StoredEnvironments},
     telemetry,
 };
 
@@ -69,6 +69,18 @@ impl Backend for Observed {
 
     fn note_load(&self, id: &RunnerId, load: Load) {
         self.inner.backend.note_load(id, load);
+    }
+
+    fn cores_for_runs(&self) -> usize {
+        self.inner.backend.cores_for_runs()
+    }
+
+    fn prepared_files(&self, environment: &Environment, language: &str, preparation: &Preparation) -> PreparedFiles {
+        self.inner.backend.prepared_files(environment, language, preparation)
+    }
+
+    fn note_unprepared_compile(&self, environment: &Environment, language: &str, how: &Preparation, cpu: Duration) {
+        self.inner.backend.note_unprepared_compile(environment, language, how, cpu);
     }
 
     fn capacity(&self, spec: &EnvironmentSpec) -> Option<Capacity> {

@@ -16,8 +16,9 @@ pub async fn run(json: bool) -> anyhow::Result<()> {
     }
     let row = |language: ServedLanguage| {
         let environment = language.execution_environment_id.to_string();
-        vec![language.id, language.name, language.version, environment, language.suffixes.join(" ")]
+        let preparation = language.preparation.map_or("", |state| state.as_str()).into();
+        vec![language.id, language.name, language.version, environment, language.suffixes.join(" "), preparation]
     };
-    output::table(&["ID", "NAME", "VERSION", "ENV", "SUFFIXES"], list.languages.into_iter().map(row));
+    output::table(&["ID", "NAME", "VERSION", "ENV", "SUFFIXES", "PREPARATION"], list.languages.into_iter().map(row));
     Ok(())
 }

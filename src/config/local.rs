@@ -30,10 +30,16 @@ settings! {
         grading_percent: u32 = "local.grading_percent", default "50", range 0..=90;
         /// How long a sandbox that is not held outlives its server.
         orphan_timeout: Duration = "local.orphan_timeout", default "5m", range 1..=604_800;
-        /// How long an environment's `setup` command may take.
+        /// How long an environment's `setup` command, or a language's preparation, may take.
         setup_timeout: Duration = "local.setup_timeout", default "15m", range 1..=86_400;
         /// Memory for a `setup` command, and at most half of that for all runners. Half of it may hold what it writes.
         setup_memory: Limit = "local.setup_memory", default "4GiB", range 16_777_216..=1 << 42;
+        /// Whether languages prepare files for their compilers, such as a precompiled header.
+        prepare_languages: bool = "local.prepare_languages", default "true";
+        /// The CPU time that a language's compiles use in an environment before it prepares its files there.
+        prepare_after: Duration = "local.prepare_after", default "5s";
+        /// Bytes on disk for the prepared files of all environments.
+        prepared_size: Limit = "local.prepared_size", default "4GiB";
         /// The cgroup under which the runners' are made, such as `/tidepool`. By default it is found.
         cgroup: Option<PathBuf> = "local.cgroup", default "";
         /// For a server that is root: the first of 65,536 unused user and group ids for runners.

@@ -12,6 +12,10 @@ settings! {
         /// Runs at once on this server or worker. The default depends on the backend; on `local`, and on a worker, it
         /// is the number of cores.
         at_once: Option<usize> = "runs.at_once", default "", range 1..=10_000;
+        /// Cases of one run at once, while no other run or lease needs the cores. Only `local` and workers do this.
+        cases_at_once: usize = "runs.cases_at_once", default "8", range 1..=64;
+        /// Memory for compiled programs that a regrade can reuse, on this server or worker.
+        compile_cache_size: Limit = "runs.compile_cache_size", default "128MiB";
         /// Whether the server grades runs itself. With `false` it leaves them all to workers.
         server_grades: bool = "runs.server_grades", default "true";
         /// How long a worker may be silent before its runs go to others.

@@ -10,10 +10,13 @@ use super::{
     mappings::{Commands, JobeMapping, Judge0Mapping, PistonMapping},
     template::{self, quote, quote_path},
 };
+use crate::model::{CompileKind, Preparation};
 
 const PLACEHOLDERS: &[&str] = &["sources", "main", "stem", "class"];
 /// The most files that an error names.
 const MAX_NAMED_FILES: usize = 5;
+/// The bound on each command of a preparation, which is stored with every job.
+const MAX_PREPARE_BYTES: usize = 16 << 10;
 
 /// How a language is found in a runner, compiled and run. Its commands are shell lines with placeholders.
 #[derive(Clone, Debug, Deserialize)]
@@ -36,6 +39,8 @@ pub struct Language {
     #[serde(default)]
     pub version: String,
     pub compile: Option<String>,
+    pub compile_kind: Option<CompileKind>,
+    pub prepare: Option<Preparation>,
     /// In seconds, for a compiler that needs more than the usual limit.
     pub compile_time_limit: Option<u32>,
     #[serde(default)]
@@ -147,8 +152,25 @@ impl Language {
         if self.compile_time_limit == Some(0) || self.out_of_memory.iter().any(String::is_empty) {
             return Err("compileTimeLimit cannot be 0, and outOfMemory cannot hold an empty text".into());
         }
+        self.validate_shortcuts()?;
         let templates = [Some(&self.version), self.compile.as_ref(), Some(&self.command), self.unbuffered.as_ref()];
         templates.into_iter().flatten().try_for_each(|command| template::check(command, PLACEHOLDERS))
+    }
+
+    fn validate_shortcuts(&self) -> Result<(), String> {
+        if self.compile.is_none() && (self.compile_kind.is_some() || self.prepare.is_some()) {
+            return Err("compileKind and prepare need a compile command".into());
+        }
+        let Some(prepare) = &self.prepare else { return Ok(()) };
+        for (field, command) in [("command", &prepare.command), ("beforeCompile", &prepare.before_compile)] {
+            if command.trim().is_empty() || command.len() > MAX_PREPARE_BYTES || command.contains('\0') {
+                return Err(format!("prepare.{field} must be a command of 1 to {MAX_PREPARE_BYTES} bytes without NUL"));
+            }
+        }
+        if prepare.repeat_if.iter().any(String::is_empty) {
+            return Err("prepare.repeatIf cannot hold an empty text".into());
+        }
+        Ok(())
     }
 
     /// Whether the entry has only mappings, and so adjusts the built-in language with its id.
@@ -157,6 +179,7 @@ impl Language {
         texts.iter().all(|text| text.is_empty())
             && [&self.aliases, &self.suffixes, &self.out_of_memory].iter().all(|list| list.is_empty())
             && (&self.compile, &self.unbuffered, self.compile_time_limit) == (&None, &None, None)
+            && (self.compile_kind, &self.prepare) == (None, &None)
     }
 
     /// Gives its mappings the source name and the commands that they leave out, and checks them.

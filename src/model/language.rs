@@ -1,4 +1,16 @@
-//! How the pool finds a language in a runner, without knowing the catalogue.
+//! What the pool and the grader know of a language, without knowing the catalogue.
+
+use serde::{Deserialize, Serialize};
+
+/// What a language promises of its compile command, so that the command need not always run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CompileKind {
+    /// All that the program needs of it is in the workspace, and the same files always give the same program.
+    Build,
+    /// It only checks the source. Where it would fail or print something, the program fails or prints on stderr.
+    Check,
+}
 
 /// How to find out whether a runner has a language.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,6 +8,7 @@ mod language;
 mod lease;
 mod mount;
 mod placement;
+mod preparation;
 pub mod problem;
 pub mod run;
 mod runner;
@@ -19,8 +20,9 @@ pub use environment::{
 };
 pub use id::{EnvironmentId, RunnerId};
 pub use invalid::InvalidField;
-pub use language::LanguageProbe;
+pub use language::{CompileKind, LanguageProbe};
 pub use lease::{ActivityRule, LeaseMetadata, LeaseOptions, WorkspaceName};
 pub use mount::Mount;
 pub use placement::{Constraint, Placement, Toleration};
+pub use preparation::{PREPARED_ROOT, PREPARED_VARIABLE, Preparation, PreparationState, PreparedFiles};
 pub use runner::{Ending, IdleBehavior, Lease, MappedPort, Purpose, Record, RunnerState};

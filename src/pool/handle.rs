@@ -26,7 +26,7 @@ use crate::{
     config::{DataDir, Settings},
     events::Events,
     link::Link,
-    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, LanguageProbe, RunnerId},
+    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, LanguageProbe, Preparation, PreparedFiles, RunnerId},
 };
 
 /// How long a request waits for the recovery.
@@ -89,6 +89,21 @@ impl<L: AgentLink> Pool<L> {
     /// The limits that a runner made from `spec` gets.
     pub fn limits(&self, spec: &EnvironmentSpec) -> RunnerLimits {
         self.shared.parts.backend.limits(spec)
+    }
+
+    /// The cores that nothing but graded runs needs now, or 0 if the backend cannot tell.
+    pub fn cores_for_runs(&self) -> usize {
+        self.shared.parts.backend.cores_for_runs()
+    }
+
+    /// Where the environment's runners find the files that `language` prepares, and whether they are ready.
+    pub fn prepared_files(&self, environment: &Environment, language: &str, preparation: &Preparation) -> PreparedFiles {
+        self.shared.parts.backend.prepared_files(environment, language, preparation)
+    }
+
+    /// Tells the backend of a compile that did without those files, and used this much CPU time.
+    pub fn note_unprepared_compile(&self, environment: &Environment, language: &str, how: &Preparation, cpu: Duration) {
+        self.shared.parts.backend.note_unprepared_compile(environment, language, how, cpu);
     }
 
     /// Every environment with its pin, in the order of their ids. Pins that are out of date are refreshed first.

@@ -64,6 +64,20 @@ pub struct StepOutcome {
     /// and stderr in turn, and the first may be 0.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub order: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortcut: Option<Shortcut>,
+}
+
+/// What saved a compiler some or all of its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Shortcut {
+    /// It had its language's prepared files.
+    Prepared,
+    /// It did not run: its files and output are those of an earlier compile of the same sources.
+    Reused,
+    /// It did not run: it only checks the source, and the first case showed that to be sound.
+    Implied,
 }
 
 /// The limits that can end a step.
@@ -268,7 +282,7 @@ impl Outcome {
         self.cases.iter_mut().for_each(CaseOutcome::drop_texts);
         for step in self.compile.iter_mut().chain(self.cases.iter_mut().map(|case| &mut case.step)) {
             let truncated = step.truncated || !step.stdout.is_empty() || !step.stderr.is_empty();
-            *step = StepOutcome { judgement: std::mem::take(&mut step.judgement), truncated, ..StepOutcome::default() };
+            *step = StepOutcome { judgement: std::mem::take(&mut step.judgement), truncated, shortcut: step.shortcut, ..StepOutcome::default() };
         }
     }
 

@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 use super::{error::RunError, job::Job, native::find_language, service::Runs, submitter::Submitter};
 use crate::{
     languages::{Catalogue, Language, SourceFile, default_variables},
-    model::{Environment, EnvironmentId, InvalidField},
-    pool::PoolError,
+    model::{Environment, EnvironmentId, InvalidField, PreparationState},
+    pool::{Pool, PoolError},
 };
 
 /// The languages that a token can run.
@@ -37,6 +37,10 @@ pub struct ServedLanguage {
     pub command: String,
     /// The variables that those commands need.
     pub variables: BTreeMap<String, String>,
+    /// Given for a language that prepares files for its compiler. Each worker has a state of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub preparation: Option<PreparationState>,
 }
 
 /// A language of the catalogue, in one environment that has it.
@@ -48,7 +52,7 @@ pub struct InstalledLanguage {
 }
 
 impl ServedLanguage {
-    fn new(InstalledLanguage { language, version, environment }: &InstalledLanguage) -> Self {
+    fn new(InstalledLanguage { language, version, environment }: &InstalledLanguage, pool: &Pool) -> Self {
         let source = [SourceFile { path: &language.source_name, content: b"" }];
         let expand = |template| language.expand(template, &source).expect("the usual name is that of a source");
         Self {
@@ -61,6 +65,7 @@ impl ServedLanguage {
             compile: language.compile.as_deref().map(expand),
             command: expand(&language.command),
             variables: default_variables(environment.spec.memory_limit).into_iter().collect(),
+            preparation: language.prepare.as_ref().map(|how| pool.prepared_files(environment, &language.id, how).state),
         }
     }
 }
@@ -68,9 +73,8 @@ impl ServedLanguage {
 impl Runs {
     /// Lists the languages that `submitter` can run.
     pub async fn languages(&self, submitter: &Submitter) -> Result<LanguageList, RunError> {
-        Ok(LanguageList {
-            languages: self.installed_languages(submitter).await?.iter().map(ServedLanguage::new).collect(),
-        })
+        let installed = self.installed_languages(submitter).await?;
+        Ok(LanguageList { languages: installed.iter().map(|one| ServedLanguage::new(one, &self.0.pool)).collect() })
     }
 
     /// Each language in each environment that `submitter` may use, sorted by both ids.

@@ -43,6 +43,14 @@ pub fn job(installed: &InstalledLanguage, files: Vec<File>, compile: Option<Step
     }
 }
 
+/// Lets a job's compiler have its language's prepared files, unless the client has chosen flags that they might not fit.
+pub fn allow_prepared_files(mut job: Job, installed: &InstalledLanguage, has_usual_flags: bool) -> Job {
+    if let Some(runtime) = job.runtime.as_mut().filter(|_| has_usual_flags) {
+        runtime.preparation.clone_from(&installed.language.prepare);
+    }
+    job
+}
+
 /// The time that a language's compiler gets in the native API.
 pub fn compile_time(installed: &InstalledLanguage) -> Duration {
     installed.language.compile_time_limit.map_or(DEFAULT_COMPILE_TIME, |limit| Duration::from_secs(limit.into()))

@@ -12,7 +12,7 @@ use super::{
     fault,
     fleet::Fleet,
     host::{self, Host},
-    scheduler, setup,
+    prepare, scheduler, setup,
 };
 use crate::{
     backend::{
@@ -20,11 +20,11 @@ use crate::{
         RecordStore, RunnerInfo, RunnerLimits, Severity,
     },
     config::{DataDir, Settings},
-    model::{Environment, EnvironmentSpec, Record, RunnerId},
+    model::{Environment, EnvironmentSpec, Preparation, PreparedFiles, Record, RunnerId, StoredEnvironments},
     store::environment_files::{self, EnvironmentFiles},
 };
 
-/// The time between two removals of leftovers and unused images.
+/// The time between two removals of leftovers, and of unused images and prepared files.
 const CLEAN_UP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Opens the backend. Unless a sandbox can really be made here, it fails and says how to fix that.
@@ -60,14 +60,16 @@ async fn schedule(fleet: Arc<Fleet>) {
     }
 }
 
-/// Removes leftovers and unused images, for as long as it is polled.
+/// Removes leftovers, and unused images and prepared files, for as long as it is polled.
 async fn clean_up(fleet: Arc<Fleet>, environments: EnvironmentFiles) {
     loop {
         tokio::time::sleep(CLEAN_UP_INTERVAL).await;
         let (sweeping, environments) = (fleet.clone(), environments.clone());
         let stored = blocking(move || {
             sweeping.sweep();
-            Ok((environments.load().map_err(fault)?, sweeping.list()))
+            let stored = environments.load().map_err(fault)?;
+            collect_prepared(&sweeping, &stored);
+            Ok((stored, sweeping.list()))
         });
         // A damaged environment may pin any image, so none is removed until it is repaired.
         if let Ok((stored, runners)) = stored.await
@@ -77,6 +79,12 @@ async fn clean_up(fleet: Arc<Fleet>, environments: EnvironmentFiles) {
             let running = runners.into_iter().map(|runner| runner.digest);
             fleet.images.collect(pinned.chain(running).flatten().collect()).await;
         }
+    }
+}
+
+fn collect_prepared(fleet: &Fleet, stored: &StoredEnvironments) {
+    if stored.damaged.is_empty() {
+        fleet.prepared.collect(&stored.readable, &fleet.list());
     }
 }
 
@@ -108,9 +116,15 @@ impl Backend for Local {
     async fn start(&self) -> Result<BoxFuture<'static, ()>> {
         let (fleet, environments) = (self.fleet.clone(), self.environments.clone());
         let (recovering, stored) = (fleet.clone(), environments.clone());
-        blocking(move || recovering.recover(&stored.load().map_err(fault)?.readable).map_err(fault)).await?;
+        let recover = move || {
+            let stored = stored.load().map_err(fault)?;
+            recovering.recover(&stored.readable).map_err(fault)?;
+            collect_prepared(&recovering, &stored);
+            Ok(())
+        };
+        blocking(recover).await?;
         Ok(Box::pin(async move {
-            tokio::join!(schedule(fleet.clone()), clean_up(fleet, environments));
+            tokio::join!(schedule(fleet.clone()), prepare::serve(fleet.clone()), clean_up(fleet, environments));
         }))
     }
 
@@ -120,6 +134,18 @@ impl Backend for Local {
 
     fn note_load(&self, id: &RunnerId, load: Load) {
         self.fleet.scheduler.note_load(id, load);
+    }
+
+    fn cores_for_runs(&self) -> usize {
+        if self.fleet.prepared.is_preparing() { 0 } else { self.cores.saturating_sub(self.fleet.scheduler.busy_leases()) }
+    }
+
+    fn prepared_files(&self, environment: &Environment, language: &str, preparation: &Preparation) -> PreparedFiles {
+        self.fleet.prepared.files(environment, language, preparation)
+    }
+
+    fn note_unprepared_compile(&self, environment: &Environment, language: &str, how: &Preparation, cpu: Duration) {
+        self.fleet.prepared.note_compile(environment, language, how, cpu);
     }
 
     fn capacity(&self, spec: &EnvironmentSpec) -> Option<Capacity> {

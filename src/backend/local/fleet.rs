@@ -25,6 +25,7 @@ use super::{
     launcher::{Launcher, Started},
     memory::Memory,
     network::{HostAddresses, Networking},
+    prepared::PreparedStore,
     removals::Removals,
     runner::{self, Facts, Runner},
     scheduler::Scheduler,
@@ -43,6 +44,7 @@ const FALLBACK_CPU_LIMIT: Megahertz = Megahertz(20);
 /// All sandboxes of this server.
 pub struct Fleet {
     pub images: Images,
+    pub prepared: PreparedStore,
     pub host: Host,
     pub settings: LocalSettings,
     mount_sources: Vec<String>,
@@ -106,6 +108,7 @@ impl Fleet {
         let handle = fs::create_dir_all(&directory).and_then(|()| File::open(&directory));
         Ok(Self {
             images: Images::open(settings, data, host.setup.ids)?,
+            prepared: PreparedStore::new(&settings.local, data),
             memory: Memory::new(&settings.local, &host.cgroups)?,
             scheduler: Scheduler::new(cores, settings.local.grading_percent),
             removals: Removals::default(),
@@ -377,7 +380,9 @@ impl Fleet {
 
     fn start(&self, id: &RunnerId, environment: &Environment, record: &Record) -> Result<Runner> {
         let wanted = &environment.spec;
-        let contents = self.images.contents(&wanted.image, environment.pin.digest.as_deref().unwrap_or_default())?;
+        let mut contents = self.images.contents(&wanted.image, environment.pin.digest.as_deref().unwrap_or_default())?;
+        // This mount comes first, since its mount point could not be made below another one.
+        contents.binds.splice(..0, (!id.is_trial()).then(|| self.prepared.bind(environment)).flatten());
         let (digest, ports) = (contents.digest.clone(), wanted.open_ports());
         let Launched { started, addresses, firewall } = self.launch(id, wanted, contents, Writes::Discarded)?;
         let init = started.init;

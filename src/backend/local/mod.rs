@@ -13,6 +13,8 @@ mod images;
 mod launcher;
 mod memory;
 mod network;
+mod prepare;
+mod prepared;
 mod process;
 mod removals;
 mod runner;

@@ -7,6 +7,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     ops::Bound,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -41,6 +42,7 @@ pub struct Scheduler {
     loads: Mutex<HashMap<RunnerId, (Load, Instant)>>,
     /// Held for a whole round.
     rounds: Mutex<Rounds>,
+    busy_leases: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -80,6 +82,7 @@ impl Scheduler {
             table: Mutex::default(),
             loads: Mutex::default(),
             rounds: Mutex::new(rounds),
+            busy_leases: AtomicUsize::new(0),
         }
     }
 
@@ -111,6 +114,11 @@ impl Scheduler {
         self.loads.lock().insert(id.clone(), (load, Instant::now()));
     }
 
+    /// The leases that wanted a core in the last round. This call does not block.
+    pub fn busy_leases(&self) -> usize {
+        self.busy_leases.load(Relaxed)
+    }
+
     /// Looks at the runners, and corrects their weights.
     pub fn round(&self, cgroups: &Cgroups) {
         let rounds = &mut *self.rounds.lock();
@@ -131,6 +139,7 @@ impl Scheduler {
             unseen = self.search(cgroups, rounds);
         }
         self.write_weights(cgroups, rounds, unseen);
+        self.busy_leases.store(rounds.watched.values().filter(|watched| watched.contender.busy).count(), Relaxed);
     }
 
     fn recent_loads(&self) -> HashMap<RunnerId, Load> {

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use tokio::net::UnixStream;
 
-use super::{BackendError, Progress, Result, blocking, fault, fleet::Fleet};
+use super::{BackendError, Progress, Result, blocking, fault, fleet::Fleet, setup_sandbox::SetupSandbox};
 use crate::{
     link::{Command, Exit, ExitReason, Link, LinkError, LinkOptions, Output},
     model::EnvironmentSpec,
@@ -36,8 +36,11 @@ pub async fn ensure_run(
         ..Command::default()
     };
     let stream = UnixStream::connect(sandbox.socket()).await.map_err(fault)?;
-    let (exit, output) = run(stream, command).await;
-    if let Some(problem) = problem(exit, sandbox.ran_out_of_memory(), fleet) {
+    let (exit, output) = match Link::open(stream, LinkOptions::default()).await {
+        Ok(link) => run(&link, command).await,
+        Err(error) => (Err(error), String::new()),
+    };
+    if let Some(problem) = problem(exit, &sandbox, fleet) {
         return Err(BackendError::Rejected(format!("setup {problem}. Its output ends with:\n{output}")));
     }
     // Every process must have ended before the files are read, or one could swap a file for a link.
@@ -47,10 +50,9 @@ pub async fn ensure_run(
 }
 
 /// How the command ended, and the end of what it printed.
-async fn run(stream: UnixStream, command: Command) -> (std::result::Result<Exit, LinkError>, String) {
+pub async fn run(link: &Link, command: Command) -> (std::result::Result<Exit, LinkError>, String) {
     let mut tail = VecDeque::new();
     let execute = async {
-        let link = Link::open(stream, LinkOptions::default()).await?;
         let mut execution = link.execute(command).await?;
         execution.control().end_input();
         loop {
@@ -65,12 +67,12 @@ async fn run(stream: UnixStream, command: Command) -> (std::result::Result<Exit,
     (exit, String::from_utf8_lossy(tail.make_contiguous()).trim().to_owned())
 }
 
-/// Why the setup has failed, if it has.
-fn problem(exit: std::result::Result<Exit, LinkError>, out_of_memory: bool, fleet: &Fleet) -> Option<String> {
+/// Why a command in `sandbox` has failed, if it has.
+pub fn problem(exit: std::result::Result<Exit, LinkError>, sandbox: &SetupSandbox, fleet: &Fleet) -> Option<String> {
     Some(match exit {
         Ok(Exit { reason: ExitReason::Exited, code: 0, .. }) => return None,
-        _ if out_of_memory => {
-            format!("needed more than {} MB of memory (TIDEPOOL_LOCAL_SETUP_MEMORY)", fleet.setup_memory().0)
+        _ if sandbox.ran_out_of_memory() => {
+            format!("needed more than {} MB of memory (TIDEPOOL_LOCAL_SETUP_MEMORY)", sandbox.memory.0)
         }
         Ok(Exit { reason: ExitReason::TimeLimit, .. }) => {
             format!("took longer than {} s (TIDEPOOL_LOCAL_SETUP_TIMEOUT)", fleet.settings.setup_timeout.as_secs())

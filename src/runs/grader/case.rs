@@ -4,11 +4,13 @@ use std::{collections::BTreeSet, pin::pin, slice, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::maybe_done;
+use tracing::{Span, field::Empty, info_span};
 
 use super::{
     checkers::CheckerRunner,
     collect::{collect, find_matches, read_report},
     contract::Halt,
+    data::DataSource,
     layout::{lay_out, readonly_paths},
     progress::{CaseDraft, Progress},
     runner::Runner,
@@ -68,7 +70,7 @@ impl CaseRunner<'_> {
     }
 
     /// Puts the runner back into its state after compiling, and tells whether that worked.
-    async fn restore(&self) -> bool {
+    pub async fn restore(&self) -> bool {
         self.can_restore && !self.runner.out_of_memory && self.runner.link.restore().await.is_ok()
     }
 
@@ -77,16 +79,9 @@ impl CaseRunner<'_> {
         let (job, index) = (self.job, progress.cases_done());
         let case = &job.cases[index];
         let has_one_checked_pass = !job.checkers.is_empty() && job.interactor.is_none() && job.max_passes.is_none();
-        let mut graded =
+        let graded =
             if has_one_checked_pass { self.run_overlapped(index).await? } else { self.run_passes(case).await? };
-        if let Some(stdin) = case.stdin.inline().filter(|_| self.job.interactor.is_none()) {
-            judge::explain_input(&mut graded.step.judgement, stdin);
-        }
-        if let Some(hint) = case.hint.as_ref().filter(|_| graded.verdict() != Verdict::Ok) {
-            graded.feedback =
-                Some(graded.feedback.map_or_else(|| hint.clone(), |feedback| format!("{feedback}\n{hint}")));
-        }
-        let mut draft = progress.draft_case(self.job, graded);
+        let mut draft = progress.draft_case(job, annotate(job, case, graded));
         match &case.collect {
             Some(own) => self.collect_files(case, &compile_patterns(own).await?, &mut draft).await?,
             None => self.collect_files(case, job_patterns, &mut draft).await?,
@@ -106,7 +101,7 @@ impl CaseRunner<'_> {
         let mut graded = match self.ahead.take() {
             Some(ahead) => ahead.ran?,
             None => {
-                let planned = self.plan(&job.step_of(case), case);
+                let planned = plan(job, &self.runner, &job.step_of(case), case);
                 upload_and_run(job, &mut self.runner, &planned, case).await?
             }
         };
@@ -116,7 +111,7 @@ impl CaseRunner<'_> {
         let needs_its_files = !case.collect.as_ref().unwrap_or(&job.collect).is_empty();
         let may_overlap = self.can_restore && !needs_its_files && graded.step.judgement.wall_time < MAX_OVERLAPPED_TIME;
         let next =
-            job.cases.get(index + 1).filter(|_| may_overlap).map(|next| (next, self.plan(&job.step_of(next), next)));
+            job.cases.get(index + 1).filter(|_| may_overlap).map(|next| (next, plan(job, &self.runner, &job.step_of(next), next)));
 
         let (runner, checkers) = (&mut self.runner, self.checkers.as_mut().expect("the job has checkers"));
         let mut run_next = pin!(maybe_done(async {
@@ -175,13 +170,13 @@ impl CaseRunner<'_> {
         if let Some(judgement) = self.runner.update(Vec::new(), lay_out(&case.files, &job.files)).await? {
             return Ok((judgement.into(), None));
         }
-        let planned = self.plan(&job.step_of(case), case);
+        let planned = plan(job, &self.runner, &job.step_of(case), case);
         if let Some(report) = &job.report {
             return Ok((self.run_with_report(case, &planned, report).await?, None));
         }
         let Some(checkers) = &mut self.checkers else {
             let graded = run_program(job, &mut self.runner, &planned, input).await?;
-            return Ok((self.compare(case, graded).await?, None));
+            return Ok((compare(job, self.runner.context.data, case, graded).await?, None));
         };
         checkers.prepare(case, input, pass).await?;
         let mut graded = match &job.interactor {
@@ -193,33 +188,6 @@ impl CaseRunner<'_> {
         };
         let next_input = checkers.check(case, &mut graded, pass).await?;
         Ok((graded, next_input))
-    }
-
-    fn plan(&self, step: &job::Step, case: &Case) -> Planned {
-        let job = self.job;
-        let mut defaults = self.runner.defaults(step, job.memory_limit, job.runtime.is_some());
-        defaults.variables.extend_from_slice(&job.variables);
-        defaults.stdout = job.stdout_limit(self.runner.context.settings);
-        let mut planned = Planned::new(step, defaults);
-        planned.step.options.guarded_files = readonly_paths(job.files.iter().chain(&case.files));
-        planned
-    }
-
-    async fn compare(&self, case: &Case, mut graded: CaseOutcome) -> Result<CaseOutcome, Halt> {
-        let Some(expected) = case.expected.as_ref().filter(|_| graded.verdict() == Verdict::Ok) else {
-            return Ok(graded);
-        };
-        let expected = self.runner.context.data.read(expected).await?;
-        if graded.step.stdout == expected {
-            return Ok(graded);
-        }
-        let comparison =
-            case.validator_flags.map_or(Comparison::Native(self.job.compare, self.job.tolerance), Comparison::Icpc);
-        let judged = offload_if_large(expected.len() + graded.step.stdout.len(), move || {
-            judge::judge_answer(&mut graded, &expected, comparison);
-            graded
-        });
-        Ok(judged.await)
     }
 
     async fn run_with_report(
@@ -317,7 +285,7 @@ impl CaseRunner<'_> {
             cpu_time_limit: Some(step.cpu_time_limit.unwrap_or(REPLAY_CPU_TIME).min(REPLAY_CPU_TIME)),
             ..step
         };
-        let mut step = self.plan(&step, case).step;
+        let mut step = plan(job, &self.runner, &step, case).step;
         step.stdout_limit = step.stdout_limit.min(max_bytes);
         let (_, output) = self.runner.execute(&step, &case.stdin).await.ok()?;
         Some(output.stdout.into())
@@ -338,7 +306,48 @@ impl CaseRunner<'_> {
     }
 }
 
-async fn upload_and_run(
+pub(super) fn case_span(index: usize) -> Span {
+    info_span!("run.case", case = index + 1, verdict = Empty)
+}
+
+pub(super) fn plan(job: &Job, runner: &Runner, step: &job::Step, case: &Case) -> Planned {
+    let mut defaults = runner.defaults(step, job.memory_limit, job.runtime.is_some());
+    defaults.variables.extend_from_slice(&job.variables);
+    defaults.stdout = job.stdout_limit(runner.context.settings);
+    let mut planned = Planned::new(step, defaults);
+    planned.step.options.guarded_files = readonly_paths(job.files.iter().chain(&case.files));
+    planned
+}
+
+/// Judges the output of a program that has ended well, if the case has an expected one.
+pub(super) async fn compare(job: &Job, data: &DataSource, case: &Case, mut graded: CaseOutcome) -> Result<CaseOutcome, Halt> {
+    let Some(expected) = case.expected.as_ref().filter(|_| graded.verdict() == Verdict::Ok) else {
+        return Ok(graded);
+    };
+    let expected = data.read(expected).await?;
+    if graded.step.stdout == expected {
+        return Ok(graded);
+    }
+    let comparison = case.validator_flags.map_or(Comparison::Native(job.compare, job.tolerance), Comparison::Icpc);
+    let judged = offload_if_large(expected.len() + graded.step.stdout.len(), move || {
+        judge::judge_answer(&mut graded, &expected, comparison);
+        graded
+    });
+    Ok(judged.await)
+}
+
+/// Adds what may help with a case that has failed: oddities of its input, and the teacher's hint.
+pub(super) fn annotate(job: &Job, case: &Case, mut graded: CaseOutcome) -> CaseOutcome {
+    if let Some(stdin) = case.stdin.inline().filter(|_| job.interactor.is_none()) {
+        judge::explain_input(&mut graded.step.judgement, stdin);
+    }
+    if let Some(hint) = case.hint.as_ref().filter(|_| graded.verdict() != Verdict::Ok) {
+        graded.feedback = Some(graded.feedback.map_or_else(|| hint.clone(), |feedback| format!("{feedback}\n{hint}")));
+    }
+    graded
+}
+
+pub(super) async fn upload_and_run(
     job: &Job,
     runner: &mut Runner<'_>,
     planned: &Planned,

@@ -10,6 +10,9 @@ use crate::{
     runs::outcome::Outcome,
 };
 
+/// Stands for a run's token and key. A compile is reused only within one scope.
+pub type Scope = [u8; 16];
+
 /// Watches a job while it is graded.
 pub trait Supervisor: Sync {
     /// A step begins, which may take `time_limit`.
@@ -21,7 +24,12 @@ pub trait Supervisor: Sync {
     /// Whether the job should make way for others. This is asked between cases.
     fn should_yield(&self) -> bool;
 
-    /// Gets a runner for a checker, ahead of the jobs that have not started. Gives `None` if none comes in time.
+    /// Whether no other job is under way or waits on this machine.
+    fn is_alone(&self) -> bool;
+
+    fn scope(&self) -> Option<Scope>;
+
+    /// Gets a runner for a checker or for further cases, ahead of the jobs that have not started. Gives `None` if none comes in time.
     fn further_runner(&self, environment: EnvironmentId) -> BoxFuture<'_, Option<Box<dyn Leased>>>;
 }
 

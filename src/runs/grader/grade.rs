@@ -2,27 +2,28 @@
 
 use std::{sync::Arc, time::Instant};
 
-use tracing::{Instrument, field::Empty, info_span};
+use tracing::Instrument;
 
 use super::{
     budget::Budget,
-    case::{CaseRunner, compile_patterns},
+    case::{CaseRunner, case_span, compile_patterns},
     checkers::CheckerPool,
+    compile::{Compiler, Installed, implies_check},
+    compile_cache::CompileCache,
     contract::{Fault, Halt, Stop, Supervisor},
     data::DataSource,
-    layout::{lay_out, readonly_paths},
+    parallel::{self, LanesEnd, Replica},
     progress::Progress,
     runner::{Context, Runner},
-    steps::Planned,
 };
 use crate::{
     config::Settings,
-    model::Megabytes,
+    model::{Megabytes, run::Verdict},
     pool::{Access, Claimed, Pool},
     runs::{
-        job::Job,
+        job::{Job, Step},
         judge::{self, Scorer},
-        outcome::{Judgement, Limits, Outcome, Provenance, StepOutcome, Toolchain},
+        outcome::{CaseOutcome, Judgement, Limits, Outcome, Provenance, Shortcut, StepOutcome, Toolchain},
     },
     store::blobs::Blobs,
 };
@@ -30,7 +31,7 @@ use crate::{
 /// A case that is starved more often than this costs a delivery, so that no run comes back for ever.
 const MAX_STARVATIONS: u32 = 3;
 
-/// Grades jobs in the runners that it is given. Its clones share their checkers and inputs.
+/// Grades jobs in the runners that it is given. Its clones share their checkers, compiles and inputs.
 #[derive(Clone)]
 pub struct Grader(Arc<Shared>);
 
@@ -39,12 +40,13 @@ struct Shared {
     settings: Settings,
     data: DataSource,
     checkers: CheckerPool,
+    compiles: CompileCache,
 }
 
 impl Grader {
     pub fn new(pool: Pool, blobs: Blobs, settings: &Settings) -> Self {
-        let checkers = CheckerPool::default();
-        Self(Arc::new(Shared { pool, settings: settings.clone(), data: DataSource::new(blobs), checkers }))
+        let (checkers, compiles) = (CheckerPool::default(), CompileCache::new(settings.runs.compile_cache_size.max));
+        Self(Arc::new(Shared { pool, settings: settings.clone(), data: DataSource::new(blobs), checkers, compiles }))
     }
 
     /// Grades what `progress` lacks of `job`, for as long as the runner `claimed` lasts.
@@ -59,7 +61,7 @@ impl Grader {
         progress: &mut Progress,
         supervisor: &dyn Supervisor,
     ) -> Result<Stop, Fault> {
-        let Shared { pool, settings, data, checkers } = &*self.0;
+        let Shared { pool, settings, data, checkers, compiles } = &*self.0;
         let context = Context { pool, settings: &settings.runs, data, supervisor, starvations: progress.starvations };
         let Some(runner) = Runner::enter(context, claimed, access).await else { return Ok(Stop::RunnerGone) };
         // The environment may have shrunk since the job was admitted.
@@ -74,7 +76,8 @@ impl Grader {
             let checkers = checkers.acquire(job, &claimed.environment.spec, context).await?;
             let max_entries = settings.limits.listing_entries.as_usize();
             let mut cases = CaseRunner { job, runner, checkers, max_entries, can_restore: false, ahead: None };
-            let graded = grade_in(&mut cases, progress).await;
+            let compiler = Compiler { job, environment: &claimed.environment, cache: compiles };
+            let graded = grade_in(&mut cases, compiler, progress).await;
             // After a fault, the checkers' runner may be what is wrong.
             if let Some(checkers) = cases.checkers.filter(|_| !matches!(graded, Err(Halt::Fault(_)))) {
                 self.0.checkers.release(checkers);
@@ -127,37 +130,104 @@ impl Grader {
     }
 }
 
-async fn grade_in(cases: &mut CaseRunner<'_>, progress: &mut Progress) -> Result<Outcome, Halt> {
-    let job = cases.job;
+async fn grade_in(cases: &mut CaseRunner<'_>, compiler: Compiler<'_>, progress: &mut Progress) -> Result<Outcome, Halt> {
+    let Compiler { job, environment, .. } = compiler;
     let (scorer, began) = (Scorer::new(job), Instant::now());
-    match cases.runner.update(Vec::new(), lay_out(&job.files, &[])).await? {
-        Some(judgement) => fail_without_files(job, &scorer, progress, &judgement),
-        None => compile(job, &mut cases.runner, progress).await?,
+    let mut replica = None;
+    match compiler.install(&mut cases.runner).await? {
+        Installed::Refused(judgement) => fail_without_files(job, &scorer, progress, &judgement),
+        Installed::Sources => replica = Some(Replica { environment, build: None }),
+        Installed::Compiled(outcome, build) => {
+            progress.add_compile(outcome);
+            replica = build.map(|build| Replica { environment, build: Some(build) });
+        }
     }
     if !progress.is_complete(job) {
-        let patterns = compile_patterns(&job.collect).await?;
         let may_replay = job.runtime.as_ref().is_some_and(|runtime| runtime.unbuffered.is_some());
-        let needs_snapshot = job.cases.len() - progress.cases_done() > 1 || may_replay || job.max_passes.is_some();
+        let owed_check = owed_check(job, progress);
+        let needs_snapshot =
+            job.cases.len() - progress.cases_done() > 1 || may_replay || job.max_passes.is_some() || owed_check.is_some();
         cases.can_restore = needs_snapshot && cases.runner.link.snapshot().await.is_ok();
+        if let Some(check) = owed_check.filter(|_| !cases.can_restore) {
+            progress.add_compile(compiler.compile(check, &mut cases.runner).await?);
+        }
+        let replica = replica.filter(|_| cases.can_restore && parallel::has_independent_cases(job, environment));
         // A further runner repeats all of this, so the cases get at least as long before the job yields.
         let may_yield_from = Instant::now() + began.elapsed();
-        loop {
-            let span = info_span!("run.case", case = progress.cases_done() + 1, verdict = Empty);
-            let draft = cases.run(progress, &patterns).instrument(span.clone()).await?;
-            span.record("verdict", draft.case.verdict().as_str());
-            progress.add_case(job, &scorer, draft);
-            if progress.is_complete(job) {
-                break;
-            } else if Instant::now() >= may_yield_from && cases.runner.context.supervisor.should_yield() {
-                return Err(Stop::Yielded.into());
-            } else if !cases.turn_to(progress.cases_done()).await {
-                return Err(Stop::RunnerSpent.into());
-            }
-        }
+        grade_cases(cases, compiler, replica, &scorer, progress, may_yield_from).await?;
     }
     let mut outcome = std::mem::take(progress).into_outcome();
     scorer.conclude(&mut outcome).map_err(Halt::teachers_mistake)?;
     Ok(outcome)
+}
+
+/// Grades the cases that are left, in a runner that is ready for the first of them. With `replica`, further runners
+/// may help.
+async fn grade_cases(
+    cases: &mut CaseRunner<'_>,
+    compiler: Compiler<'_>,
+    mut replica: Option<Replica<'_>>,
+    scorer: &Scorer<'_>,
+    progress: &mut Progress,
+    may_yield_from: Instant,
+) -> Result<(), Halt> {
+    let job = cases.job;
+    let patterns = compile_patterns(&job.collect).await?;
+    while !progress.is_complete(job) {
+        let span = case_span(progress.cases_done());
+        let draft = cases.run(progress, &patterns).instrument(span.clone()).await?;
+        let (verdict, case_time) = (draft.case.verdict(), draft.case.step.judgement.wall_time);
+        span.record("verdict", verdict.as_str());
+        let check = match owed_check(job, progress) {
+            Some(check) => Some(settle_check(cases, compiler, check, &draft.case).await?),
+            None => None,
+        };
+        if check.as_ref().is_none_or(|check| check.judgement.verdict == Verdict::Ok) {
+            progress.add_case(job, scorer, draft);
+        }
+        check.into_iter().for_each(|check| progress.add_compile(check));
+
+        replica.take_if(|_| parallel::depends_on_load(verdict));
+        if let Some(source) = replica.as_ref().filter(|_| !progress.is_complete(job)) {
+            let lanes = parallel::useful_lanes(cases.runner.context, job.cases.len() - progress.cases_done(), case_time);
+            if lanes > 1 && parallel::grade_in_lanes(cases, source, lanes, scorer, progress).await? == LanesEnd::Disturbed {
+                replica = None;
+            }
+        }
+        if progress.is_complete(job) {
+            break;
+        } else if Instant::now() >= may_yield_from && cases.runner.context.supervisor.should_yield() {
+            return Err(Stop::Yielded.into());
+        } else if !cases.turn_to(progress.cases_done()).await {
+            return Err(Stop::RunnerSpent.into());
+        }
+    }
+    Ok(())
+}
+
+/// The compile step, if it only checks the source and has been left until after the first case.
+fn owed_check<'a>(job: &'a Job, progress: &Progress) -> Option<&'a Step> {
+    job.compile.as_ref().filter(|_| !progress.has_compile())
+}
+
+/// Gives the result of the check that was left until after the case `first`, and runs it only if that leaves a doubt.
+async fn settle_check(
+    cases: &mut CaseRunner<'_>,
+    compiler: Compiler<'_>,
+    check: &Step,
+    first: &CaseOutcome,
+) -> Result<StepOutcome, Halt> {
+    if !implies_check(first) {
+        cases.ahead = None;
+        if cases.restore().await {
+            return compiler.compile(check, &mut cases.runner).await;
+        }
+        // Unless the platform has lost the runner, the program has spoilt it, and so it has run.
+        if let Some(error) = cases.runner.link.error().filter(|_| !cases.runner.out_of_memory) {
+            cases.runner.explain_loss(error).await?;
+        }
+    }
+    Ok(StepOutcome { shortcut: Some(Shortcut::Implied), ..StepOutcome::default() })
 }
 
 /// Gives `judgement` to the steps that cannot start without the job's files.
@@ -170,18 +240,3 @@ fn fail_without_files(job: &Job, scorer: &Scorer, progress: &mut Progress, judge
     }
 }
 
-async fn compile(job: &Job, runner: &mut Runner<'_>, progress: &mut Progress) -> Result<(), Halt> {
-    let Some(step) = &job.compile else { return Ok(()) };
-    let mut defaults = runner.defaults(step, step.memory_limit, job.runtime.is_some());
-    defaults.variables.extend_from_slice(&job.variables);
-    let kept_bytes = defaults.stderr_bytes;
-    let mut planned = Planned::new(step, defaults);
-    planned.step.options.guarded_files = readonly_paths(&job.files);
-    let (exit, output) = runner.execute(&planned.step, &step.stdin).instrument(info_span!("run.compile")).await?;
-    let mut ended = planned.judge(&exit, output, job.out_of_memory_reports()).map_err(Halt::fault)?;
-    if step.streams.stdout.is_none() {
-        ended.keep_start(kept_bytes.max(ended.stderr.len()));
-    }
-    progress.add_compile(StepOutcome { judgement: judge::judge_compiler(ended.judgement), ..ended });
-    Ok(())
-}

@@ -22,8 +22,12 @@ impl<K: PartialEq, V: Clone> Lru<K, V> {
         Some(value)
     }
 
+    pub fn remove(&mut self, key: &K) {
+        self.entries.retain(|(own, ..)| own != key);
+    }
+
     pub fn insert(&mut self, key: K, value: V, bytes: u64) {
-        self.entries.retain(|(own, ..)| *own != key);
+        self.remove(&key);
         self.entries.push_back((key, value, bytes));
         while self.entries.len() > self.max_entries
             || self.entries.iter().map(|(.., bytes)| bytes).sum::<u64>() > self.max_bytes

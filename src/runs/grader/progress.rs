@@ -88,6 +88,10 @@ impl Progress {
         failed_to_compile || self.cases_done() == job.cases.len()
     }
 
+    pub(super) fn has_compile(&self) -> bool {
+        self.outcome.compile.is_some()
+    }
+
     /// Records the compiler's result. A further runner compiles again, and that counts only if it fails.
     pub(super) fn add_compile(&mut self, mut step: StepOutcome) {
         if self.outcome.compile.is_none() || step.judgement.verdict != Verdict::Ok {

@@ -101,16 +101,20 @@ impl<'a> Runner<'a> {
         let mut variables = if has_language { default_variables(memory) } else { Vec::new() };
         variables.extend(self.guard.variables().map(|(name, value)| (name.clone(), value.clone())));
         let kept_bytes = self.context.settings.output_size.as_usize();
-        let max_cpu_wait =
-            step.time_limit.saturating_mul(MAX_SLOWDOWN).saturating_add(self.context.settings.step_timeout / 2);
         Defaults {
             memory,
             stdout: StdoutLimit { bytes: kept_bytes.max(MAX_STDERR as usize), source: "for a compiler".into() },
             stderr_bytes: kept_bytes,
             variables,
             process_limit: self.process_limit,
-            max_cpu_wait: max_cpu_wait.saturating_mul(1 << self.context.starvations),
+            max_cpu_wait: self.max_cpu_wait(step.time_limit),
         }
+    }
+
+    /// How long a step with this time limit may wait for a core.
+    pub fn max_cpu_wait(&self, time_limit: Duration) -> Duration {
+        let usual = time_limit.saturating_mul(MAX_SLOWDOWN).saturating_add(self.context.settings.step_timeout / 2);
+        usual.saturating_mul(1 << self.context.starvations)
     }
 
     /// Tells the supervisor how long `step` may take. The step timeout, which it adds, covers a part of that.

@@ -79,6 +79,7 @@ impl Planned {
             stdout: output.stdout.into(),
             stderr: output.stderr.into(),
             order: output.order,
+            shortcut: None,
         })
     }
 }

@@ -15,7 +15,7 @@ use super::{
     scoring::{Group, Scoring, Worth},
     step::Step,
 };
-use crate::model::{Megabytes, run::ProblemVersion};
+use crate::model::{CompileKind, Megabytes, Preparation, run::ProblemVersion};
 
 /// A submission with its cases and limits, checked and ready to be graded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -77,6 +77,12 @@ pub struct Runtime {
     pub out_of_memory: Vec<String>,
     /// The job's command in a form that holds no output back.
     pub unbuffered: Option<String>,
+    /// Set if the job's commands are the language's own, so that its promise holds for them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub compile_kind: Option<CompileKind>,
+    /// Set if the job's compile command is the language's own. Other flags might not fit the prepared files.
+    #[serde(skip_serializing_if = "is_default")]
+    pub preparation: Option<Preparation>,
 }
 
 /// One execution of the program. A field that is `None` takes the job's value.
@@ -136,6 +142,10 @@ impl Job {
     /// What its runtime prints on stderr when it gives up for lack of memory.
     pub fn out_of_memory_reports(&self) -> &[String] {
         self.runtime.as_ref().map_or(&[], |runtime| &runtime.out_of_memory)
+    }
+
+    pub fn compile_kind(&self) -> Option<CompileKind> {
+        self.runtime.as_ref()?.compile_kind
     }
 
     /// Its interactor, and then its checkers.

@@ -5,7 +5,7 @@ use std::{slice, sync::Arc, time::Duration};
 use super::{checked::Checked, request::RunRequest};
 use crate::{
     languages::{Catalogue, Language, SourceFile},
-    model::InvalidField,
+    model::{CompileKind, InvalidField},
     runs::job::{File, Job, Runtime, Step},
 };
 
@@ -43,9 +43,10 @@ pub(super) fn supply_commands(
     let Some(language) = language else {
         return if has_command { Ok(()) } else { Err(missing_command()) };
     };
-    let mut unbuffered = None;
+    let mut runtime =
+        Runtime { language: language.id.clone(), out_of_memory: language.out_of_memory.clone(), ..Runtime::default() };
     if !has_command {
-        unbuffered = language.unbuffered.as_ref().map(|template| expand(language, template, &job.files)).transpose()?;
+        runtime.unbuffered = language.unbuffered.as_ref().map(|template| expand(language, template, &job.files)).transpose()?;
         job.run.command = command("command", &expand(language, &language.command, &job.files)?)?;
     }
     if let (None, Some(template)) = (&job.compile, &language.compile) {
@@ -59,9 +60,13 @@ pub(super) fn supply_commands(
             _ => &job.files,
         };
         job.compile = Some(compile_step(&expand(language, template, files)?, Some(language), compile_time)?);
+        runtime.preparation.clone_from(&language.prepare);
+        // Only the language's own command stands in for a check. Some interpreters skip a NUL that their check refuses.
+        let has_nul = |file: &File| file.content.inline().is_some_and(|content| content.contains(&0));
+        let is_comparable = !has_command && !job.files.iter().any(|file| language.is_source(&file.path) && has_nul(file));
+        runtime.compile_kind = language.compile_kind.filter(|kind| *kind == CompileKind::Build || is_comparable);
     }
-    job.runtime =
-        Some(Runtime { language: language.id.clone(), out_of_memory: language.out_of_memory.clone(), unbuffered });
+    job.runtime = Some(runtime);
     Ok(())
 }
 

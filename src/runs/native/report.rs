@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use crate::{
     model::{Megabytes, run::Verdict},
     runs::outcome::{
-        CaseOutcome, FileOutcome, GroupOutcome, Judgement, Limits, Mismatch, Outcome, Provenance, StepOutcome,
+        CaseOutcome, FileOutcome, GroupOutcome, Judgement, Limits, Mismatch, Outcome, Provenance, Shortcut, StepOutcome,
         TestResult, Toolchain,
     },
 };
@@ -65,6 +65,10 @@ pub struct StepResult {
     /// The time that it waited for a core or an interactor, if it needed that to be added to its `timeLimit`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extra_time_ms: Option<u64>,
+    /// For a compiler: what saved it some or all of its work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub shortcut: Option<Shortcut>,
 }
 
 /// The result of one case.
@@ -266,6 +270,7 @@ impl From<StepOutcome> for StepResult {
             memory_kb: judgement.memory_kb,
             processes_left_behind: Some(judgement.left_behind).filter(|count| *count > 0),
             extra_time_ms: Some(to_milliseconds(judgement.extra_time)).filter(|time| *time > 0),
+            shortcut: step.shortcut,
         }
     }
 }
@@ -290,7 +295,7 @@ impl StepResult {
             stdout: Bytes::from(self.stdout),
             stderr: Bytes::from(self.stderr),
             truncated,
-            order: Vec::new(),
+            ..StepOutcome::default()
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     pool::{Access, Claimed},
     runs::{
         binary,
-        grader::{Fault, Grader, Leased, Progress, Stop, Supervisor},
+        grader::{Fault, Grader, Leased, Progress, Scope, Stop, Supervisor},
         job::Job,
         offload::offload_if_large,
         outcome::{Outcome, Score},
@@ -132,6 +132,9 @@ pub trait Host: Sync {
 
     fn should_yield(&self) -> bool;
 
+    /// Whether no other run is under way or waits on this machine.
+    fn is_alone(&self) -> bool;
+
     /// Gets a further runner, ahead of the runs that have not started.
     fn runner(&self, environment: EnvironmentId) -> BoxFuture<'_, Option<Lease>>;
 }
@@ -142,6 +145,7 @@ pub struct Attempt<'a> {
     pub grader: &'a Grader,
     pub settings: &'a Arc<Settings>,
     pub run: Uuid,
+    pub scope: Option<Scope>,
     /// The run's deliveries so far, this one included.
     pub number: u32,
     /// Cancelled when the attempt has to give its place up at once.
@@ -159,6 +163,14 @@ impl Supervisor for Attempt<'_> {
 
     fn should_yield(&self) -> bool {
         self.host.should_yield()
+    }
+
+    fn is_alone(&self) -> bool {
+        self.host.is_alone()
+    }
+
+    fn scope(&self) -> Option<Scope> {
+        self.scope
     }
 
     fn further_runner(&self, environment: EnvironmentId) -> BoxFuture<'_, Option<Box<dyn Leased>>> {

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     attempt::{Attempt, Graded, Host, Ungraded, Work},
-    broker::{DeliveryId, QueuedRun},
+    broker::{DeliveryId, QueuedRun, Site},
     ledger::{Ledger, now},
     metrics,
     supply::Lease,
@@ -44,6 +44,11 @@ impl Host for OnServer {
         state.broker.should_yield(self.delivery, |environment| state.supplied.contains(&environment), now())
     }
 
+    fn is_alone(&self) -> bool {
+        let broker = &self.ledger.state().broker;
+        broker.working(Site::Server) == 1 && broker.demand().is_empty()
+    }
+
     fn runner(&self, environment: EnvironmentId) -> BoxFuture<'_, Option<Lease>> {
         let (reply, next) = oneshot::channel();
         let _ = self.runner_requests.send((environment, reply));
@@ -57,7 +62,7 @@ impl OnServer {
         if !run.belongs_to(&lease.claimed.environment) {
             return Err(Ungraded::OtherEnvironment);
         }
-        let attempt = Attempt { host: &self, grader, settings, run: run.id, number: run.attempts, preempted };
+        let attempt = Attempt { host: &self, grader, settings, run: run.id, scope: Some(run.scope()), number: run.attempts, preempted };
         let graded = async {
             attempt
                 .carry_out(Work::read(&self.ledger.store, self.delivery.seq, run.progress_bytes > 0).await?, lease)

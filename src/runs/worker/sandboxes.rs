@@ -42,6 +42,8 @@ pub struct Sandboxes {
     stores: Stores,
     mirror: Mirror,
     configured: Mutex<Configured>,
+    /// Each delivery under way holds a clone, and so they are counted.
+    deliveries: Arc<()>,
 }
 
 impl Configured {
@@ -61,6 +63,7 @@ impl Sandboxes {
             stores: stores.clone(),
             mirror: Mirror::new(pool.clone(), settings),
             configured: Mutex::new(Configured::new(pool, stores, settings.clone())),
+            deliveries: Arc::default(),
         }
     }
 }
@@ -86,6 +89,7 @@ impl Executor for Sandboxes {
             let host = OnWorker {
                 mirror: &self.mirror,
                 configured,
+                deliveries: self.deliveries.clone(),
                 signals: delivery.signals.clone(),
                 deadline: watch::Sender::new(Instant::now()),
                 cpu_time: Mutex::default(),
@@ -104,6 +108,7 @@ impl Executor for Sandboxes {
 struct OnWorker<'a> {
     mirror: &'a Mirror,
     configured: Configured,
+    deliveries: Arc<()>,
     signals: Arc<Signals>,
     deadline: watch::Sender<Instant>,
     cpu_time: Mutex<Duration>,
@@ -120,6 +125,11 @@ impl Host for OnWorker<'_> {
 
     fn should_yield(&self) -> bool {
         self.signals.should_yield()
+    }
+
+    fn is_alone(&self) -> bool {
+        // The executor holds the other one.
+        Arc::strong_count(&self.deliveries) == 2
     }
 
     fn runner(&self, environment: EnvironmentId) -> BoxFuture<'_, Option<Lease>> {
@@ -149,7 +159,7 @@ impl OnWorker<'_> {
 
         self.renew(settings.runs.step_timeout);
         let attempt =
-            Attempt { host: self, grader, settings, run: assignment.run, number: assignment.attempt, preempted };
+            Attempt { host: self, grader, settings, run: assignment.run, scope: assignment.scope, number: assignment.attempt, preempted };
         tokio::select! {
             biased;
             ending = attempt.carry_out(work, lease) => ending,

@@ -91,7 +91,9 @@ pub fn translate(body: &[u8], languages: &[InstalledLanguage], settings: &Settin
         limits: parameters.process_limits(),
         ..common
     };
+    let has_usual_flags = parameters.has_usual_flags();
     let job = submit::job(installed, vec![file], compile, run, scalar(&spec["input"]).unwrap_or_default().into());
+    let job = submit::allow_prepared_files(job, installed, has_usual_flags);
     submit::check_commands(&job, "parameters")?;
     Ok(Translated {
         installed: installed.clone(),
@@ -133,6 +135,12 @@ impl Parameters<'_> {
             ("main_class", &*quote(self.given["main_class"].as_str().unwrap_or(stem))),
         ];
         expand_mapped(template, &[submit::as_source(self.source)], &texts)
+    }
+
+    fn has_usual_flags(&self) -> bool {
+        let defaults = &self.mapping.defaults;
+        let flags = [("compileargs", &defaults.compileargs), ("linkargs", &defaults.linkargs)];
+        flags.iter().all(|(name, usual)| self.words(name, usual) == **usual)
     }
 
     fn cpu_time(&self, max: Duration) -> Result<Duration, ApiError> {

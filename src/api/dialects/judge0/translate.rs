@@ -67,6 +67,7 @@ impl Submission {
 
         let shown_files = if mapping.multi_file { 0 } else { 1 };
         let job = submit::job(installed, files, compile, run, self.stdin.unwrap_or_default());
+        let job = submit::allow_prepared_files(job, installed, self.compiler_options.trim().is_empty());
         let case = Case { expected: self.expected_output.map(Into::into), ..job.cases[0].clone() };
         let memory = Megabytes(limits.memory.div_ceil(1024) as u32).max(MIN_MEMORY);
         let job = Job {

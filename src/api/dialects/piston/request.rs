@@ -105,6 +105,7 @@ pub fn translate(
         variables: vec![("PISTON_LANGUAGE".into(), mapping.language.clone())],
         ..submit::job(installed, files, compile, run, stdin(&request["stdin"])?)
     };
+    let job = submit::allow_prepared_files(job, installed, true);
     submit::check_commands(&job, "args")?;
     Ok(Translated {
         installed: installed.clone(),

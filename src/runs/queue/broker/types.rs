@@ -53,6 +53,11 @@ impl QueuedRun {
         self.environment_uid.is_none_or(|uid| uid == environment.pin.uid.unwrap_or_default())
     }
 
+    /// A hash of its token's name and its key, or of the name alone. No key is empty.
+    pub fn scope(&self) -> [u8; 16] {
+        self.key.unwrap_or_else(|| Key::new(&self.owner, "")).0
+    }
+
     /// The environments that a worker must have to grade it.
     pub fn environments(&self) -> impl Iterator<Item = EnvironmentId> {
         std::iter::once(self.environment).chain(self.checker_environment)

@@ -142,6 +142,7 @@ impl Assignments {
         let assignment = stored::encode(&Assignment {
             seq: delivery.seq,
             run: run.id,
+            scope: Some(run.scope()),
             environment: run.environment,
             version,
             attempt: run.attempts,

@@ -13,7 +13,7 @@ use crate::{
         Environment, EnvironmentId,
         run::{Millis, Seq},
     },
-    runs::queue::attempt::{Graded, Ungraded},
+    runs::{grader::Scope, queue::attempt::{Graded, Ungraded}},
 };
 
 /// A worker grades only for a server of its own release, since another one may judge differently.
@@ -112,6 +112,8 @@ pub struct Status {
 pub struct Assignment {
     pub seq: Seq,
     pub run: Uuid,
+    #[serde(default)]
+    pub scope: Option<Scope>,
     pub environment: EnvironmentId,
     pub version: EnvironmentVersion,
     /// The run's deliveries so far, this one included.
