@@ -42,7 +42,7 @@ run_tests() {
   cargo test --locked --test conformance -- "${filters[@]}" || status=$?
   cargo test --locked --test nomad || status=$?
   cargo test --locked --test languages -- --skip host:: --skip catalogue:: --skip correct_work:: \
-    --skip examples:: --skip manual:: --skip reports:: || status=$?
+    --skip examples:: --skip manual:: --skip reports:: --skip shortcuts:: || status=$?
   return $status
 }
 

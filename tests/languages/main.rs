@@ -17,6 +17,7 @@ mod host;
 mod manual;
 mod python;
 mod reports;
+mod shortcuts;
 
 use grading::commands;
 use serde_json::{Value, json};
