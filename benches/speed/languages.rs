@@ -155,7 +155,11 @@ impl Bench {
         };
         let (ours, theirs) = in_turns(scale.of(program.rounds), ours, theirs).await;
         let ours = Figure::median(format!("{what}: a new source, from the request to the verdict"), &ours);
-        report.ratio(ours, Figure::median(format!("`{}`", program.at_a_shell), &theirs), Target::AtMost(program.target));
+        report.ratio(
+            ours,
+            Figure::median(format!("`{}`", program.at_a_shell), &theirs),
+            Target::AtMost(program.target),
+        );
     }
 
     async fn regrade(&self, scale: Scale, report: &mut Report) {
@@ -175,7 +179,8 @@ impl Bench {
         let request = json!({"language": "python", "source": source, "cases": cases});
         let line = format!("for case in {{1..{CASES}}}; do python3 main.py; done");
         let ours = async || self.grade(request.clone()).await.0;
-        let (ours, theirs) = in_turns(scale.of(7), ours, async || self.at_a_shell("main.py", source, &line, CASES * 8)).await;
+        let (ours, theirs) =
+            in_turns(scale.of(7), ours, async || self.at_a_shell("main.py", source, &line, CASES * 8)).await;
         let ours = Figure::median(format!("a lone run of {CASES} Python cases on {} cores", cores()), &ours);
         report.ratio(ours, Figure::median("the cases in a row at a shell", &theirs), Target::AtMost(0.7));
     }

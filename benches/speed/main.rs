@@ -17,6 +17,7 @@ mod executions;
 mod go_judge;
 mod kubernetes;
 mod labs;
+mod languages;
 mod listing;
 mod measure;
 mod nomad;
@@ -56,6 +57,7 @@ fn groups(backend: Backend) -> &'static [&'static str] {
             "workspace",
             "delete",
             "runs",
+            "languages",
             "checker",
             "interactor",
             "problem",
@@ -93,6 +95,7 @@ async fn run(backend: Backend, group: &str, scale: Scale, report: &mut Report) {
         (_, "workspace") => labs::workspace(scale, report).await,
         (_, "delete") => density::delete(scale, report).await,
         (_, "runs") => runs::runs(scale, report).await,
+        (_, "languages") => languages::languages(scale, report).await,
         (_, "checker") => checkers::checker(scale, report).await,
         (_, "interactor") => checkers::interactor(scale, report).await,
         (_, "problem") => problems::problem(scale, report).await,

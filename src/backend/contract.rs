@@ -10,7 +10,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::capacity::Capacity;
 use crate::model::{
-    Ending, Environment, EnvironmentId, EnvironmentSpec, MappedPort, Preparation, PreparedFiles, Record, RunnerId, StoredEnvironments,
+    Ending, Environment, EnvironmentId, EnvironmentSpec, MappedPort, Preparation, PreparedFiles, Record, RunnerId,
+    StoredEnvironments,
 };
 
 /// Why a call to a backend failed, classed by what the caller does next. Admins and clients see the texts.

@@ -1,6 +1,9 @@
 //! Gives every call to a backend a span and metrics.
 
-use std::{sync::Arc, time::{Duration, Instant}};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use futures_util::{future::BoxFuture, stream::BoxStream};
@@ -15,7 +18,9 @@ use super::{
     },
 };
 use crate::{
-    model::{Environment, EnvironmentId, EnvironmentSpec, Preparation, PreparedFiles, Record, RunnerId, StoredEnvironments},
+    model::{
+        Environment, EnvironmentId, EnvironmentSpec, Preparation, PreparedFiles, Record, RunnerId, StoredEnvironments,
+    },
     telemetry,
 };
 

@@ -135,7 +135,10 @@ mod tests {
             (ZIG.replace("name: Zig", "name: Zig, jobe: [{id: C}]"), "c is a Jobe id of both c and zig"),
             (ZIG.replace("name: Zig", "name: Zig, compileKind: build"), "need a compile command"),
             (ZIG.replace("name: Zig", "name: Zig, compile: c, prepare: {command: a}"), "beforeCompile"),
-            (ZIG.replace("name: Zig", "name: Zig, compile: c, prepare: {command: '', beforeCompile: b}"), "prepare.command"),
+            (
+                ZIG.replace("name: Zig", "name: Zig, compile: c, prepare: {command: '', beforeCompile: b}"),
+                "prepare.command",
+            ),
             ("- {id: zig, judge0: [{ids: [200]}]}".into(), "language zig: name is required"),
             ("- {id: c, judge0: [{ids: [50], compile: 'cc {{linkargs}}'}]}".into(), "\"linkargs\" is none of"),
             ("- {id: c, judge0: [{ids: [50], comand: x}]}".into(), "comand"),

@@ -26,7 +26,9 @@ use crate::{
     config::{DataDir, Settings},
     events::Events,
     link::Link,
-    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, LanguageProbe, Preparation, PreparedFiles, RunnerId},
+    model::{
+        Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, LanguageProbe, Preparation, PreparedFiles, RunnerId,
+    },
 };
 
 /// How long a request waits for the recovery.
@@ -97,7 +99,12 @@ impl<L: AgentLink> Pool<L> {
     }
 
     /// Where the environment's runners find the files that `language` prepares, and whether they are ready.
-    pub fn prepared_files(&self, environment: &Environment, language: &str, preparation: &Preparation) -> PreparedFiles {
+    pub fn prepared_files(
+        &self,
+        environment: &Environment,
+        language: &str,
+        preparation: &Preparation,
+    ) -> PreparedFiles {
         self.shared.parts.backend.prepared_files(environment, language, preparation)
     }
 

@@ -282,7 +282,12 @@ impl Outcome {
         self.cases.iter_mut().for_each(CaseOutcome::drop_texts);
         for step in self.compile.iter_mut().chain(self.cases.iter_mut().map(|case| &mut case.step)) {
             let truncated = step.truncated || !step.stdout.is_empty() || !step.stderr.is_empty();
-            *step = StepOutcome { judgement: std::mem::take(&mut step.judgement), truncated, shortcut: step.shortcut, ..StepOutcome::default() };
+            *step = StepOutcome {
+                judgement: std::mem::take(&mut step.judgement),
+                truncated,
+                shortcut: step.shortcut,
+                ..StepOutcome::default()
+            };
         }
     }
 

@@ -137,7 +137,11 @@ impl Backend for Local {
     }
 
     fn cores_for_runs(&self) -> usize {
-        if self.fleet.prepared.is_preparing() { 0 } else { self.cores.saturating_sub(self.fleet.scheduler.busy_leases()) }
+        if self.fleet.prepared.is_preparing() {
+            0
+        } else {
+            self.cores.saturating_sub(self.fleet.scheduler.busy_leases())
+        }
     }
 
     fn prepared_files(&self, environment: &Environment, language: &str, preparation: &Preparation) -> PreparedFiles {

@@ -380,7 +380,8 @@ impl Fleet {
 
     fn start(&self, id: &RunnerId, environment: &Environment, record: &Record) -> Result<Runner> {
         let wanted = &environment.spec;
-        let mut contents = self.images.contents(&wanted.image, environment.pin.digest.as_deref().unwrap_or_default())?;
+        let mut contents =
+            self.images.contents(&wanted.image, environment.pin.digest.as_deref().unwrap_or_default())?;
         // This mount comes first, since its mount point could not be made below another one.
         contents.binds.splice(..0, (!id.is_trial()).then(|| self.prepared.bind(environment)).flatten());
         let (digest, ports) = (contents.digest.clone(), wanted.open_ports());

@@ -30,7 +30,9 @@ pub async fn serve(fleet: Arc<Fleet>) {
         let outcome = prepare(&fleet, &order).await;
         let (environment, language) = (order.environment.spec.id, &order.language);
         match &outcome {
-            Ok(()) => tracing::info!(%environment, language, seconds = started.elapsed().as_secs(), "prepared a language"),
+            Ok(()) => {
+                tracing::info!(%environment, language, seconds = started.elapsed().as_secs(), "prepared a language")
+            }
             Err(error) => {
                 let cause = format!("{error:#}");
                 tracing::warn!(%environment, language, cause, "cannot prepare a language, so it compiles without");
@@ -53,7 +55,8 @@ async fn prepare(fleet: &Arc<Fleet>, order: &Order) -> anyhow::Result<()> {
     let mut env = Vec::from_iter(order.environment.spec.variables.clone().unwrap_or_default());
     env.push((PREPARED_VARIABLE.into(), order.directory.clone()));
     let time_limit = Some(fleet.settings.setup_timeout);
-    let (exit, output) = setup::run(&link, Command { line: order.command.clone(), env, time_limit, ..Command::default() }).await;
+    let (exit, output) =
+        setup::run(&link, Command { line: order.command.clone(), env, time_limit, ..Command::default() }).await;
     if let Some(problem) = setup::problem(exit, &sandbox, fleet) {
         bail!("its command {problem}. Its output ends with: {output}");
     }

@@ -116,7 +116,8 @@ impl PreparedStore {
 
     /// An environment whose own mounts cover the place, or lie in it, brings its files itself.
     fn applies_to(&self, Environment { spec, .. }: &Environment) -> bool {
-        let overlaps = |target: &Path| target.starts_with(PREPARED_ROOT) || Path::new(PREPARED_ROOT).starts_with(target);
+        let overlaps =
+            |target: &Path| target.starts_with(PREPARED_ROOT) || Path::new(PREPARED_ROOT).starts_with(target);
         self.is_enabled
             && !spec.languages().is_empty()
             && !spec.mounts().iter().any(|mount| overlaps(Path::new(&mount.target)))

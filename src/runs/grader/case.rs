@@ -110,8 +110,11 @@ impl CaseRunner<'_> {
         }
         let needs_its_files = !case.collect.as_ref().unwrap_or(&job.collect).is_empty();
         let may_overlap = self.can_restore && !needs_its_files && graded.step.judgement.wall_time < MAX_OVERLAPPED_TIME;
-        let next =
-            job.cases.get(index + 1).filter(|_| may_overlap).map(|next| (next, plan(job, &self.runner, &job.step_of(next), next)));
+        let next = job
+            .cases
+            .get(index + 1)
+            .filter(|_| may_overlap)
+            .map(|next| (next, plan(job, &self.runner, &job.step_of(next), next)));
 
         let (runner, checkers) = (&mut self.runner, self.checkers.as_mut().expect("the job has checkers"));
         let mut run_next = pin!(maybe_done(async {
@@ -320,7 +323,12 @@ pub(super) fn plan(job: &Job, runner: &Runner, step: &job::Step, case: &Case) ->
 }
 
 /// Judges the output of a program that has ended well, if the case has an expected one.
-pub(super) async fn compare(job: &Job, data: &DataSource, case: &Case, mut graded: CaseOutcome) -> Result<CaseOutcome, Halt> {
+pub(super) async fn compare(
+    job: &Job,
+    data: &DataSource,
+    case: &Case,
+    mut graded: CaseOutcome,
+) -> Result<CaseOutcome, Halt> {
     let Some(expected) = case.expected.as_ref().filter(|_| graded.verdict() == Verdict::Ok) else {
         return Ok(graded);
     };

@@ -86,7 +86,8 @@ impl Compiler<'_> {
         let kept_bytes = defaults.stderr_bytes;
         let mut planned = Planned::new(step, defaults);
         planned.step.options.guarded_files = readonly_paths(&job.files);
-        let (exit, output, shortcut) = self.execute(step, &planned, runner).instrument(info_span!("run.compile")).await?;
+        let (exit, output, shortcut) =
+            self.execute(step, &planned, runner).instrument(info_span!("run.compile")).await?;
         let mut ended = planned.judge(&exit, output, job.out_of_memory_reports()).map_err(Halt::fault)?;
         if step.streams.stdout.is_none() {
             ended.keep_start(kept_bytes.max(ended.stderr.len()));
@@ -141,7 +142,10 @@ fn needs_repeat(preparation: &Preparation, directory: &str, exit: &StepExit, out
         let printed = String::from_utf8_lossy(printed);
         printed.contains(directory) || preparation.repeat_if.iter().any(|text| printed.contains(text))
     };
-    exit.end != StepEnd::Exited || exit.code >= FIRST_SHELL_CODE || is_telling(&output.stdout) || is_telling(&output.stderr)
+    exit.end != StepEnd::Exited
+        || exit.code >= FIRST_SHELL_CODE
+        || is_telling(&output.stdout)
+        || is_telling(&output.stderr)
 }
 
 /// Whether a case shows that a check of its source would pass and print nothing.

@@ -130,7 +130,11 @@ impl Grader {
     }
 }
 
-async fn grade_in(cases: &mut CaseRunner<'_>, compiler: Compiler<'_>, progress: &mut Progress) -> Result<Outcome, Halt> {
+async fn grade_in(
+    cases: &mut CaseRunner<'_>,
+    compiler: Compiler<'_>,
+    progress: &mut Progress,
+) -> Result<Outcome, Halt> {
     let Compiler { job, environment, .. } = compiler;
     let (scorer, began) = (Scorer::new(job), Instant::now());
     let mut replica = None;
@@ -145,8 +149,10 @@ async fn grade_in(cases: &mut CaseRunner<'_>, compiler: Compiler<'_>, progress: 
     if !progress.is_complete(job) {
         let may_replay = job.runtime.as_ref().is_some_and(|runtime| runtime.unbuffered.is_some());
         let owed_check = owed_check(job, progress);
-        let needs_snapshot =
-            job.cases.len() - progress.cases_done() > 1 || may_replay || job.max_passes.is_some() || owed_check.is_some();
+        let needs_snapshot = job.cases.len() - progress.cases_done() > 1
+            || may_replay
+            || job.max_passes.is_some()
+            || owed_check.is_some();
         cases.can_restore = needs_snapshot && cases.runner.link.snapshot().await.is_ok();
         if let Some(check) = owed_check.filter(|_| !cases.can_restore) {
             progress.add_compile(compiler.compile(check, &mut cases.runner).await?);
@@ -189,8 +195,11 @@ async fn grade_cases(
 
         replica.take_if(|_| parallel::depends_on_load(verdict));
         if let Some(source) = replica.as_ref().filter(|_| !progress.is_complete(job)) {
-            let lanes = parallel::useful_lanes(cases.runner.context, job.cases.len() - progress.cases_done(), case_time);
-            if lanes > 1 && parallel::grade_in_lanes(cases, source, lanes, scorer, progress).await? == LanesEnd::Disturbed {
+            let lanes =
+                parallel::useful_lanes(cases.runner.context, job.cases.len() - progress.cases_done(), case_time);
+            if lanes > 1
+                && parallel::grade_in_lanes(cases, source, lanes, scorer, progress).await? == LanesEnd::Disturbed
+            {
                 replica = None;
             }
         }
@@ -239,4 +248,3 @@ fn fail_without_files(job: &Job, scorer: &Scorer, progress: &mut Progress, judge
         progress.add_case(job, scorer, progress.draft_case(job, judgement.clone().into()));
     }
 }
-

@@ -180,7 +180,9 @@ impl Lanes<'_> {
         let mut runner = Runner::enter(self.context, lease.claimed(), lease.access()).await?;
         match &self.replica.build {
             Some(build) => build.unpack(&runner.link).await.ok()?,
-            None => runner.update(Vec::new(), lay_out(&self.job.files, &[])).await.ok().filter(Option::is_none).map(drop)?,
+            None => {
+                runner.update(Vec::new(), lay_out(&self.job.files, &[])).await.ok().filter(Option::is_none).map(drop)?
+            }
         }
         runner.link.snapshot().await.ok()?;
         self.run(&mut runner, true, results).await;
@@ -198,7 +200,8 @@ impl Lanes<'_> {
             if let Some(time_left) = longest_step.checked_sub(self.last_start.lock().elapsed()) {
                 supervisor.step_begins(time_left);
             }
-            if !supervisor.is_alone() || pool.cores_for_runs() < self.count || claims.unwrap_or(usize::MAX) > own_claims {
+            if !supervisor.is_alone() || pool.cores_for_runs() < self.count || claims.unwrap_or(usize::MAX) > own_claims
+            {
                 return;
             }
         }

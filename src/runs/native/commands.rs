@@ -46,7 +46,8 @@ pub(super) fn supply_commands(
     let mut runtime =
         Runtime { language: language.id.clone(), out_of_memory: language.out_of_memory.clone(), ..Runtime::default() };
     if !has_command {
-        runtime.unbuffered = language.unbuffered.as_ref().map(|template| expand(language, template, &job.files)).transpose()?;
+        runtime.unbuffered =
+            language.unbuffered.as_ref().map(|template| expand(language, template, &job.files)).transpose()?;
         job.run.command = command("command", &expand(language, &language.command, &job.files)?)?;
     }
     if let (None, Some(template)) = (&job.compile, &language.compile) {
@@ -63,7 +64,8 @@ pub(super) fn supply_commands(
         runtime.preparation.clone_from(&language.prepare);
         // Only the language's own command stands in for a check. Some interpreters skip a NUL that their check refuses.
         let has_nul = |file: &File| file.content.inline().is_some_and(|content| content.contains(&0));
-        let is_comparable = !has_command && !job.files.iter().any(|file| language.is_source(&file.path) && has_nul(file));
+        let is_comparable =
+            !has_command && !job.files.iter().any(|file| language.is_source(&file.path) && has_nul(file));
         runtime.compile_kind = language.compile_kind.filter(|kind| *kind == CompileKind::Build || is_comparable);
     }
     job.runtime = Some(runtime);

@@ -10,8 +10,8 @@ use utoipa::ToSchema;
 use crate::{
     model::{Megabytes, run::Verdict},
     runs::outcome::{
-        CaseOutcome, FileOutcome, GroupOutcome, Judgement, Limits, Mismatch, Outcome, Provenance, Shortcut, StepOutcome,
-        TestResult, Toolchain,
+        CaseOutcome, FileOutcome, GroupOutcome, Judgement, Limits, Mismatch, Outcome, Provenance, Shortcut,
+        StepOutcome, TestResult, Toolchain,
     },
 };
 

@@ -62,7 +62,15 @@ impl OnServer {
         if !run.belongs_to(&lease.claimed.environment) {
             return Err(Ungraded::OtherEnvironment);
         }
-        let attempt = Attempt { host: &self, grader, settings, run: run.id, scope: Some(run.scope()), number: run.attempts, preempted };
+        let attempt = Attempt {
+            host: &self,
+            grader,
+            settings,
+            run: run.id,
+            scope: Some(run.scope()),
+            number: run.attempts,
+            preempted,
+        };
         let graded = async {
             attempt
                 .carry_out(Work::read(&self.ledger.store, self.delivery.seq, run.progress_bytes > 0).await?, lease)

@@ -158,8 +158,15 @@ impl OnWorker<'_> {
         }
 
         self.renew(settings.runs.step_timeout);
-        let attempt =
-            Attempt { host: self, grader, settings, run: assignment.run, scope: assignment.scope, number: assignment.attempt, preempted };
+        let attempt = Attempt {
+            host: self,
+            grader,
+            settings,
+            run: assignment.run,
+            scope: assignment.scope,
+            number: assignment.attempt,
+            preempted,
+        };
         tokio::select! {
             biased;
             ending = attempt.carry_out(work, lease) => ending,

@@ -34,8 +34,10 @@ async fn preparation(api: &Api, language: &str, environment: u32) -> Value {
 
 /// Waits until a preparation that has begun in environment 0 ends, and gives its state.
 async fn end_of_preparation(api: &Api, language: &str) -> Value {
-    eventually("the preparation has ended", async || Some(preparation(api, language, 0).await).filter(|now| now != "running"))
-        .await
+    eventually("the preparation has ended", async || {
+        Some(preparation(api, language, 0).await).filter(|now| now != "running")
+    })
+    .await
 }
 
 fn shortcut(run: &Value) -> &str {

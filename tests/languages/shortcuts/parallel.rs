@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// Each case runs its input, after a time that makes a further runner worth its cost. It must find no trace of another.
-const PROGRAM: &str = r#"[ ! -e trace -a ! -e /tmp/trace ] || exit 9; touch trace /tmp/trace; sleep 0.06; eval "$(cat)""#;
+const PROGRAM: &str =
+    r#"[ ! -e trace -a ! -e /tmp/trace ] || exit 9; touch trace /tmp/trace; sleep 0.06; eval "$(cat)""#;
 
 async fn server(cases_at_once: &str, environment: Value) -> Server {
     let language = merged(script_language("built", "echo $SRANDOM$SRANDOM >stamp"), json!({"compileKind": "build"}));
@@ -24,7 +25,9 @@ async fn server(cases_at_once: &str, environment: Value) -> Server {
 /// Starts a run whose cases do what `inputs` say, with `changes` on top.
 async fn start(server: &Server, inputs: &[&str], changes: Value) -> String {
     let cases: Value = inputs.iter().map(|input| json!({"stdin": input})).collect();
-    server.submit(merged(json!({"language": "built", "source": PROGRAM, "command": null, "cases": cases}), changes)).await
+    server
+        .submit(merged(json!({"language": "built", "source": PROGRAM, "command": null, "cases": cases}), changes))
+        .await
 }
 
 /// A case that shows that it has begun, and then waits for the gate `name`.
@@ -76,16 +79,20 @@ async fn verdicts_scores_and_skipped_cases_are_those_of_one_runner() {
     cases.extend([case(right, "b"), case(right, "b"), case(right, "c"), case(wrong, "c"), case(right, "c")]);
     cases.extend([merged(case("echo begun; sleep 100", "c"), json!({"timeLimit": 0.5})), case(right, "c")]);
     let groups = json!([{"name": "a"}, {"name": "b", "requires": ["a"]}, {"name": "c", "score": "sum"}]);
-    let checker = script("icpc", r#"read -r word; echo "$word" >"$3teammessage.txt"; [ "$word" = right ] && exit 42; exit 43"#);
+    let checker =
+        script("icpc", r#"read -r word; echo "$word" >"$3teammessage.txt"; [ "$word" = right ] && exit 42; exit 43"#);
     for changes in [json!({}), json!({"stopOnFailure": true}), json!({"checker": checker})] {
         let request = merged(json!({"source": PROGRAM, "cases": cases, "groups": groups}), changes);
-        let (one, two) = tokio::join!(grade(&servers[0], "built", request.clone()), grade(&servers[1], "built", request));
+        let (one, two) =
+            tokio::join!(grade(&servers[0], "built", request.clone()), grade(&servers[1], "built", request));
         let result = |run: &Value| {
-            let columns = ["name", "verdict", "score", "message", "feedback", "exitCode"].map(|field| column(run, field));
+            let columns =
+                ["name", "verdict", "score", "message", "feedback", "exitCode"].map(|field| column(run, field));
             json!([run["verdict"], run["score"], run["groups"], columns])
         };
         assert_eq!(result(&one), result(&two));
-        let verdicts: BTreeSet<_> = two["cases"].as_array().unwrap().iter().map(|case| case["verdict"].as_str()).collect();
+        let verdicts: BTreeSet<_> =
+            two["cases"].as_array().unwrap().iter().map(|case| case["verdict"].as_str()).collect();
         assert!(verdicts.is_superset(&[Some("ok"), Some("wrong_answer"), Some("skipped")].into()), "{two}");
     }
 }

@@ -14,10 +14,14 @@ use crate::{
 fn stamped(id: &str, command: &str) -> Value {
     let prepare = json!({"command": command, "beforeCompile": r#"stamp=$(cat "$TIDEPOOL_PREPARED/in/stamp")"#,
         "repeatIf": ["telling"]});
-    merged(script_language(id, r#"echo "${stamp:-plain}" >stamp; sed -n 's/^#//p' main.sh"#), json!({"prepare": prepare}))
+    merged(
+        script_language(id, r#"echo "${stamp:-plain}" >stamp; sed -n 's/^#//p' main.sh"#),
+        json!({"prepare": prepare}),
+    )
 }
 
-const MAKE_STAMP: &str = r#"mkdir "$TIDEPOOL_PREPARED/in"; echo "$WORD$SRANDOM$SRANDOM$(ls)" >"$TIDEPOOL_PREPARED/in/stamp""#;
+const MAKE_STAMP: &str =
+    r#"mkdir "$TIDEPOOL_PREPARED/in"; echo "$WORD$SRANDOM$SRANDOM$(ls)" >"$TIDEPOOL_PREPARED/in/stamp""#;
 
 async fn stamp(server: &Server) -> String {
     stdout(&grade(server, "stamped", json!({"source": "cat stamp"})).await).trim().into()
@@ -59,7 +63,10 @@ async fn files_are_made_once_reach_warm_runners_and_no_learner_can_change_them()
     assert_eq!(server.log().matches("prepared a language").count(), 1);
 
     // A compiler's output must not tell of the files, a case gets nothing of them, and a run's own command stays as it is.
-    for changes in [json!({"source": "#telling\ncat stamp"}), json!({"source": "cat stamp", "compile": "echo ${stamp:-plain} >stamp"})] {
+    for changes in [
+        json!({"source": "#telling\ncat stamp"}),
+        json!({"source": "cat stamp", "compile": "echo ${stamp:-plain} >stamp"}),
+    ] {
         let run = grade(&server, "stamped", changes).await;
         assert_eq!((shortcut(&run), stdout(&run)), ("none", "plain\n"));
     }

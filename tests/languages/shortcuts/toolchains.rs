@@ -39,7 +39,8 @@ async fn grade_both_ways(server: &Server, language: &str, source: &str) -> Value
 async fn cpp_with_a_precompiled_header_gives_the_same_results() {
     const ALL: &str = "#include <bits/stdc++.h>\n";
     let server = prepared("cpp", "int main() {}", json!({})).await;
-    let print = |before: &str, value: &str| json!({"source": format!("{before}\nsigned main() {{ std::cout << ({value}); }}")});
+    let print =
+        |before: &str, value: &str| json!({"source": format!("{before}\nsigned main() {{ std::cout << ({value}); }}")});
     let with_file = |before: &str, value: &str, path: &str, text: &str| {
         merged(print(before, value), json!({"files": [{"path": path, "text": text}]}))
     };

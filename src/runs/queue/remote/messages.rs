@@ -13,7 +13,10 @@ use crate::{
         Environment, EnvironmentId,
         run::{Millis, Seq},
     },
-    runs::{grader::Scope, queue::attempt::{Graded, Ungraded}},
+    runs::{
+        grader::Scope,
+        queue::attempt::{Graded, Ungraded},
+    },
 };
 
 /// A worker grades only for a server of its own release, since another one may judge differently.
