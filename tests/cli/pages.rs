@@ -89,16 +89,10 @@ fn the_readme_links_to_every_page() {
 
 #[test]
 fn every_file_and_suite_exists() {
-    const FOLDERS: [&str; 7] = [".ci/", "benches/", "deploy/", "examples/", "src/", "templates/", "tests/"];
+    const FOLDERS: [&str; 8] = [".ci/", "benches/", "deploy/", "examples/", "fuzz/", "src/", "templates/", "tests/"];
     // These name a reader's own files, an object in Kubernetes, and a template of the Helm chart.
-    const OTHERS: [&str; 6] = [
-        "src/*.c",
-        "deploy/tidepool",
-        "templates/namespace.yaml",
-        "templates/rbac.yaml",
-        "templates/policies.yaml",
-        "tests/",
-    ];
+    const OTHERS: [&str; 5] =
+        ["src/*.c", "deploy/tidepool", "templates/namespace.yaml", "templates/rbac.yaml", "templates/policies.yaml"];
     check_pages(|page| {
         let mut paths = Vec::new();
         for code in page.code() {
@@ -125,21 +119,22 @@ fn variables(text: &str) -> impl Iterator<Item = &str> {
     words.filter(|word| word.starts_with("TIDEPOOL_") && !word.ends_with('_'))
 }
 
-/// The text of all Rust, shell, YAML and TypeScript files below `folder`.
+/// The content of all text files below `folder`.
 fn sources(folder: &Path) -> String {
-    let read = |path: PathBuf| match path.extension().and_then(|suffix| suffix.to_str()) {
-        _ if path.is_dir() => sources(&path),
-        Some("rs" | "sh" | "yaml" | "ts") => fs::read_to_string(path).unwrap(),
-        _ => String::new(),
+    let read = |entry: fs::DirEntry| match entry.file_type().unwrap().is_dir() {
+        true => sources(&entry.path()),
+        false => fs::read_to_string(entry.path()).unwrap_or_default(),
     };
-    fs::read_dir(folder).unwrap().map(|entry| read(entry.unwrap().path())).collect()
+    fs::read_dir(folder).unwrap().map(|entry| read(entry.unwrap())).collect()
 }
 
 #[test]
 fn every_variable_is_a_setting_or_is_in_the_code() {
     // The settings' page is generated, and has a test of its own.
     let mut text = fs::read_to_string("docs/settings.md").unwrap();
-    text.extend(["benches", "src", "templates", "tests", "web/test"].map(|folder| sources(Path::new(folder))));
+    text.extend(
+        [".ci", "benches", "fuzz", "src", "templates", "tests", "web/test"].map(|folder| sources(Path::new(folder))),
+    );
     let known: BTreeSet<_> = variables(&text).collect();
     check_pages(|page| {
         let unknown = page.code().flat_map(variables).filter(|name| !known.contains(name));
