@@ -172,7 +172,7 @@ async fn a_developers_first_commands_grade_open_a_socket_and_keep_a_lab() {
 
     // The greeting comes once through the preview, and once from the workspace.
     let lab = reader.follow("docs/labs.md", "# Labs").await;
-    assert!(lab.ends_with("Hello\nHello\n"), "{lab}");
+    assert_eq!(lab.lines().filter(|line| *line == "Hello").count(), 2, "{lab}");
 }
 
 #[tokio::test]
