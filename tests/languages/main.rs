@@ -1,4 +1,4 @@
-//! Real programs in real sandboxes. docs/languages.md tells what this suite needs.
+//! Real programs in real sandboxes. docs/testing.md tells what this suite needs.
 //!
 //! `c` and `python` run on every backend. The other modules need the local one, whose image has the other languages.
 

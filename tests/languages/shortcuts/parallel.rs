@@ -73,7 +73,7 @@ async fn cases_run_side_by_side_with_one_compile_and_are_reported_in_order() {
 #[tokio::test]
 async fn verdicts_scores_and_skipped_cases_are_those_of_one_runner() {
     let servers = [server("1", json!({})).await, server("2", json!({})).await];
-    let case = |input: &str, group: &str| json!({"stdin": input, "expectedOutput": "right", "group": group, "hint": "Look again"});
+    let case = |input: &str, group: &str| json!({"stdin": input, "expectedOutput": "right", "group": group});
     let (right, wrong) = ("echo right", "echo wrong");
     let mut cases = vec![case(right, "a"), case(right, "a"), case("sleep 0.2; echo wrong", "a"), case("exit 3", "a")];
     cases.extend([case(right, "b"), case(right, "b"), case(right, "c"), case(wrong, "c"), case(right, "c")]);
