@@ -12,7 +12,7 @@ use crate::{
     bare::Bare,
     measure::{Scale, cores, in_turns, server_with, timed},
     report::{Figure, Report, Target},
-    support::{Server, eventually},
+    support::Server,
 };
 
 const POOL_SIZE: u32 = 4;
@@ -128,7 +128,9 @@ impl Bench {
             self.grade(self.new_request(program)).await;
         }
         let started = Instant::now();
-        eventually("the language is prepared", async || state().await != "running").await;
+        while state().await == "running" {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
         assert_ne!(state().await, "failed", "{}", self.server.log());
         (state().await == "ready").then(|| started.elapsed())
     }

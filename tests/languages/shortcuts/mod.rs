@@ -8,7 +8,7 @@ mod toolchains;
 
 use serde_json::{Value, json};
 
-use crate::support::{Api, Options, Server, eventually};
+use crate::support::{Api, Options, Server, patiently};
 
 /// A server whose languages prepare themselves after their first compile, with `languages` added to its catalogue.
 fn options(languages: &Value) -> Options {
@@ -32,12 +32,15 @@ async fn preparation(api: &Api, language: &str, environment: u32) -> Value {
     entry.expect("the language is served")["preparation"].clone()
 }
 
-/// Waits until a preparation that has begun in environment 0 ends, and gives its state.
+/// Waits until a preparation that has begun in environment 0 ends, and gives its state. On a busy machine a real one
+/// takes longer than other waits may, and the server's own time limit ends one that hangs.
 async fn end_of_preparation(api: &Api, language: &str) -> Value {
-    eventually("the preparation has ended", async || {
-        Some(preparation(api, language, 0).await).filter(|now| now != "running")
-    })
-    .await
+    loop {
+        let has_ended = async || Some(preparation(api, language, 0).await).filter(|state| state != "running");
+        if let Ok(state) = patiently(has_ended).await {
+            return state;
+        }
+    }
 }
 
 fn shortcut(run: &Value) -> &str {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::fixtures::{fate, gate, measures, open, reached, server, unready, waits_for};
 use crate::{
-    grading::{Grading, assert_mentions, assert_verdicts, script},
+    grading::{Grading, assert_mentions, assert_verdicts, commands, script},
     support::{Server, Worker, eventually, in_time},
 };
 
@@ -163,4 +163,22 @@ async fn a_rehearsal_names_the_lack_of_a_worker() {
     let report: Value = serde_json::from_slice(&report).unwrap();
     let found = report["bottlenecks"].as_array().unwrap().iter().find(|found| found["cause"] == "workers");
     assert!(found.is_some_and(|found| found["evidence"].to_string().contains("The queue said: ")), "{report}");
+}
+
+#[tokio::test]
+async fn a_worker_reuses_a_compile_within_one_key_and_runs_a_lone_runs_cases_side_by_side() {
+    let server = server(&[]).await;
+    server.put_environment(0, json!({"languages": ["c"]})).await;
+    let worker = Worker::start(&server, "a", 2).await;
+    let program = json!({"language": "c", "source": "int main(void) {}", "command": "./main"});
+    for (key, shortcut) in [("ada", json!(null)), ("ada", json!("reused")), ("bob", json!(null))] {
+        let run = server.grade(merged(program.clone(), json!({"key": key}))).await;
+        assert_eq!(json!([run["verdict"], run["compile"]["shortcut"]]), json!(["ok", shortcut]));
+    }
+
+    let cases = commands(&["sleep 0.1", &gate("slow-lane"), &format!("{}; ./main", gate("quick-lane"))]);
+    let id = server.submit(merged(program, json!({"cases": cases}))).await;
+    open(&worker, "quick-lane").await;
+    open(&worker, "slow-lane").await;
+    assert_verdicts(&server.ended(&id).await, &["ok"; 3]);
 }

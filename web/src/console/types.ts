@@ -95,6 +95,7 @@ export interface Language {
   compile: string | null;
   command: string;
   variables: Record<string, string>;
+  preparation?: "pending" | "running" | "ready" | "failed" | "off";
 }
 
 export interface ServerEvent {

@@ -20,12 +20,13 @@ function Entry({ served, environments }: { served: Language[]; environments: Env
       <span>{[...new Set(served.map(({ version }) => version))].join(", ")}</span>
     </>
   );
-  const place = ({ executionEnvironmentId: id, version }: Language, index: number) => {
+  const place = ({ executionEnvironmentId: id, version, preparation }: Language, index: number) => {
     const environment = environments.find((each) => each.id === id);
     return (
       <span key={id} class="line">
         <a href={`#/environments/${id}`}>{environment ? nameOf(environment) : id}</a> has {version}
         {index === 0 && served.length > 1 && ", and is the default"}
+        {preparation && preparation !== "off" && ` (prepared files: ${preparation})`}
       </span>
     );
   };
