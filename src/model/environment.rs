@@ -286,6 +286,9 @@ pub struct Pin {
     pub digest: Option<String>,
     /// Counts the updates that changed the runners; 0 for an environment that others stored.
     pub revision: u64,
+    /// When this revision began. It is `None` for one that Poseidon or the first release stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
     /// Whether leases on runners of an earlier revision drain.
     pub drain_leases: bool,
     /// The version of each language that the trial runner had, by the language's id.

@@ -286,6 +286,7 @@ fn next_pin(former: Option<&Environment>, digest: Option<String>, origin: Origin
     Pin {
         digest,
         revision: former.map_or(0, |former| former.pin.revision) + 1,
+        since: Some(jiff::Timestamp::now()),
         drain_leases: origin == Origin::Admin { keep_leases: false },
         uid: former.map_or_else(|| Some(Uuid::new_v4()), |former| former.pin.uid),
         ..Pin::default()

@@ -152,16 +152,19 @@ async fn learners_keep_their_runners_from_poseidon_to_tidepool_and_back() {
     learners.push(begin_work(&api, TIDEPOOLS).await);
     assert_eq!(learners[3].id, idle, "Tidepool's idle runner is used");
     assert_prints(&learners[3], "grep NoNewPrivs /proc/self/status", "NoNewPrivs:\t1\n").await;
-    let idle = idle_runner(&nomad, TIDEPOOLS, &[&learners[2], &learners[3], &held]).await;
+    // This runner is of Poseidon's making, in an environment of Tidepool's.
+    learners.push(begin_work(&api, TIDEPOOLS).await);
+    idle_runner(&nomad, TIDEPOOLS, &[&learners[2], &learners[3], &learners[4], &held]).await;
     api.put_environment(EXTENDED, extended).await;
     nomad.running(&format!("template-{EXTENDED}")).await;
     eventually("Poseidon ends a lease of Tidepool's", async || !nomad.job_ids().await.contains(&expiring.id)).await;
 
-    // And to Tidepool again, whose own record of the last learner's runner still says that it is idle.
+    // And to Tidepool again, whose own record of one learner's runner still says that it is idle.
     drop(peer);
     tidepool.start_again().await;
     assert_eq!(environments(&api).await, known);
     assert_eq!(api.get(&format!("/execution-environments/{EXTENDED}")).await.expect(200)["pidsLimit"], Value::Null);
+    let next = claim(&api, TIDEPOOLS, 3600).await;
+    assert!(learners.iter().all(|runner| runner.id != next.id), "no learner's runner goes to another");
     assert_work_goes_on(&learners).await;
-    assert_eq!(claim(&api, TIDEPOOLS, 3600).await.id, idle, "no learner's runner goes to another");
 }

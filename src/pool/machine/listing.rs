@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     backend::{BackendError, Hint, Phase, RunnerInfo},
-    model::{Purpose, RunnerId},
+    model::{Pin, Purpose, RunnerId},
     pool::types::{EndReason, PoolError},
 };
 
@@ -165,7 +165,7 @@ impl Machine {
     /// Takes in a runner that the machine does not know.
     fn found(&mut self, mut info: RunnerInfo) {
         let id = info.id.clone();
-        let fingerprint = info.record.fingerprint.clone().unwrap_or_else(|| self.fingerprint_for_poseidon(&id));
+        let fingerprint = info.record.fingerprint.clone().unwrap_or_else(|| self.fingerprint_for_poseidon(&info));
         let for_run = info.record.lease.as_ref().is_some_and(|lease| lease.purpose == Purpose::Run);
         // A runner that this server gave up can come back, when a create that seemed to fail lands late.
         let given_up = self.forgotten.get(&id).is_some_and(|forgotten| info.record.permits_destroy(&forgotten.record));
@@ -187,10 +187,16 @@ impl Machine {
     }
 
     /// Poseidon's runners have no fingerprint. They count as current until an update changes their environment.
-    fn fingerprint_for_poseidon(&self, id: &RunnerId) -> String {
-        let environment = id.environment().and_then(|environment| self.environment(environment));
+    ///
+    /// After a switch back, Poseidon also makes runners for environments that we stored. They lack our further fields, so
+    /// an idle one is replaced. A leased one stays, since no update has come after it.
+    fn fingerprint_for_poseidon(&self, info: &RunnerInfo) -> String {
+        let is_current = |pin: &Pin| {
+            pin.revision == 0 || info.record.lease.is_some() && pin.since.is_none_or(|since| since < info.created_at)
+        };
+        let environment = info.id.environment().and_then(|environment| self.environment(environment));
         environment
-            .filter(|environment| environment.pin.revision == 0)
+            .filter(|environment| is_current(&environment.pin))
             .map(|environment| environment.fingerprint())
             .unwrap_or_default()
     }
