@@ -17,9 +17,10 @@ fn choose() -> Target {
         targets.keys().for_each(|name| println!("{name}"));
         process::exit(0);
     };
-    let target = targets.get(name.as_str()).expect("TIDEPOOL_TEST_PARSER names no test")();
+    let mut target = targets.get(name.as_str()).expect("TIDEPOOL_TEST_PARSER names no test")();
     if let Some(corpus) = env::var_os("TIDEPOOL_TEST_CORPUS") {
         for (index, sample) in target.samples().iter().enumerate() {
+            assert!(target.check(sample), "sample {index} was refused");
             fs::write(Path::new(&corpus).join(format!("sample-{index}")), sample).expect("the corpus is writable");
         }
     }

@@ -11,14 +11,12 @@ use tokio::{
 
 use crate::{course::variable, support::Server};
 
-const PAUSE_BYTES: usize = 12 << 20;
-
 #[derive(Default)]
 struct Faults {
     /// The next transaction with these bytes is committed, and its connection closed before the answer.
     marker: Mutex<Option<&'static str>>,
     silent: watch::Sender<bool>,
-    /// A connection waits this long whenever it has carried another `PAUSE_BYTES`.
+    /// A connection waits this long whenever it has carried another MiB.
     pause: Mutex<Duration>,
 }
 
@@ -62,7 +60,7 @@ impl Proxy {
         *self.faults.marker.lock() = Some(marker);
     }
 
-    /// Holds up each transfer of more than `PAUSE_BYTES`.
+    /// Makes each MiB take at least `pause`.
     pub fn slow_down(&self, pause: Duration) {
         *self.faults.pause.lock() = pause;
     }
@@ -92,8 +90,8 @@ async fn relay(mut client: TcpStream, database: String, faults: Arc<Faults>) -> 
             return Ok(());
         }
         carried += count;
-        if carried > PAUSE_BYTES {
-            carried = 0;
+        if carried >= 1 << 20 {
+            carried -= 1 << 20;
             let pause = *faults.pause.lock();
             tokio::time::sleep(pause).await;
         }

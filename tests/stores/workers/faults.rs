@@ -142,7 +142,7 @@ async fn a_result_that_the_database_never_takes_fails_its_run_and_holds_up_no_ot
 async fn a_large_job_and_a_large_result_may_take_longer_than_the_databases_timeout() {
     let server = server(&[("RUNS_OUTPUT_SIZE", "20MiB"), ("RUNS_WORKER_TIMEOUT", "100s")]).await;
     let proxy = Proxy::beside(&server);
-    proxy.slow_down(Duration::from_secs(5));
+    proxy.slow_down(Duration::from_millis(300));
     let mut worker = Worker::prepare(&server, "a", 1);
     worker.command.env("TIDEPOOL_DATABASE_URL", &proxy.url).env("TIDEPOOL_DATABASE_TIMEOUT", "4s");
     worker.spawn();
