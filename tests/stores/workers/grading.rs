@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::fixtures::{fate, gate, measures, open, reached, server, unready, waits_for};
 use crate::{
     grading::{Grading, assert_mentions, assert_verdicts, commands, script},
-    support::{Server, Worker, eventually, in_time},
+    support::{Server, Worker, eventually, in_time, merged},
 };
 
 #[tokio::test]
