@@ -6109,6 +6109,17 @@ components:
       maximum: 65535
       minimum: 0
       type: integer
+    PreparationState:
+      description: >-
+        How far an environment is with a language's prepared files. Until they are
+        `ready`, compilers do without.
+      enum:
+      - pending
+      - running
+      - ready
+      - failed
+      - "off"
+      type: string
     PreparedExecution:
       properties:
         executionId:
@@ -7223,6 +7234,11 @@ components:
           type: string
         name:
           type: string
+        preparation:
+          $ref: "#/components/schemas/PreparationState"
+          description: >-
+            Given for a language that prepares files for its compiler. Each worker has a
+            state of its own.
         sourceName:
           description: The name under which a run's `source` is stored.
           type: string
@@ -7266,6 +7282,13 @@ components:
       - size
       - readonly
       type: object
+    Shortcut:
+      description: What saved a compiler some or all of its work.
+      enum:
+      - prepared
+      - reused
+      - implied
+      type: string
     SignIn:
       properties:
         code:
@@ -7395,6 +7418,9 @@ components:
           type:
           - integer
           - "null"
+        shortcut:
+          $ref: "#/components/schemas/Shortcut"
+          description: "For a compiler: what saved it some or all of its work."
         signal:
           type:
           - string
