@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::{
     crun::Sustained,
-    measure::{Scale, cores, in_turns, server_with, timed},
+    measure::{Samples, Scale, cores, server_with, timed},
     peers::{Peer, free_port},
     report::{Figure, Report, Target},
     support::{Api, Reply, Server},
@@ -145,12 +145,18 @@ pub async fn go_judge(scale: Scale, report: &mut Report) {
     }
 
     let work = cat();
-    let ours = async || {
-        let (took, ()) = timed(grade(&server, &work)).await;
-        server.settled(0, pool_size).await;
-        took
-    };
-    let (ours, theirs) = in_turns(scale.of(300), ours, async || timed(peer.grade(&work)).await.0).await;
+    // The turns are long. With cgroup v1, go-judge can wait for the kernel at its first run after a pause, and it should
+    // not pay for the removal of our last sandbox either.
+    let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+    for _ in 0..SLICES {
+        for _ in 0..scale.of(75) {
+            ours.0.push(timed(grade(&server, &work)).await.0);
+            server.settled(0, pool_size).await;
+        }
+        for _ in 0..scale.of(75) {
+            theirs.0.push(timed(peer.grade(&work)).await.0);
+        }
+    }
     let ours = Figure::median("`cat` of a small file, from a warm pool", &ours);
     report.ratio(ours, Figure::median("go-judge", &theirs), Target::AtMost(1.5));
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{Nomad, meta, shared},
     peers::{binary_in, poseidon},
-    support::{Api, End, Runner, Server, eventually},
+    support::{Api, End, Runner, Server, eventually, merged},
 };
 
 /// The variables of the test support that Poseidon's file takes the place of.
@@ -69,6 +69,10 @@ async fn assert_work_goes_on(runners: &[Runner]) {
     }
 }
 
+async fn idle_behavior(runner: &Runner) -> Value {
+    runner.view().await.expect(200)["idleBehavior"].take()
+}
+
 /// Poseidon's seven fields of each environment. It has `null` for no ports.
 async fn environments(api: &Api) -> Vec<Value> {
     let mut all = api.get("/execution-environments").await.expect(200)["executionEnvironments"].take();
@@ -101,6 +105,8 @@ async fn learners_keep_their_runners_from_poseidon_to_tidepool_and_back() {
     let binary = binary_in(poseidon::VARIABLE).unwrap_or_else(|| panic!("{} must name Poseidon", poseidon::VARIABLE));
     let _turn = shared().await;
     let options = Server::with().arg("--config").arg(poseidon::CONFIGURATION);
+    // A draining lease stays for long enough to be seen.
+    let options = options.env("TIDEPOOL_POOL_DRAIN_QUIET_TIME", "10m");
     let mut tidepool = REPLACED.iter().fold(options, |options, name| options.without(name)).prepare();
     let (nomad, directory) = (Nomad::behind(&tidepool), tidepool.directory().to_owned());
     // The platform has this one client throughout.
@@ -167,4 +173,13 @@ async fn learners_keep_their_runners_from_poseidon_to_tidepool_and_back() {
     let next = claim(&api, TIDEPOOLS, 3600).await;
     assert!(learners.iter().all(|runner| runner.id != next.id), "no learner's runner goes to another");
     assert_work_goes_on(&learners).await;
+    for runner in &learners {
+        assert_eq!(idle_behavior(runner).await, "run", "the lease on {} is not about to end", runner.id);
+    }
+
+    // An update drains Poseidon's leases like any other, and a crash does not undo that.
+    api.put_environment(TIDEPOOLS, merged(environment, json!({"memoryLimit": 200}))).await;
+    tidepool.kill();
+    tidepool.start_again().await;
+    assert_eq!(idle_behavior(&learners[4]).await, "drain");
 }
