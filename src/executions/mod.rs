@@ -31,5 +31,5 @@ pub use output::Stream;
 pub use program::ExecutionOptions;
 pub use registry::Executions;
 pub use report::{End, Report};
-pub use ticket::Ticket;
+pub use ticket::{RetryKey, Ticket};
 pub use viewer::{Dismissal, FromViewer, ToViewer, Viewer};

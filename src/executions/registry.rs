@@ -18,7 +18,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 use uuid::Uuid;
 
 use super::{
-    ExecutionError, Ticket,
+    ExecutionError, RetryKey, Ticket,
     grant::Grant,
     input::InputBuffer,
     input_store::InputStore,
@@ -72,6 +72,8 @@ pub struct Executions {
 pub(super) struct Table {
     /// By the ticket that starts them.
     pending: HashMap<Ticket, Pending>,
+    /// The used tickets that came with a retry key, while their first viewer has a session.
+    retries: HashMap<(RunnerId, Ticket, RetryKey), Grant>,
     sessions: HashMap<(RunnerId, ViewerId), SessionHandle>,
     pub tracked: HashMap<(RunnerId, Uuid), Arc<Tracked>>,
     /// The executions that this server started, while they have a session. One is here before it is in `tracked`.
@@ -215,37 +217,54 @@ impl Executions {
         pending.launch.info.runner_id == *runner && pending.issued_at.elapsed() < self.ticket_time
     }
 
+    /// What resumes the execution that `ticket` has started, if it came with `key`.
+    pub fn retry(&self, runner: &RunnerId, ticket: Ticket, key: RetryKey) -> Option<Grant> {
+        self.table.lock().retries.get(&(runner.clone(), ticket, key)).copied()
+    }
+
     /// Uses up a ticket, and starts its program for a viewer that cannot resume.
     pub async fn start(&self, runner: &RunnerId, ticket: Ticket) -> Result<Started, ExecutionError> {
-        self.launch(runner, ticket, false).await
+        self.launch(runner, ticket, false, None).await
     }
 
     /// Like `start`, for a viewer that acknowledges output and may resume.
-    pub async fn start_resumable(&self, runner: &RunnerId, ticket: Ticket) -> Result<Started, ExecutionError> {
-        self.launch(runner, ticket, true).await
+    pub async fn start_resumable(
+        &self,
+        runner: &RunnerId,
+        ticket: Ticket,
+        key: Option<RetryKey>,
+    ) -> Result<Started, ExecutionError> {
+        self.launch(runner, ticket, true, key).await
     }
 
-    async fn launch(&self, runner: &RunnerId, ticket: Ticket, resumable: bool) -> Result<Started, ExecutionError> {
+    async fn launch(
+        &self,
+        runner: &RunnerId,
+        ticket: Ticket,
+        resumable: bool,
+        key: Option<RetryKey>,
+    ) -> Result<Started, ExecutionError> {
         let (sender, requests) = mpsc::unbounded_channel();
         let tokens = self.tokens(true);
-        let launch = {
+        let (launch, grant) = {
             let mut table = self.table.lock();
             if !table.pending.get(&ticket).is_some_and(|pending| self.is_valid(pending, runner)) {
                 return Err(ExecutionError::UnknownTicket);
             }
             let Pending { launch, .. } = table.pending.remove(&ticket).ok_or(ExecutionError::UnknownTicket)?;
-            table.sessions.insert((runner.clone(), first_viewer(launch.info.execution_id)), SessionHandle(sender));
+            let grant = Grant {
+                id: first_viewer(launch.info.execution_id),
+                role: Role::Write,
+                inspects: launch.runner.lease().is_none(),
+                expires_at: None,
+            };
+            table.retries.extend(key.map(|key| ((runner.clone(), ticket, key), grant)));
+            table.sessions.insert((runner.clone(), grant.id), SessionHandle(sender));
             table.started.insert((runner.clone(), launch.info.execution_id));
             table.last_start = Some(Instant::now());
-            launch
+            (launch, grant)
         };
         let id = launch.info.execution_id;
-        let grant = Grant {
-            id: first_viewer(id),
-            role: Role::Write,
-            inspects: launch.runner.lease().is_none(),
-            expires_at: None,
-        };
         let program = Program::start(launch, resumable, self.restart_time, self.recorder.clone()).await?;
         self.table.lock().tracked.extend(program.tracked().map(|tracked| ((runner.clone(), id), tracked.clone())));
         let input = if program.standing.is_awaited {
@@ -351,8 +370,9 @@ async fn sweep(executions: Weak<Executions>) {
         sleep(SWEEP_INTERVAL).await;
         let Some(executions) = executions.upgrade() else { return };
         executions.withdraw(StopCause::Expiry, |pending| pending.issued_at.elapsed() >= executions.ticket_time);
-        let Table { sessions, tracked, started, .. } = &mut *executions.table.lock();
+        let Table { retries, sessions, tracked, started, .. } = &mut *executions.table.lock();
         sessions.retain(|_, session| session.is_alive());
+        retries.retain(|(runner, ..), grant| sessions.contains_key(&(runner.clone(), grant.id)));
         started.retain(|(runner, id)| sessions.contains_key(&(runner.clone(), first_viewer(*id))));
         tracked.retain(|_, tracked| tracked.is_open());
     }

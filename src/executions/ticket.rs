@@ -1,4 +1,4 @@
-//! The credential in a socket's URL.
+//! The credentials in a socket's URL.
 
 use std::{fmt, str::FromStr};
 
@@ -17,6 +17,19 @@ impl Ticket {
 impl fmt::Display for Ticket {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(formatter)
+    }
+}
+
+/// A secret that a client makes up and sends with its ticket. With both, it can try again if its first connection
+/// drops before it has learnt how to resume.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RetryKey(Uuid);
+
+impl FromStr for RetryKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self).map_err(|_| "it must be 32 hexadecimal digits, or a UUID")
     }
 }
 

@@ -25,6 +25,22 @@ async fn executions(runner: &Runner) -> Vec<Value> {
 }
 
 #[tokio::test]
+async fn a_used_ticket_works_again_only_with_the_retry_key_that_it_came_with() {
+    let runner = fresh_runner().await;
+    let ticket = runner.execute(json!({"command": "echo started >>log; cat log; read line; cat log"})).await;
+    let with_key = |digit: &str| format!("{}&retryKey={}", ticket.url, digit.repeat(32));
+    assert_eq!(refusal(&with_key("x")).await, 400);
+    let mut lost = Terminal::open(&with_key("a")).await;
+    lost.until("started").await;
+    drop(lost);
+
+    assert_eq!([refusal(&ticket.url).await, refusal(&with_key("b")).await], [404, 404]);
+    let mut again = Terminal::open(&with_key("a")).await;
+    again.input("\n").await;
+    assert_eq!(again.finish().await.text(), "started\n\nstarted\n");
+}
+
+#[tokio::test]
 async fn a_reloaded_page_finds_its_program_and_its_screen() {
     let runner = runner().await;
     let command = "read a; echo got $a; read b; echo got $b; exit 4";

@@ -7,6 +7,8 @@ export class BadNetwork {
   cutAfter = { up: Number.POSITIVE_INFINITY, down: Number.POSITIVE_INFINITY };
   /** While false, new connections are refused. */
   reachable = true;
+  /** How many of the next connections are cut when the server answers, with none of that answer passed on. */
+  answersToLose = 0;
   readonly #sockets = new Set<Socket>();
   readonly #muted = new WeakSet<Socket>();
   readonly #listener = createServer((client) => this.#relay(client));
@@ -38,7 +40,8 @@ export class BadNetwork {
     if (!this.reachable) return void client.destroy();
     const server = connect(this.#target, "127.0.0.1");
     this.#pass(client, server, "up");
-    this.#pass(server, client, "down");
+    if (this.answersToLose-- > 0) server.once("data", () => server.destroy()).on("close", () => client.destroy());
+    else this.#pass(server, client, "down");
   }
 
   #pass(from: Socket, to: Socket, direction: "up" | "down") {

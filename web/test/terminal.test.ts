@@ -153,6 +153,16 @@ function testIn(launchBrowser: () => Promise<Browser>, options?: BrowserContextO
     assert((await events()).filter((name) => name === "resume").length >= 3);
   });
 
+  test("a connection that drops before its first message loses nothing", async () => {
+    network.answersToLose = 1;
+    await run("echo started; read line; echo got $line");
+    await shows(page, /started/);
+    await type("on");
+    await says(page, "Exited with code 0");
+    assert.equal(await screenText(page), "started\non\ngot on");
+    assert.deepEqual(await events(), ["start", "exit"]);
+  });
+
   test("input resumes after each cut, with no byte lost or repeated", async () => {
     const { text, hash } = lines(600_000);
     network.cutAfter.up = 150_001;

@@ -37,6 +37,7 @@ enum Purpose {
         RunnerPath,
         ("executionID" = String, Query, description = "The ticket, from `websocketUrl` or `resumeUrl`"),
         ("offset" = Option<u64>, Query, description = "With `resumeUrl`: the offset of the next output byte"),
+        ("retryKey" = Option<String>, Query, description = "With `tidepool.v1`: 32 random hexadecimal digits. With the same ones, a used ticket resumes its execution"),
         ("stdinAcks" = Option<bool>, Query, description = "With `tidepool.v1`: tell how much input the program took"),
         ("resumes" = Option<bool>, Query, description = "With `tidepool.v1`: the client resumes by itself, so a stopping server need not wait for it"),
         ("closeCodes" = Option<bool>, Query, description = "In place of a 4xx, which a browser hides from scripts, open the socket and close it with 4000 plus that status"),
@@ -87,8 +88,10 @@ async fn open(
     let path = RunnerPath::of(request);
     let runner = path.id()?;
     let text = query.text("executionID").unwrap_or_default();
+    let retry_key = query.parse("retryKey")?;
     let purpose = match text.parse() {
-        Ok(ticket) => state.executions.is_pending(runner, ticket).then_some(Purpose::Start(ticket)),
+        Ok(ticket) if state.executions.is_pending(runner, ticket) => Some(Purpose::Start(ticket)),
+        Ok(ticket) => retry_key.and_then(|key| state.executions.retry(runner, ticket, key)).map(Purpose::Join),
         Err(_) => state.executions.verify(runner, text).map(Purpose::Join),
     };
     let Some(purpose) = purpose else { return Err(explain(ExecutionError::UnknownTicket, &state, runner).await) };
@@ -108,10 +111,12 @@ async fn open(
         (Purpose::Start(ticket), false) => state.executions.start(runner, ticket).await.map(|started| {
             rt::spawn(started.session.serve(SocketViewer::poseidon(connection)));
         }),
-        (Purpose::Start(ticket), true) => state.executions.start_resumable(runner, ticket).await.map(|started| {
-            let greeting = Greeting { resume_url: greeting.resume_url + &started.resume_ticket, ..greeting };
-            rt::spawn(started.session.serve(SocketViewer::v1(connection, greeting, wishes)));
-        }),
+        (Purpose::Start(ticket), true) => {
+            state.executions.start_resumable(runner, ticket, retry_key).await.map(|started| {
+                let greeting = Greeting { resume_url: greeting.resume_url + &started.resume_ticket, ..greeting };
+                rt::spawn(started.session.serve(SocketViewer::v1(connection, greeting, wishes)));
+            })
+        }
         (Purpose::Join(grant), false) if grant.is_attachment() || state.executions.has_session(runner, &grant) => {
             return Err(ApiError::bad_request(
                 "only a client that offers the subprotocol tidepool.v1 can resume or attach",

@@ -47,6 +47,8 @@ export interface Listener {
 export class Session {
   readonly #url: string;
   readonly #listener: Listener;
+  /** Lets a used ticket work again, for when the first connection drops before its `start` has arrived. */
+  readonly #retryKey = Array.from(crypto.getRandomValues(new Uint8Array(32)), (n) => (n % 16).toString(16)).join("");
   readonly #input = new Outbox();
   readonly #cleanup = new AbortController();
   #socket?: WebSocket;
@@ -132,6 +134,7 @@ export class Session {
     url.searchParams.set("resumes", "true");
     url.searchParams.set("closeCodes", "true");
     if (this.#resumeUrl) url.searchParams.set("offset", String(this.#received));
+    else url.searchParams.set("retryKey", this.#retryKey);
     const socket = new WebSocket(url, SUBPROTOCOL);
     socket.binaryType = "arraybuffer";
     socket.onmessage = ({ data }: MessageEvent<string | ArrayBuffer>) => {
