@@ -107,6 +107,49 @@ async fn a_fork_bomb_that_has_yielded_still_meets_its_time_limit_and_keeps_its_l
     assert_eq!(bomber.sh("echo ok").await, "ok\n");
 }
 
+/// Whether the runner's cgroup has a quota of CPU time.
+fn is_capped(server: &Server, runner: &Runner) -> bool {
+    let own = server.traces().into_iter().filter(|cgroup| cgroup.ends_with(&runner.id));
+    let files = own.flat_map(|cgroup| ["cpu.max", "cpu.cfs_quota_us"].map(|name| Path::new(&cgroup).join(name)));
+    let quota = files.filter_map(|file| fs::read_to_string(file).ok()).next().expect("the runner has a quota file");
+    quota.starts_with(|first: char| first.is_ascii_digit())
+}
+
+#[tokio::test]
+async fn many_busy_processes_are_capped_where_that_is_safe_until_they_rest_or_the_server_restarts() {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split(['.', '-']).take(2).flat_map(|number| number.trim().parse()).collect();
+    let is_safe = version >= vec![6, 18];
+    let (mut server, swarm) = leased(json!({})).await;
+    let neighbour = server.claim(1).await;
+    let _threads = start(&neighbour, "spin 64", "spinning").await;
+    let processes = 2 * std::thread::available_parallelism().unwrap().get() + 12;
+    let command = format!("for _ in $(seq {processes}); do while :; do :; done & done; echo busy; wait");
+    let has_settled = async |server: &Server| {
+        if is_safe {
+            eventually("the swarm is capped", async || is_capped(server, &swarm)).await
+        } else {
+            has_yielded(server, &swarm, FLOOR).await
+        }
+    };
+
+    let mut socket = swarm.open(json!({"command": command})).await;
+    socket.until("busy").await;
+    has_yielded(&server, &neighbour, FLOOR).await;
+    has_settled(&server).await;
+    assert_eq!([is_capped(&server, &swarm), is_capped(&server, &neighbour)], [is_safe, false]);
+    socket.close().await;
+    eventually("the cap is lifted", async || !is_capped(&server, &swarm)).await;
+
+    let mut socket = swarm.open(json!({"command": command})).await;
+    socket.until("busy").await;
+    has_settled(&server).await;
+    socket.close().await;
+    server.kill();
+    server.start_again().await;
+    eventually("the next server lifts the cap", async || !is_capped(&server, &swarm)).await;
+}
+
 #[tokio::test]
 async fn leases_cannot_take_the_share_of_grading() {
     let server = probe::server().env("TIDEPOOL_LOCAL_GRADING_PERCENT", "90").start().await;

@@ -25,7 +25,7 @@ use crate::agent::{
 const FREQUENT_INTERVAL: Duration = Duration::from_millis(10);
 const MIN_RARE_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_RARE_INTERVAL: Duration = Duration::from_secs(10);
-/// With more processes busy, a terminal's memory is that of its largest one.
+/// A sample of a terminal's tree stops past this many busy processes, and its memory is then that of the largest so far.
 const MAX_BUSY_PROCESSES: usize = 8;
 
 /// How closely a tree is measured.
@@ -118,16 +118,16 @@ impl Meter {
         let (began, spent_before) = (Instant::now(), own_cpu_time());
         // Parents are read first, so a child that is reaped meanwhile is missed, not counted twice.
         let root = Stat::of(supervisor).unwrap_or_default();
-        let tree: Vec<_> =
-            tree::descendants(supervisor).into_iter().filter_map(|pid| Some((pid, Stat::of(pid)?))).collect();
+        // A lease with many busy processes has little CPU time, and its agent needs that to keep the time limit.
+        let max_busy = if self.sampling == Sampling::Rare { MAX_BUSY_PROCESSES } else { usize::MAX };
+        let tree = tree::stats(supervisor, max_busy);
         let ticks = self.count_ticks(root.reaped_ticks, &tree);
         self.cpu_time = self.cpu_time.max(Duration::from_millis(ticks * 1000 / clock_ticks_per_second()));
 
         let memory = TreeMemory::read(&tree);
         let mapped = if self.sampling == Sampling::Limited { memory.shared(learner) } else { memory.mapped() };
-        // A lease that has yielded gives each of many busy processes a core only now and then.
-        let is_crowded = tree.iter().filter(|(_, stat)| stat.runnable).count() > MAX_BUSY_PROCESSES;
-        let anonymous = if is_crowded && self.sampling == Sampling::Rare {
+        let is_crowded = tree.iter().filter(|(_, stat)| stat.runnable).count() > max_busy;
+        let anonymous = if is_crowded {
             memory.largest_anonymous()
         } else {
             memory.anonymous(self.memory_kb.saturating_sub(mapped), learner)

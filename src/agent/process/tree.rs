@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::Read,
+    iter,
     path::Path,
     sync::LazyLock,
     time::Duration,
@@ -108,22 +109,32 @@ fn adopter(pid: Pid, stat: &Stat) -> Option<Pid> {
     Some(if Stat::of(supervisor).is_some() { supervisor } else { agent })
 }
 
-/// Visits each descendant that is not in `seen` or below one that is, parents first.
-fn walk(root: Pid, seen: &mut BTreeSet<Pid>, mut visit: impl FnMut(Pid)) {
-    let table = ProcessTable::take();
-    let mut waiting = table.children(root);
-    while let Some(pid) = waiting.pop() {
-        if seen.insert(pid) {
-            visit(pid);
-            waiting.extend(table.children(pid));
-        }
-    }
+/// Yields each descendant that is not in `seen` or below one that is, parents first. A process's children are
+/// read once the caller has dealt with it.
+fn walk(root: Pid, seen: &mut BTreeSet<Pid>) -> impl Iterator<Item = Pid> {
+    let (table, mut waiting, mut last) = (ProcessTable::take(), Vec::new(), Some(root));
+    iter::from_fn(move || {
+        waiting.extend(table.children(last?));
+        last = iter::from_fn(|| waiting.pop()).find(|pid| seen.insert(*pid));
+        last
+    })
 }
 
 /// Lists the descendants, parents first.
 pub fn descendants(root: Pid) -> Vec<Pid> {
-    let mut found = Vec::new();
-    walk(root, &mut BTreeSet::new(), |pid| found.push(pid));
+    walk(root, &mut BTreeSet::new()).collect()
+}
+
+/// Reads the descendants, parents first, and stops once more than `max_runnable` of them want a core.
+pub fn stats(root: Pid, max_runnable: usize) -> Vec<(Pid, Stat)> {
+    let (mut found, mut runnable) = (Vec::new(), 0);
+    for (pid, stat) in walk(root, &mut BTreeSet::new()).filter_map(|pid| Some((pid, Stat::of(pid)?))) {
+        runnable += usize::from(stat.runnable);
+        found.push((pid, stat));
+        if runnable > max_runnable {
+            break;
+        }
+    }
     found
 }
 
@@ -170,14 +181,14 @@ pub fn kill_descendants(root: Pid, spared: &[Pid]) -> bool {
     let mut groups = BTreeSet::from([sys::group_of(root), sys::group_of(0)]);
     for _ in 0..MAX_ROUNDS {
         let before = seen.len();
-        walk(root, &mut seen, |pid| {
+        for pid in walk(root, &mut seen) {
             // The kernel kills a group in one step, which is what stops a bomb from starving us.
             let group = sys::group_of(pid);
             if groups.insert(group) {
                 sys::kill_group(group, libc::SIGKILL);
             }
             sys::kill(pid, libc::SIGKILL);
-        });
+        }
         if seen.len() == before {
             break;
         }

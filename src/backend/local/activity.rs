@@ -1,4 +1,4 @@
-//! Tells from `/proc` whether a runner wants a core. The calls block.
+//! Tells from `/proc` whether a runner wants a core, and how much of one it gets. The calls block.
 
 use std::{
     fs,
@@ -8,92 +8,129 @@ use std::{
 use super::cgroups::{Cgroups, field};
 use crate::model::RunnerId;
 
-/// A look costs about this many threads. A runner that takes more is looked at less often.
-const THREADS_OF_A_LOOK: usize = 16;
-/// The looks that are left out between two at a runner that can yield no further.
+/// A sample should read about this many threads. A runner that takes more is sampled less often.
+const THREADS_OF_A_SAMPLE: usize = 16;
+/// The rounds that are left out between two samples of a runner that can yield no further.
 const SKIPPED_AT_THE_FLOOR: usize = 3;
-/// An agent that has waited this long, for a core or for a lock that a program holds, gets a lift.
-const LONG_AGENT_WAIT: Duration = Duration::from_millis(500);
-/// After this long it gets its runner's whole weight.
-const MAX_AGENT_WAIT: Duration = Duration::from_millis(1500);
-/// The part of its weight that a lifted runner has at least. That is far above the floor, and far below a new command.
-const LIFT: f64 = 1.0 / 64.0;
-/// With more threads than this, a runner can fill the queue of a kernel lock.
-const MANY_THREADS: usize = 32;
+/// A runner with more busy processes than this, and more than two for each core, is a swarm.
+const MAX_BUSY_PROCESSES: usize = 8;
+/// CPU time is read for runners with no more threads than this.
+const MAX_TIMED_THREADS: usize = 8;
 
 /// What is known of a runner's threads.
 pub struct Activity {
     agent: i32,
     agent_wait: Option<AgentWait>,
+    threads: Vec<i32>,
+    /// The CPU time of `threads` when it was last read.
+    cpu_time: Option<Duration>,
     /// The thread that was busy last time, and most likely still is.
     busy_thread: Option<i32>,
-    has_many_threads: bool,
-    /// Whether it has many threads, which come and go or wait for each other. A fork bomb that starts or is
-    /// killed queues them at the locks of libraries that all runners share, and every `exec` waits behind them.
-    churns: bool,
-    /// The looks for which the last finding still stands.
-    looks_to_skip: usize,
+    max_busy_processes: usize,
+    is_swarm: bool,
+    /// The rounds for which the last sample still stands.
+    rounds_to_skip: usize,
 }
 
-/// A time in which the agent has wanted to run, and has not.
+/// A time in which every sample has found the agent active.
 #[derive(Clone, Copy)]
 struct AgentWait {
-    /// The agent's count of context switches.
-    switches: u64,
     since: Instant,
+    /// The agent's count of context switches, and when that last changed.
+    switches: u64,
+    last_ran: Instant,
 }
 
 impl Activity {
-    /// Looks at a runner for the first time.
-    pub fn of(cgroups: &Cgroups, id: &RunnerId, agent: i32) -> Self {
-        let threads = cgroups.threads(id);
-        let (busy_thread, has_many_threads) = (find_busy(&threads), threads.len() > MANY_THREADS);
-        Self { agent, agent_wait: None, busy_thread, has_many_threads, churns: false, looks_to_skip: 0 }
+    /// Samples a runner for the first time.
+    pub fn of(cgroups: &Cgroups, id: &RunnerId, agent: i32, cores: usize) -> Self {
+        let mut activity = Self {
+            agent,
+            agent_wait: None,
+            threads: Vec::new(),
+            cpu_time: None,
+            busy_thread: None,
+            max_busy_processes: MAX_BUSY_PROCESSES.max(2 * cores),
+            is_swarm: false,
+            rounds_to_skip: 0,
+        };
+        activity.sample_threads(cgroups, id);
+        if activity.wants_a_core() {
+            activity.take_cpu_time();
+        }
+        activity
     }
 
-    /// Whether the runner wanted a core at the last look.
+    /// Samples the runner again, if that is due. One that is `at_floor` is sampled less often.
+    pub fn update(&mut self, cgroups: &Cgroups, id: &RunnerId, at_floor: bool) {
+        if let Some(left) = self.rounds_to_skip.checked_sub(1) {
+            self.rounds_to_skip = left;
+            return;
+        }
+        self.sample_agent();
+        self.sample_threads(cgroups, id);
+        if self.agent_wait.is_some() {
+            self.rounds_to_skip = 0;
+        } else if at_floor && self.busy_thread.is_some() {
+            self.rounds_to_skip = self.rounds_to_skip.max(SKIPPED_AT_THE_FLOOR);
+        }
+    }
+
+    /// Whether the runner wanted a core in the last sample.
     pub fn wants_a_core(&self) -> bool {
         self.agent_wait.is_some() || self.busy_thread.is_some()
     }
 
-    /// Whether the runner wants a core. One that is `at_floor` is looked at less often.
-    pub fn is_busy(&mut self, cgroups: &Cgroups, id: &RunnerId, at_floor: bool) -> bool {
-        match self.looks_to_skip.checked_sub(1) {
-            Some(left) => self.looks_to_skip = left,
-            None => self.look(cgroups, id, at_floor),
-        }
-        self.wants_a_core()
+    /// Whether any sample has found many busy processes.
+    pub fn is_swarm(&self) -> bool {
+        self.is_swarm
     }
 
-    /// The part of its weight that the runner needs now, whatever its debt, so that no limit and no neighbour waits for it.
-    pub fn part_needed(&self) -> f64 {
-        match self.agent_wait.map(|wait| wait.since.elapsed()).unwrap_or_default() {
-            waited if waited >= MAX_AGENT_WAIT => 1.0,
-            waited if waited >= LONG_AGENT_WAIT || self.churns => LIFT,
-            _ => 0.0,
-        }
+    /// For how long the agent has had work to do.
+    pub fn agent_busy_time(&self) -> Duration {
+        self.agent_wait.map(|wait| wait.since.elapsed()).unwrap_or_default()
     }
 
-    fn look(&mut self, cgroups: &Cgroups, id: &RunnerId, at_floor: bool) {
-        let agent = status(self.agent).filter(|status| is_runnable(status) || is_blocked(status));
-        self.agent_wait = agent.as_deref().map(switches).map(|switches| {
-            let unchanged = self.agent_wait.filter(|wait| wait.switches == switches);
-            unchanged.unwrap_or(AgentWait { switches, since: Instant::now() })
+    /// For how long the agent has not run at all, because it waits for a core or for a lock that a program holds.
+    pub fn agent_stalled_time(&self) -> Duration {
+        self.agent_wait.map(|wait| wait.last_ran.elapsed()).unwrap_or_default()
+    }
+
+    /// The runner's CPU time since the last call. It is known only for a few threads that have stayed the same.
+    pub fn take_cpu_time(&mut self) -> Option<Duration> {
+        let threads = Some(&self.threads).filter(|threads| threads.len() <= MAX_TIMED_THREADS)?;
+        let before = std::mem::replace(&mut self.cpu_time, threads.iter().map(|thread| cpu_time(*thread)).sum());
+        self.cpu_time?.checked_sub(before?)
+    }
+
+    fn sample_agent(&mut self) {
+        self.agent_wait = status(self.agent).filter(|status| is_active(status)).map(|status| {
+            let (switches, now) = (switches(&status), Instant::now());
+            match self.agent_wait {
+                Some(wait) if wait.switches == switches => wait,
+                wait => AgentWait { since: wait.map_or(now, |wait| wait.since), switches, last_ran: now },
+            }
         });
-        if agent.is_some() {
+    }
+
+    fn sample_threads(&mut self, cgroups: &Cgroups, id: &RunnerId) {
+        self.busy_thread.take_if(|thread| !status(*thread).is_some_and(|text| is_runnable(&text)));
+        if self.is_swarm && self.busy_thread.is_some() {
             return;
         }
-        let still_busy = self.busy_thread.filter(|thread| status(*thread).is_some_and(|text| is_runnable(&text)));
-        if still_busy.is_none() || self.has_many_threads {
-            let threads = cgroups.threads(id);
-            let any_blocked = || threads.iter().any(|thread| status(*thread).is_some_and(|text| is_blocked(&text)));
-            self.has_many_threads = threads.len() > MANY_THREADS;
-            self.churns = self.has_many_threads && (still_busy.is_none() || any_blocked());
-            self.busy_thread = still_busy.or_else(|| find_busy(&threads));
-            self.looks_to_skip = threads.len() / THREADS_OF_A_LOOK;
+        let threads = cgroups.threads(id);
+        if threads != self.threads {
+            (self.threads, self.cpu_time) = (threads, None);
         }
-        if at_floor && self.busy_thread.is_some() {
-            self.looks_to_skip = self.looks_to_skip.max(SKIPPED_AT_THE_FLOOR);
+        self.busy_thread = self.busy_thread.or_else(|| find_busy(&self.threads));
+        if self.busy_thread.is_none() {
+            self.rounds_to_skip = self.threads.len() / THREADS_OF_A_SAMPLE;
+        } else if !self.is_swarm && self.threads.len() > self.max_busy_processes {
+            let processes = cgroups.processes(id);
+            let mut active =
+                processes.iter().rev().filter_map(|process| status(*process)).filter(|text| is_active(text));
+            self.is_swarm = processes.len() > self.max_busy_processes && active.nth(self.max_busy_processes).is_some();
+            self.rounds_to_skip = if self.is_swarm { 0 } else { processes.len() / THREADS_OF_A_SAMPLE };
         }
     }
 }
@@ -109,13 +146,19 @@ fn status(thread: i32) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{thread}/status")).ok()?).into())
 }
 
+/// A kernel that keeps no such figures shows zeros.
+fn cpu_time(thread: i32) -> Option<Duration> {
+    let figures = fs::read_to_string(format!("/proc/{thread}/schedstat")).ok().filter(|text| text != "0 0 0\n")?;
+    figures.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+}
+
 fn is_runnable(status: &str) -> bool {
     status.contains("\nState:\tR")
 }
 
-/// Whether a thread waits for a kernel lock or for the disk.
-fn is_blocked(status: &str) -> bool {
-    status.contains("\nState:\tD")
+/// Whether a thread runs, or waits for a core, a kernel lock or the disk.
+fn is_active(status: &str) -> bool {
+    is_runnable(status) || status.contains("\nState:\tD")
 }
 
 fn switches(status: &str) -> u64 {

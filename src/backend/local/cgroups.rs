@@ -20,6 +20,10 @@ use crate::{
     sandbox::{Bind, Cgroup},
 };
 
+/// A new cgroup's period for CPU quotas, and the least quota that the kernel takes.
+const QUOTA_PERIOD: Duration = Duration::from_millis(100);
+const MIN_QUOTA: Duration = Duration::from_millis(1);
+
 /// What one runner may use.
 pub struct Limits {
     pub memory: u64,
@@ -186,9 +190,26 @@ impl Cgroups {
         write().or_else(|_| set(&cgroup, "cpu.idle", 0).and_then(|()| write()))
     }
 
+    /// Caps a runner's CPU time at so many cores, or lifts that cap. Either also forgives time that it has overdrawn.
+    pub fn set_cap(&self, id: &RunnerId, cores: Option<f64>) -> anyhow::Result<()> {
+        let cgroup = self.tree("cpu").context("runners have no cpu controller")?.join(id.as_str());
+        let quota = cores.map(|cores| QUOTA_PERIOD.mul_f64(cores).max(MIN_QUOTA).as_micros().to_string());
+        let (file, none) = self.by_version(("cpu.cfs_quota_us", "-1"), ("cpu.max", "max"));
+        set(&cgroup, file, quota.as_deref().unwrap_or(none))
+    }
+
     /// The ids of a runner's threads.
     pub fn threads(&self, id: &RunnerId) -> Vec<i32> {
-        let file = self.tree("cpu").map(|all| all.join(id.as_str()).join(self.by_version("tasks", "cgroup.threads")));
+        self.members(id, self.by_version("tasks", "cgroup.threads"))
+    }
+
+    /// The ids of a runner's processes.
+    pub fn processes(&self, id: &RunnerId) -> Vec<i32> {
+        self.members(id, "cgroup.procs")
+    }
+
+    fn members(&self, id: &RunnerId, list: &str) -> Vec<i32> {
+        let file = self.tree("cpu").map(|all| all.join(id.as_str()).join(list));
         let list = file.and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
         list.lines().flat_map(str::parse).collect()
     }

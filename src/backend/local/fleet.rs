@@ -201,8 +201,9 @@ impl Fleet {
             if self.get(&id).is_err()
                 && let Some(runner) = Runner::load(&self.directory, &id, cpu_limit)?
             {
-                // The last server may have lowered it. This fails only for a runner that has ended.
+                // The last server may have lowered these. They fail only for a runner that has ended.
                 let _ = self.host.cgroups.set_weight(&id, resting_weight(cpu_limit));
+                let _ = self.host.cgroups.set_cap(&id, None);
                 self.memory.adopt(runner.facts.memory_limit);
                 self.track(runner);
             }

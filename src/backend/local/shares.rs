@@ -1,8 +1,13 @@
 //! How the cores are shared among busy runners. Pure: `scheduler` looks and writes.
 //!
 //! A lease may use a core for a short allowance. From then on it runs up a debt for the time in which it
-//! wants one, and its weight falls with the square of that debt. So a command that has just begun goes before
-//! an endless loop. Rest pays the debt off.
+//! wants one, and its weight falls with that debt. So a command that has just begun goes before an endless loop.
+//! Rest pays the debt off.
+//!
+//! A low weight does not suit a *swarm*: a lease with many busy processes, such as a fork bomb. Those take the kernel's
+//! locks on the libraries that all runners share. One that is next in line for a lock would wait for a core behind
+//! all its siblings, and every program's start would wait behind it. So a swarm keeps part of its weight and gets a
+//! cap, which stops a process only once it has left the kernel and holds no lock.
 
 use std::time::Duration;
 
@@ -15,16 +20,39 @@ pub const IDLE_WEIGHT: f64 = 0.3;
 /// The weight of one MHz of `cpuLimit`. It leaves the usual limit of 20 room to fall, and to be outweighed.
 const WEIGHT_OF_A_MEGAHERTZ: f64 = 200.0;
 /// The seconds on a core for which a lease keeps its whole weight.
-const ALLOWANCE: f64 = 0.125;
-/// The part of its weight that is left to a lease when it passes the allowance. The kernel spreads a runner's
-/// weight over the cores by its threads' recent load, so a command that has just begun gets little of its own.
-const FIRST_STEP: f64 = 0.25;
+const ALLOWANCE: f64 = 0.1;
+/// The part of its weight that is left to a lease when it passes the allowance.
+const FIRST_STEP: f64 = 0.5;
+/// With a debt of 1 s a lease keeps this part of its weight, and less in proportion. So a compiler still goes
+/// before the loops at the floor.
+const PART_AT_A_SECOND: f64 = 0.002;
+/// Up to this debt, in seconds, waiting for a core counts only with `SMALL_DEBT_WAITING`.
+const SMALL_DEBT: f64 = 0.25;
+const SMALL_DEBT_WAITING: f64 = 0.125;
 /// The debt, in seconds, from which on a lease has its lowest weight.
 const FLOOR_DEBT: f64 = 3.0;
 /// A debt grows a little further, so that a short pause does not lift a lease off its floor.
 const MAX_DEBT: f64 = 3.5;
 /// The rest, in seconds, that halves a debt.
-const HALF_LIFE: f64 = 2.0;
+const HALF_LIFE: f64 = 1.9;
+/// The part of its weight that a swarm keeps.
+const SWARM_WEIGHT: f64 = 1.0 / 16.0;
+/// A swarm's cap, as a part of its even share of the cores. It must be low enough to be met in every period.
+const SWARM_CAP: f64 = 0.5;
+
+/// The weight and the cap of a runner's cgroup.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Share {
+    pub weight: f64,
+    /// In cores.
+    pub cap: Option<f64>,
+}
+
+impl Share {
+    pub fn uncapped(weight: f64) -> Self {
+        Self { weight, cap: None }
+    }
+}
 
 fn whole_weight(cpu: Megahertz) -> f64 {
     f64::from(cpu.0.max(1)) * WEIGHT_OF_A_MEGAHERTZ
@@ -53,13 +81,22 @@ impl Debt {
         self.0 <= ALLOWANCE
     }
 
+    /// Whether it still grows mainly with CPU time, and not with waiting.
+    pub fn is_small(self) -> bool {
+        self.0 <= SMALL_DEBT
+    }
+
     /// Whether the lease has its lowest weight.
     pub fn is_at_floor(self) -> bool {
         self.0 >= FLOOR_DEBT
     }
 
     fn part_kept(self) -> f64 {
-        if self.is_within_allowance() { 1.0 } else { FIRST_STEP * (ALLOWANCE / self.0).powi(2) }
+        if self.is_within_allowance() {
+            1.0
+        } else {
+            FIRST_STEP * (ALLOWANCE / self.0).powi(4) + PART_AT_A_SECOND / self.0
+        }
     }
 }
 
@@ -69,6 +106,8 @@ pub struct Contender {
     pub cpu: Megahertz,
     pub debt: Debt,
     pub busy: bool,
+    /// The CPU time that it has had since the last round, if that is known.
+    pub used: Option<Duration>,
 }
 
 impl Contender {
@@ -79,19 +118,41 @@ impl Contender {
 
 /// Brings the debts up to date after `elapsed`.
 ///
-/// Within its allowance a lease pays only for its share of the cores. If waiting counted there too, a short
-/// rush would send honest commands to the back, behind all that begin later.
+/// Within its allowance a lease pays only for its CPU time, and for a while after that for little else. If waiting
+/// counted in full, a short rush would send honest commands to the back, behind all that begin later.
 pub fn charge<'a>(leases: impl Iterator<Item = &'a mut Contender>, elapsed: Duration, cores: usize) {
     let leases: Vec<_> = leases.collect();
     let demand: f64 = leases.iter().filter(|lease| lease.busy).map(|lease| lease.weight()).sum();
     for lease in leases {
+        let estimate = || elapsed.mul_f64(cores as f64 * lease.weight() / demand);
+        let used = || lease.used.unwrap_or_else(estimate).min(elapsed);
         lease.debt = if !lease.busy {
             lease.debt.after_rest(elapsed)
         } else if lease.debt.is_within_allowance() {
-            lease.debt.after_work(elapsed.mul_f64((cores as f64 * lease.weight() / demand).min(1.0)))
+            lease.debt.after_work(used())
+        } else if lease.debt.is_small() {
+            lease.debt.after_work(used().max(elapsed.mul_f64(SMALL_DEBT_WAITING)))
         } else {
             lease.debt.after_work(elapsed)
         };
+    }
+}
+
+/// The cores that are divided by `cpuLimit` among the busy leases past their allowance, as caps for the swarms.
+pub struct SwarmBudget {
+    cores: f64,
+    demand: f64,
+}
+
+impl SwarmBudget {
+    pub fn new(contenders: &[Contender], cores: usize) -> Self {
+        let debtors = contenders.iter().filter(|lease| lease.busy && !lease.debt.is_within_allowance());
+        Self { cores: cores as f64 * SWARM_CAP, demand: debtors.map(|lease| whole_weight(lease.cpu)).sum() }
+    }
+
+    pub fn share(&self, swarm: &Contender) -> Share {
+        let own = whole_weight(swarm.cpu);
+        Share { weight: resting_weight(swarm.cpu) * SWARM_WEIGHT, cap: Some(self.cores * own / self.demand.max(own)) }
     }
 }
 
@@ -145,7 +206,7 @@ mod tests {
 
     fn busy_for(seconds: f64, cpu: u32) -> Contender {
         let debt = Debt::default().after_work(Duration::from_secs_f64(seconds));
-        Contender { cpu: Megahertz(cpu), debt, busy: true }
+        Contender { cpu: Megahertz(cpu), debt, busy: true, used: None }
     }
 
     #[test]
@@ -153,7 +214,11 @@ mod tests {
         for cpu in [1, 20, 200, 4000, 100_000] {
             let leases = [busy_for(0.1, cpu), busy_for(0.5, cpu), busy_for(3600.0, cpu)];
             let (weights, resting) = (divide(&leases, 0.0, NO_GRADING).leases, resting_weight(Megahertz(cpu)));
-            assert_eq!([(resting / weights[0]).round(), (resting / weights[1]).round()], [1.0, 64.0], "cpuLimit {cpu}");
+            assert_eq!(
+                [(resting / weights[0]).round(), (resting / weights[1]).round()],
+                [1.0, 208.0],
+                "cpuLimit {cpu}"
+            );
             assert!(weights[2] > 0.0 && weights[2] <= IDLE_WEIGHT, "cpuLimit {cpu}: {weights:?}");
         }
     }
@@ -161,20 +226,37 @@ mod tests {
     #[test]
     fn a_command_that_waits_in_a_rush_keeps_its_weight_until_it_has_had_its_allowance() {
         let mut rush = vec![busy_for(0.0, 20); 40];
-        let rounds = (1..100).find(|_| {
-            charge(rush.iter_mut(), Duration::from_millis(60), 2);
-            !rush[0].debt.is_within_allowance()
-        });
+        let mut rounds_until = |done: fn(Debt) -> bool| {
+            (1..100).find(|_| {
+                charge(rush.iter_mut(), Duration::from_millis(60), 2);
+                done(rush[0].debt)
+            })
+        };
         // Each has a twentieth of a core, and so 3 ms in a round.
-        assert_eq!(rounds, Some(42));
-        charge(rush.iter_mut(), Duration::from_secs(3), 2);
-        assert!(rush[0].debt.is_at_floor(), "past the allowance, waiting counts");
+        assert_eq!(rounds_until(|debt| !debt.is_within_allowance()), Some(34));
+        assert_eq!(rounds_until(|debt| !debt.is_small()), Some(20), "then an eighth of the time counts");
+        assert_eq!(rounds_until(Debt::is_at_floor), Some(46), "and then all of it");
+    }
+
+    #[test]
+    fn a_command_that_gets_no_core_runs_up_no_debt() {
+        let mut alone = [Contender { used: Some(Duration::ZERO), ..busy_for(0.0, 20) }];
+        charge(alone.iter_mut(), Duration::from_secs(60), 2);
+        assert!(alone[0].debt.is_within_allowance());
+    }
+
+    #[test]
+    fn a_swarm_is_capped_at_half_of_its_share_among_the_leases_past_their_allowance() {
+        let leases = [busy_for(0.0, 20), busy_for(1.0, 20), busy_for(60.0, 60)];
+        let budget = SwarmBudget::new(&leases, 8);
+        assert_eq!([budget.share(&leases[1]).cap, budget.share(&leases[2]).cap], [Some(1.0), Some(3.0)]);
+        assert_eq!(SwarmBudget::new(&leases[..1], 8).share(&leases[0]).cap, Some(4.0));
     }
 
     #[test]
     fn ten_seconds_of_rest_pay_off_any_debt() {
         let debt = busy_for(3600.0, 20).debt;
-        assert!(debt.after_rest(Duration::from_millis(400)).is_at_floor());
+        assert!(debt.after_rest(Duration::from_millis(300)).is_at_floor());
         assert!(!debt.after_rest(Duration::from_secs(5)).is_within_allowance());
         assert!(debt.after_rest(Duration::from_secs(10)).is_within_allowance());
     }
