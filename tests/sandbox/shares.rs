@@ -66,7 +66,7 @@ async fn a_runner_that_burns_cpu_yields_to_a_new_command_and_recovers_when_it_re
     let (mut server, burner) = leased(json!({})).await;
     let (newcomer, resting) = (server.claim(1).await, weight(&server, &burner));
     let spinning = start(&burner, "spin 64", "spinning").await;
-    has_yielded(&server, &burner, resting / 400.0).await;
+    has_yielded(&server, &burner, FLOOR).await;
     assert_eq!(weight(&server, &newcomer), resting);
 
     let new = spin(&newcomer).await;
