@@ -71,7 +71,7 @@ async fn prepare(fleet: &Arc<Fleet>, order: &Order) -> anyhow::Result<()> {
         unpack(tar, &staging, room, storing.prepared.max_size)
     });
     // A send fails once the other side has stopped, and that side then has the cause.
-    let sent = archive.chunks().try_for_each(async |chunk| Ok(drop(chunks.send(chunk).await))).await;
+    let sent = archive.chunks().try_for_each(async |chunk| chunks.send(chunk).await.or(Ok(()))).await;
     drop(chunks);
     let stored = stored.await?;
     sent.map_err(|error| anyhow!(error)).and(stored).context("its files cannot be stored")?;

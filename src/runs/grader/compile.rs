@@ -31,7 +31,7 @@ pub(super) enum Installed {
     /// The files are there, and no compiler has run: the job has none, or it only checks and is left for later.
     Sources,
     /// The compiler's result, and the files that it left if they can be put into another runner.
-    Compiled(StepOutcome, Option<Build>),
+    Compiled(Box<StepOutcome>, Option<Build>),
 }
 
 /// Compiles one job in the runners of one environment.
@@ -54,7 +54,7 @@ impl Compiler<'_> {
                 key.inspect(|key| self.cache.forget(key));
                 return Err(Halt::fault(format!("its earlier compile could not be reused: {error}")));
             }
-            return Ok(Installed::Compiled(build.reused_outcome(), Some(build)));
+            return Ok(Installed::Compiled(build.reused_outcome().into(), Some(build)));
         }
         if let Some(judgement) = runner.update(Vec::new(), lay_out(&job.files, &[])).await? {
             return Ok(Installed::Refused(judgement));
@@ -66,7 +66,7 @@ impl Compiler<'_> {
         if let Some((key, build)) = key.zip(build.clone()) {
             self.cache.insert(key, build);
         }
-        Ok(Installed::Compiled(outcome, build))
+        Ok(Installed::Compiled(outcome.into(), build))
     }
 
     /// Whether the first case runs the very source that the compiler would check, so that it can stand in for the check.

@@ -1,6 +1,6 @@
 //! Keeps workspaces as compilers have left them, so that the same sources are compiled only once.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
@@ -30,7 +30,7 @@ pub(super) type BuildKey = [u8; 32];
 #[derive(Clone)]
 pub(super) struct Build {
     workspace: Bytes,
-    outcome: StepOutcome,
+    outcome: Arc<StepOutcome>,
 }
 
 impl Build {
@@ -38,7 +38,7 @@ impl Build {
     pub async fn pack(link: &Link, outcome: &StepOutcome) -> Option<Self> {
         let mut archive = link.pack_workspace(Packing::Live, MAX_BUILD_BYTES).await.ok()?;
         let chunks: Vec<Bytes> = archive.chunks().try_collect().await.ok()?;
-        Some(Self { workspace: chunks.concat().into(), outcome: outcome.clone() })
+        Some(Self { workspace: chunks.concat().into(), outcome: outcome.clone().into() })
     }
 
     /// Writes the workspace into a fresh runner, with its owners and modes.
@@ -61,7 +61,7 @@ impl Build {
             memory_kb: 0,
             ..self.outcome.judgement.clone()
         };
-        StepOutcome { judgement, shortcut: Some(Shortcut::Reused), ..self.outcome.clone() }
+        StepOutcome { judgement, shortcut: Some(Shortcut::Reused), ..StepOutcome::clone(&self.outcome) }
     }
 
     fn size(&self) -> u64 {

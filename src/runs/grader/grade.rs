@@ -142,7 +142,7 @@ async fn grade_in(
         Installed::Refused(judgement) => fail_without_files(job, &scorer, progress, &judgement),
         Installed::Sources => replica = Some(Replica { environment, build: None }),
         Installed::Compiled(outcome, build) => {
-            progress.add_compile(outcome);
+            progress.add_compile(*outcome);
             replica = build.map(|build| Replica { environment, build: Some(build) });
         }
     }
