@@ -97,8 +97,13 @@ impl<D: Clone + Serialize + DeserializeOwned> RunnerFile<D> {
                 Content { record: Record::decode(record), details: stored::decode(details)? }
             }
         };
-        let record_line = text.find('\n').map_or(RECORD_LINE, |end| end + 1);
-        Ok(Self { record_line, ..Self::new(path, layout, content.record, content.details) })
+        let file = Self::new(path, layout, content.record, content.details);
+        // Decoding a damaged byte changes the length of its line, so the next record would overwrite the details.
+        if layout == Layout::InPlace && fs::read(&file.path).is_ok_and(|bytes| bytes != text.as_bytes()) {
+            file.save().map_err(|error| ReadError::Damaged(error.to_string()))?;
+            return Ok(file);
+        }
+        Ok(Self { record_line: text.find('\n').map_or(RECORD_LINE, |end| end + 1), ..file })
     }
 
     pub fn record(&self) -> Record {
@@ -268,6 +273,18 @@ mod tests {
                 assert!(matches!(read, Err(ReadError::Damaged(_))), "{length}");
             }
         });
+    }
+
+    #[test]
+    fn a_damaged_byte_in_the_record_does_not_cost_the_details_at_the_next_write() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("runner");
+        RunnerFile::new(path.clone(), Layout::InPlace, leased(), Details { pid: 7 }).save().unwrap();
+        File::options().write(true).open(&path).unwrap().write_all_at(b"\x80", 0).unwrap();
+        let recover = || RunnerFile::<Details>::recover(path.clone(), Layout::InPlace).unwrap().unwrap();
+        let file = recover();
+        file.swap_record(&file.record(), &leased()).unwrap();
+        assert_eq!((recover().record(), recover().details()), (leased(), Details { pid: 7 }));
     }
 
     crate::fuzz::target!(fuzzed_files_of_runners_are_damaged_or_can_be_written_again);

@@ -269,7 +269,7 @@ mod tests {
 
     crate::fuzz::target!(fuzzed_names_and_links_are_refused_or_stay_in_the_package);
     fn fuzzed_names_and_links_are_refused_or_stay_in_the_package() -> crate::fuzz::Target {
-        let sample = "p\\Problem.YAML\np/pool/1.in\np/Data/secret/a -> ../../pool\np/data/sample/B.Files/c -> ../../secret/a/1.in";
+        let sample = "p\\Problem.YAML\np/pool/1.in\np/data/secret/a -> ../../pool\np/data/sample/B.Files/c -> ../../secret/a/1.in";
         crate::fuzz::text(1000, &[sample], |text| {
             let Ok(found) = files(&text.lines().collect::<Vec<_>>()) else { return false };
             let paths = found.iter().map(|line| line.rsplit_once('=').unwrap().0);
