@@ -157,7 +157,8 @@
       rm -f "$GOCACHE/trim.txt"
     # The compiler must write to its cache, so it gets one of its own with a link to each prepared file.
     beforeCompile: >-
-      cache=$(mktemp -d) && cp -Rs "$TIDEPOOL_PREPARED/cache/." "$cache" && export GOCACHE="$cache"
+      cache=$(mktemp -d) && trap 'rm -rf "$cache"' EXIT &&
+      cp -Rs "$TIDEPOOL_PREPARED/cache/." "$cache" && export GOCACHE="$cache"
     repeatIf: [read-only file system, no space left on device]
   command: env GOMEMLIMIT=${TIDEPOOL_HEAP_MB}MiB ./main
   outOfMemory: ["runtime: out of memory"]

@@ -15,7 +15,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio::{net::UnixStream, sync::mpsc, task::spawn_blocking};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{fleet::Fleet, prepared::Order, setup};
+use super::{fleet::Fleet, prepared::Order, setup, setup_sandbox::SetupSandbox};
 use crate::{
     config::Limit,
     disk::has_room_for_buffer,
@@ -46,6 +46,13 @@ pub async fn serve(fleet: Arc<Fleet>) {
 async fn prepare(fleet: &Arc<Fleet>, order: &Order) -> anyhow::Result<()> {
     let (starting, environment) = (fleet.clone(), order.environment.clone());
     let sandbox = spawn_blocking(move || starting.start_for_preparation(&environment)).await??;
+    let outcome = prepare_in(&sandbox, fleet, order).await;
+    // Dropping it waits for its processes to end.
+    spawn_blocking(move || drop(sandbox)).await?;
+    outcome
+}
+
+async fn prepare_in(sandbox: &SetupSandbox, fleet: &Arc<Fleet>, order: &Order) -> anyhow::Result<()> {
     let link = Link::open(UnixStream::connect(sandbox.socket()).await?, LinkOptions::default()).await?;
     // The files are made at the path where they will be used, since some tools record it.
     let directory =
@@ -57,7 +64,7 @@ async fn prepare(fleet: &Arc<Fleet>, order: &Order) -> anyhow::Result<()> {
     let time_limit = Some(fleet.settings.setup_timeout);
     let (exit, output) =
         setup::run(&link, Command { line: order.command.clone(), env, time_limit, ..Command::default() }).await;
-    if let Some(problem) = setup::problem(exit, &sandbox, fleet) {
+    if let Some(problem) = setup::problem(exit, sandbox, fleet) {
         bail!("its command {problem}. Its output ends with: {output}");
     }
 

@@ -70,11 +70,16 @@ impl Compiler<'_> {
     }
 
     /// Whether the first case runs the very source that the compiler would check, so that it can stand in for the check.
+    ///
+    /// A variable may silence what the check would print. On a shared network, a stranger's socket can fail the restore
+    /// that has to precede a late check.
     fn may_defer(&self) -> bool {
         let (job, first) = (self.job, &self.job.cases[0]);
         job.compile_kind() == Some(CompileKind::Check)
             && first.command.is_none()
             && job.interactor.is_none()
+            && job.variables.is_empty()
+            && !self.environment.spec.network_access
             && !first.files.iter().any(|file| job.files.iter().any(|own| own.path == file.path))
     }
 

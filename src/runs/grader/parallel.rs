@@ -115,6 +115,9 @@ pub(super) async fn grade_in_lanes(
     progress: &mut Progress,
 ) -> Result<LanesEnd, Halt> {
     let CaseRunner { job, runner, checkers, ahead, .. } = cases;
+    if waiting_claims(runner.context).await > 0 {
+        return Ok(LanesEnd::Drained);
+    }
     *ahead = None;
     let longest_step = longest_step(job, runner);
     let lanes = Lanes {
@@ -128,20 +131,27 @@ pub(super) async fn grade_in_lanes(
         last_start: Mutex::new(Instant::now()),
     };
     let (sender, ran) = mpsc::unbounded_channel();
-    let further = join_all((1..count).map(|_| lanes.run_in_further_runner(sender.clone())));
-    let further = async {
-        let further = async {
-            further.await;
+    let further_lanes = join_all((1..count).map(|_| lanes.run_in_further_runner(sender.clone())));
+    // Once `watch` returns, the further lanes are dropped in mid-case, and the job's own lane takes no new case.
+    let until_others_need_room = async {
+        let keep_running = async {
+            further_lanes.await;
             pending().await
         };
-        tokio::select! { () = further => {}, () = lanes.watch(longest_step) => {} }
+        tokio::select! { () = keep_running => {}, () = lanes.watch(longest_step) => {} }
         lanes.places.close();
     };
     let run = async {
-        tokio::join!(lanes.run(runner, false, sender), further);
+        tokio::join!(lanes.run(runner, false, sender), until_others_need_room);
         pending().await
     };
     tokio::select! { biased; end = lanes.judge(ran, checkers, scorer, progress) => end, never = run => never }
+}
+
+/// The claims that wait for a runner of any environment. If that is unknown, there may be any number.
+async fn waiting_claims(context: Context<'_>) -> usize {
+    let pools = context.pool.statuses().await;
+    pools.map_or(usize::MAX, |pools| pools.iter().map(|pool| pool.waiting_claims as usize).sum())
 }
 
 /// The longest time that one of the job's programs or checkers may take.
@@ -195,13 +205,12 @@ impl Lanes<'_> {
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
             let own_claims = self.claiming.load(Relaxed);
-            let claims = pool.statuses().await.map(|all| all.iter().map(|pool| pool.waiting_claims as usize).sum());
+            let claims = waiting_claims(self.context).await;
             // The supervisor keeps only the last step's deadline, which may be too early for another lane's step.
             if let Some(time_left) = longest_step.checked_sub(self.last_start.lock().elapsed()) {
                 supervisor.step_begins(time_left);
             }
-            if !supervisor.is_alone() || pool.cores_for_runs() < self.count || claims.unwrap_or(usize::MAX) > own_claims
-            {
+            if !supervisor.is_alone() || pool.cores_for_runs() < self.count || claims > own_claims {
                 return;
             }
         }
