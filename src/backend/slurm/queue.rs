@@ -141,7 +141,8 @@ mod tests {
         let sample = "7|RUNNING|n1|gpu|1-02:03:04|id|None\n8|PENDING||a,b|5:00|id|QOSMaxWallDurationPerJobLimit\n";
         crate::fuzz::text(3000, &[sample], |text| {
             let Ok(rows) = parse(text) else { return false };
-            assert_eq!(rows.len(), text.lines().filter(|line| !line.trim().is_empty()).count());
+            let of_jobs = text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("CLUSTER: "));
+            assert_eq!(rows.len(), of_jobs.count());
             assert!(rows.iter().all(|row| row.is_live() || matches!(row.phase(false), Phase::Ended(_))));
             true
         })
