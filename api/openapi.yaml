@@ -2944,6 +2944,12 @@ paths:
           format: int64
           minimum: 0
           type: integer
+      - description: "With `tidepool.v1`: 32 random hexadecimal digits. With the same ones, a used ticket resumes its execution"
+        in: query
+        name: retryKey
+        required: false
+        schema:
+          type: string
       - description: "With `tidepool.v1`: tell how much input the program took"
         in: query
         name: stdinAcks
