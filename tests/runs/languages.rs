@@ -110,7 +110,7 @@ async fn an_operators_file_adds_and_replaces_languages_for_the_api_and_the_comma
     assert_eq!([&run["status"], &run["error"]], ["failed", "no-bashc is not installed in its environment"]);
 
     let table = String::from_utf8(server.cli().arg("languages").output().await.unwrap().stdout).unwrap();
-    assert_eq!(Vec::from_iter(table.split_whitespace().skip(5)), ["shout", "Shout", "1.5", "1", "shout"]);
+    assert_eq!(Vec::from_iter(table.split_whitespace().skip(6)), ["shout", "Shout", "1.5", "1", "shout"]);
     let output = server.cli().args(["runs", "submit", "b.shout", "--json"]).output().await.unwrap();
     let run: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     assert_eq!(run["cases"][0]["stdout"], "HI");
