@@ -161,6 +161,8 @@ fn add_submission(job: &mut Job, mut submitted: Vec<File>, teacher_overwrites: b
             format!("has {path:?}, which is a read-only file of the problem")
         } else if let Some(other) = job::find_clash(path, &all) {
             format!("has {path:?}, which uses one name for a file and a directory with the problem's {other:?}")
+        } else if let Some(directory) = find_directory_above(path, &readonly).filter(|_| !all.contains(&**path)) {
+            format!("has {path:?}, which would be added to the problem's read-only directory {directory:?}")
         } else if let Some(other) = job::find_shadowed(path, &readonly) {
             format!("has {path:?}, which would be loaded in place of the problem's read-only {other:?}")
         } else {
@@ -172,4 +174,31 @@ fn add_submission(job: &mut Job, mut submitted: Vec<File>, teacher_overwrites: b
     job.files.retain(|file| !replaced.contains(&*file.path));
     job.files.extend(submitted);
     Ok(())
+}
+
+fn find_directory_above<'a>(path: &str, others: &BTreeSet<&'a str>) -> Option<&'a str> {
+    path.match_indices('/').find_map(|(end, _)| others.get(&path[..=end]).copied())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_submission_adds_nothing_to_a_read_only_directory() {
+        let file = |path: &str, readonly: bool| File { readonly, ..File::new(path, String::new()) };
+        for (path, is_taken) in [
+            ("tests/conftest.py", false),
+            ("tests/deep/conftest.py", false),
+            ("tests/deep/", false),
+            ("tests/", true),
+            ("tests/starter.py", true),
+            ("tests.py", true),
+            ("lib/own.py", true),
+        ] {
+            let files = vec![file("tests/", true), file("tests/starter.py", false), file("lib/given.py", true)];
+            let mut job = Job { files, ..Job::default() };
+            assert_eq!(add_submission(&mut job, vec![file(path, false)], false).is_ok(), is_taken, "{path}");
+        }
+    }
 }
