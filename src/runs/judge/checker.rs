@@ -18,6 +18,8 @@ pub const FEEDBACK_FILES: [&str; 5] =
 
 const ICPC_ACCEPTED: u8 = 42;
 const ICPC_REJECTED: u8 = 43;
+const TESTLIB_REJECTED: [u8; 4] = [1, 2, 4, 8];
+const TESTLIB_FAILED: u8 = 3;
 const TESTLIB_POINTS: u8 = 7;
 /// What a build for TestSys adds to the exit code of a partial result.
 const TESTSYS_OFFSET: u32 = 50;
@@ -73,8 +75,12 @@ pub struct CheckerError {
 
 /// Whether an interactor that ended like this may have accepted, so that the program's own end still matters.
 pub fn accepts(protocol: Protocol, exit: &StepExit) -> bool {
-    let codes: &[u8] = if protocol == Protocol::Icpc { &[ICPC_ACCEPTED] } else { &[0, TESTLIB_POINTS] };
-    exit.end == StepEnd::Exited && codes.contains(&exit.code)
+    let may_accept = match protocol {
+        Protocol::Icpc => exit.code == ICPC_ACCEPTED,
+        // The code of a partial result is its percentage.
+        Protocol::Testlib => exit.code != TESTLIB_FAILED && !TESTLIB_REJECTED.contains(&exit.code),
+    };
+    exit.end == StepEnd::Exited && may_accept
 }
 
 pub fn read_decision(protocol: Protocol, evidence: CheckerEvidence) -> Result<Decision, CheckerError> {
@@ -128,7 +134,7 @@ fn read_testlib(code: u8, message: &str) -> Result<Decision, String> {
             let points = after("points ").and_then(|rest| number(rest.split_whitespace().next()?));
             Award::Points(points.ok_or("exited with code 7, but printed no number after the word points")?)
         }
-        None if matches!(code, 0 | 1 | 2 | 4 | 8) => {
+        None if code == 0 || TESTLIB_REJECTED.contains(&code) => {
             return Ok(Decision { accepted: code == 0, ..Decision::default() });
         }
         None => return Err(format!("exited with code {code}, which testlib has for no verdict")),
@@ -274,6 +280,13 @@ mod tests {
                 expected,
             );
         }
+    }
+
+    #[test]
+    fn the_program_is_waited_for_after_a_testlib_interactor_has_given_a_part_of_the_points() {
+        let is_waited_for = |code: u8| accepts(Protocol::Testlib, &StepExit { code, ..StepExit::default() });
+        assert_eq!([0, 7, 25, 75].map(is_waited_for), [true; 4]);
+        assert_eq!([1, 2, 3, 4, 8].map(is_waited_for), [false; 5]);
     }
 
     crate::fuzz::target!(fuzzed_decisions_never_give_more_than_the_points);
