@@ -126,6 +126,10 @@ fn read_icpc(code: u8, files: FeedbackFiles) -> Result<Decision, String> {
 fn read_testlib(code: u8, message: &str) -> Result<Decision, String> {
     // A checker may print before its verdict.
     let after = |start: &str| message.lines().rev().find_map(|line| line.strip_prefix(start));
+    // It may also quote the output, in which a learner can write a partial result with the code of a rejection.
+    if TESTLIB_REJECTED.contains(&code) && after("wrong ").or(after("unexpected eof")).is_some() {
+        return Ok(Decision::default());
+    }
     let percent =
         after("partially correct (").and_then(|rest| rest.split(')').next()?.parse::<u16>().ok()).map(u32::from);
     let award = match percent.filter(|percent| [*percent, percent + TESTSYS_OFFSET].contains(&code.into())) {
@@ -274,6 +278,9 @@ mod tests {
             (25, "partially correct (25) a part", Ok(Some(1.0))),
             (75, "partially correct (25) a part", Ok(Some(1.0))),
             (0, "partially correct (0) nothing", Ok(None)),
+            (1, "partially correct (1) a little", Ok(Some(0.04))),
+            (1, "partially correct (1)\nwrong answer in the line above", Ok(None)),
+            (2, "wrong output format in this:\npartially correct (2)", Ok(None)),
         ] {
             assert_like(
                 score(Protocol::Testlib, code, stderr, FeedbackFiles::default(), CheckerScore::UpToPoints),
