@@ -195,13 +195,11 @@ impl<'a> CheckerRunner<'a> {
         case: &Case,
         planned: &Planned,
         exit: &StepExit,
-        mut output: StepOutput,
+        output: StepOutput,
     ) -> Result<Decision, Halt> {
         let mistake = |cause: String| self.mistake(index, case, CheckerError { cause, words: None });
         let protocol = self.job.judging_programs().nth(index).expect("it has run").protocol;
-        // testlib prints its verdict last.
-        let stderr =
-            std::mem::take(if output.stderr_tail.is_empty() { &mut output.stderr } else { &mut output.stderr_tail });
+        let stderr = end_of_stderr(&output);
         let ending =
             planned.judge(exit, output, &[]).map_err(|cause| mistake(format!("cannot start: {cause}")))?.judgement;
         let max_input = self.runner.context.settings.problem_output_size;
@@ -264,10 +262,37 @@ impl<'a> CheckerRunner<'a> {
     }
 }
 
+/// The last bytes of a checker's stderr, where testlib prints its verdict. That may lie across the cut.
+fn end_of_stderr(output: &StepOutput) -> Vec<u8> {
+    let tail = &output.stderr_tail;
+    if !tail.is_empty() && output.stderr_cut > tail.len() as u64 {
+        return tail.clone();
+    }
+    let whole = [&output.stderr[..], &tail[..]].concat();
+    whole[whole.len().saturating_sub(MAX_TEXT_BYTES)..].to_vec()
+}
+
 /// Takes a kill by the server for the end `end`.
 fn or_killed_as(end: StepEnd, exit: Result<StepExit, StepError>) -> Result<StepExit, StepError> {
     match exit {
         Err(StepError::Killed(exit)) => Ok(StepExit { end, ..*exit }),
         exit => exit,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verdict_that_lies_across_the_cut_is_read_whole() {
+        let stderr = format!("{}\npoi", "x".repeat(MAX_TEXT_BYTES - 4)).into_bytes();
+        let mut output = StepOutput { stderr, stderr_cut: 5, stderr_tail: b"nts 2".to_vec(), ..StepOutput::default() };
+        let end = end_of_stderr(&output);
+        assert!(end.len() == MAX_TEXT_BYTES && end.ends_with(b"x\npoints 2"));
+
+        // Here, bytes are missing between the two parts.
+        output.stderr_cut = 6;
+        assert_eq!(end_of_stderr(&output), b"nts 2");
     }
 }
