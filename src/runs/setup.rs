@@ -159,6 +159,8 @@ impl Runs {
         }
         let body = Bytes::from(self.request(id, None).await?.1);
         let mut request = read_request(&body).await?;
+        // A regrade may have moved the run out of the environment that its request names.
+        request.execution_environment_id = Some(run.execution_environment_id);
         let problem = self.problem_of(run).await?.map(Arc::new);
         problem.iter().for_each(|problem| request.apply_defaults(&problem.definition.task));
         let language = request.language.as_deref().map(|name| self.language(name)).transpose()?;

@@ -102,3 +102,17 @@ async fn a_regrade_keeps_to_its_callers_cap_and_the_rest_follows_later() {
         assert_eq!(mark(&successor(&teacher, run["id"].as_str().unwrap()).await), "ok 1/1");
     }
 }
+
+#[tokio::test]
+async fn the_cases_of_a_run_that_a_regrade_has_moved_to_another_environment_can_be_read() {
+    let server = server(&[]).await;
+    server.put_environment(1, json!({"languages": ["bash"]})).await;
+    server.put("/problems/p", sum_problem(json!({}))).await.expect(201);
+    let first = server.hand_in("p", SUM, json!({"executionEnvironmentId": 0})).await;
+    server.ended(&first).await;
+    server.put("/problems/p", sum_problem(json!({"executionEnvironmentId": 1}))).await.expect(204);
+    assert_eq!(server.post("/problems/p/regrade", json!({})).await.expect(202)["retried"], 1);
+    let again = successor(&server, &first).await;
+    assert_eq!(again["executionEnvironmentId"], 1);
+    server.get(&format!("/runs/{}/cases", again["id"].as_str().unwrap())).await.expect(200);
+}
