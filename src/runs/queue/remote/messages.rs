@@ -139,3 +139,75 @@ impl From<Ungraded> for Report {
         Self { ending: Err(ungraded), cpu_time: Duration::ZERO }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+
+    use super::*;
+    use crate::{
+        model::run::Verdict,
+        runs::{
+            outcome::Score,
+            queue::{attempt::EncodedProgress, broker::Interruption},
+            stored::{decode, encode},
+        },
+    };
+
+    fn environment() -> Environment {
+        let window = json!({"from": "2027-01-01T08:00:00Z", "until": "2027-01-02T08:00:00Z", "poolSize": 3});
+        let spec = json!({"id": 1, "image": "a", "prewarmingPoolSize": 1, "cpuLimit": 20, "memoryLimit": 64,
+            "networkAccess": true, "exposedPorts": [80], "languages": ["c"], "variables": {"A": "b"},
+            "mounts": [{"source": "/srv/a", "target": "/a"}], "warmUp": [window], "placement": {"gpus": 1}});
+        let pin = json!({"digest": "sha256:ab", "revision": 2, "languages": {"c": "12"}, "uid": Uuid::from_u128(1)});
+        serde_json::from_value(json!({"spec": spec, "pin": pin})).unwrap()
+    }
+
+    /// A plan, a status, an assignment, and a report with each ending.
+    fn samples() -> Vec<Vec<u8>> {
+        let (id, version) = (EnvironmentId(1), EnvironmentVersion::of(&environment()));
+        let plan = Plan { settings: SharedSettings::of(&Settings::default()), environments: vec![environment()] };
+        let environments =
+            [(id, (version, Readiness::Ready)), (EnvironmentId(2), (version, Readiness::Failed("no image".into())))];
+        let status = Status { places: 4, is_draining: false, environments: environments.into(), graded: 1234 };
+        let assignment = Assignment {
+            seq: 7,
+            run: Uuid::from_u128(2),
+            scope: Some([3; 16]),
+            environment: id,
+            version,
+            attempt: 1,
+            assigned_at: 1_800_000_000_000,
+            has_progress: true,
+            is_spare: false,
+        };
+        let score = Some(Score { earned: 0.5, max: Some(2.0) });
+        let endings = [
+            Ok(Graded { verdict: Verdict::WrongAnswer, score, outcome: vec![2_u8, 0x80].into() }),
+            Err(Ungraded::Interrupted(Interruption::Yielded, Some(EncodedProgress(vec![2_u8, 0x80].into())))),
+            Err(Ungraded::OtherEnvironment),
+            Err(Ungraded::LacksEnvironment(id)),
+            Err(Ungraded::died()),
+            Err(Ungraded::Failed("its checker does not compile".into())),
+        ];
+        let reports = endings.map(|ending| encode(&Report { ending, cpu_time: Duration::from_millis(1500) }));
+        [encode(&plan), encode(&status), encode(&assignment)].into_iter().chain(reports).collect()
+    }
+
+    /// Whether `stored` is a `T`, which must then be stored again alike. Bytes are compared, since a score may be NaN.
+    fn reads_as<T: Serialize + DeserializeOwned>(stored: &[u8]) -> bool {
+        let Ok(again) = decode::<T>(stored).map(|message| encode(&message)) else { return false };
+        assert_eq!(encode(&decode::<T>(&again).unwrap()), again);
+        true
+    }
+
+    crate::fuzz::target!(fuzzed_messages_are_refused_or_stored_again_alike);
+    fn fuzzed_messages_are_refused_or_stored_again_alike() -> crate::fuzz::Target {
+        crate::fuzz::bytes(3000, &samples(), |stored| {
+            reads_as::<Plan>(stored)
+                || reads_as::<Status>(stored)
+                || reads_as::<Assignment>(stored)
+                || reads_as::<Report>(stored)
+        })
+    }
+}
