@@ -8,6 +8,7 @@ use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
 };
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::{
     delivery::{Delivery, Executor, Signals},
@@ -42,8 +43,8 @@ pub struct Sandboxes {
     stores: Stores,
     mirror: Mirror,
     configured: Mutex<Configured>,
-    /// Each delivery under way holds a clone, and so they are counted.
-    deliveries: Arc<()>,
+    /// Counts the deliveries under way.
+    deliveries: TaskTracker,
 }
 
 impl Configured {
@@ -63,7 +64,7 @@ impl Sandboxes {
             stores: stores.clone(),
             mirror: Mirror::new(pool.clone(), settings),
             configured: Mutex::new(Configured::new(pool, stores, settings.clone())),
-            deliveries: Arc::default(),
+            deliveries: TaskTracker::new(),
         }
     }
 }
@@ -89,7 +90,7 @@ impl Executor for Sandboxes {
             let host = OnWorker {
                 mirror: &self.mirror,
                 configured,
-                deliveries: self.deliveries.clone(),
+                counted: self.deliveries.token(),
                 signals: delivery.signals.clone(),
                 deadline: watch::Sender::new(Instant::now()),
                 cpu_time: Mutex::default(),
@@ -108,7 +109,8 @@ impl Executor for Sandboxes {
 struct OnWorker<'a> {
     mirror: &'a Mirror,
     configured: Configured,
-    deliveries: Arc<()>,
+    /// Keeps this delivery in the count of those under way.
+    counted: TaskTrackerToken,
     signals: Arc<Signals>,
     deadline: watch::Sender<Instant>,
     cpu_time: Mutex<Duration>,
@@ -128,8 +130,7 @@ impl Host for OnWorker<'_> {
     }
 
     fn is_alone(&self) -> bool {
-        // The executor holds the other one.
-        Arc::strong_count(&self.deliveries) == 2
+        self.counted.task_tracker().len() == 1
     }
 
     fn runner(&self, environment: EnvironmentId) -> BoxFuture<'_, Option<Lease>> {
