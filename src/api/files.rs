@@ -384,6 +384,28 @@ fn attachment(path: &str) -> ContentDisposition {
 mod tests {
     use super::*;
 
+    crate::fuzz::target!(fuzzed_updates_are_refused_or_keep_every_entry_with_a_valid_path_and_mode);
+    fn fuzzed_updates_are_refused_or_keep_every_entry_with_a_valid_path_and_mode() -> crate::fuzz::Target {
+        let limit = crate::config::Settings::default().limits.upload_entries.with(3);
+        let sample = serde_json::json!({"delete": ["./*", "/a"], "owner": "user", "copy": [
+            {"path": "a/b", "content": "aGk=\r\n", "mode": "0755"},
+            {"path": "c", "text": "é", "owner": "root"},
+            {"path": "d/", "mode": "1777"},
+        ]});
+        crate::fuzz::json(2000, &[sample], move |body| {
+            // The route refuses an array before serde could fill the struct from it.
+            let update = serde_json::from_str::<FileUpdate>(&body.to_string()).ok().filter(|_| body.is_object());
+            let Some((delete, copy)) = update.and_then(|update| update.check(limit).ok()) else { return false };
+            for (field, count) in [("delete", delete.len()), ("copy", copy.len())] {
+                assert!(count == body[field].as_array().map_or(0, Vec::len) && count <= limit.as_usize(), "{field}");
+            }
+            let mut paths = delete.iter().chain(copy.iter().map(|upload| &upload.path));
+            assert!(paths.all(|path| !path.is_empty() && !path.contains('\0')));
+            assert!(copy.iter().all(|upload| upload.mode <= Some(0o1777)));
+            true
+        })
+    }
+
     crate::fuzz::target!(fuzzed_names_make_valid_headers);
     fn fuzzed_names_make_valid_headers() -> crate::fuzz::Target {
         crate::fuzz::text(2000, &["./a b.txt", "ü\"\\.c"], |name| {

@@ -258,3 +258,23 @@ fn ending(judgement: &Judgement, crash: Option<&Crash>) -> (u8, String) {
         (_, code) => (code, format!("Exited with error status {code}")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::fuzz::target!(fuzzed_fields_are_refused_in_few_words_or_show_what_they_name);
+    fn fuzzed_fields_are_refused_in_few_words_or_show_what_they_name() -> crate::fuzz::Target {
+        crate::fuzz::text(2000, &["stdout, status_id,,source_code,stdout", "token,*"], |text| {
+            let parsed = View::parse(Some(text), false);
+            let Ok(view) = parsed.inspect_err(|error| assert!(error.chars().count() < MAX_QUOTED + 20)) else {
+                return false;
+            };
+            let named: Vec<&str> = text.split(',').map(str::trim).collect();
+            let shown: &[&str] = &view.fields;
+            assert!(named.iter().all(|name| matches!(*name, "" | "*") || shown.contains(name)));
+            assert!(named.contains(&"*") || shown.iter().all(|field| named.contains(field)));
+            true
+        })
+    }
+}
