@@ -123,7 +123,7 @@ impl Body {
         if self.length.is_some_and(|length| length > limit.as_usize()) { Err(too_large(limit)) } else { Ok(()) }
     }
 
-    /// Reads the whole body. A large one first waits for its memory.
+    /// Reads the whole body, which is text and must not be UTF-16. A large one first waits for its memory.
     pub async fn read(mut self, limit: Limit) -> Result<Buffered, ApiError> {
         self.check_length(limit)?;
         let request_time = self.budget.limits.request_time;
@@ -143,6 +143,10 @@ impl Body {
             }
             bytes.extend_from_slice(&chunk);
             deadline = (deadline + earned(&chunk)).min(Instant::now() + request_time);
+        }
+        // Windows PowerShell 5 saves files so, and the parsers' own errors would not tell the cause.
+        if matches!(bytes.as_slice(), [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..]) {
+            return Err(ApiError::bad_request("the body is UTF-16; save it as UTF-8"));
         }
         Ok(Buffered { bytes: bytes.into(), _reservation: reservation })
     }

@@ -55,6 +55,26 @@ async fn without_a_valid_token_each_api_refuses_in_its_own_way() {
 }
 
 #[tokio::test]
+async fn each_api_and_the_native_one_name_utf16_as_the_cause_of_a_refusal() {
+    let api = user().await;
+    for text in ["\u{feff}{}\r\n", "{}"] {
+        let little_endian: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big_endian: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for body in [little_endian, big_endian] {
+            for request in [
+                api.request(Method::POST, "/runs"),
+                jobe(&api).request(Method::POST, "/runs"),
+                judge0(&api).request(Method::POST, "/submissions"),
+                piston(&api).request(Method::POST, "/api/v2/execute"),
+            ] {
+                let refusal = Reply::of(request.body(body.clone())).await;
+                assert!(refusal.status == 400 && refusal.text().contains("the body is UTF-16"), "{refusal:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn browsers_may_call_each_api_without_a_token_in_the_preflight() {
     for (name, path, _) in LISTINGS {
         let api = prefixed(&admin(), name).with_key(None);
