@@ -75,6 +75,15 @@ async fn each_api_and_the_native_one_name_utf16_as_the_cause_of_a_refusal() {
 }
 
 #[tokio::test]
+async fn while_the_tokens_are_unreadable_no_api_calls_a_key_wrong() {
+    let server = Server::with().sqlite().file("data/tokens.json", r#"{"format":1,"tok"#).start().await;
+    for (name, path, _) in LISTINGS {
+        let refusal = prefixed(&server, name).with_key(Some("a named token")).get(path).await;
+        assert!(refusal.status == 503 && refusal.text().contains("cannot read its named tokens"), "{refusal:?}");
+    }
+}
+
+#[tokio::test]
 async fn browsers_may_call_each_api_without_a_token_in_the_preflight() {
     for (name, path, _) in LISTINGS {
         let api = prefixed(&admin(), name).with_key(None);

@@ -56,7 +56,9 @@ impl Client {
                 .or_else(|_| app_data::<OriginPolicy>(request).check(request.headers()).map(|()| anonymous.clone()))?,
             None => match presented_key(request).map(|key| tokens.authenticate(&key)) {
                 Some(Ok(identity)) => identity,
-                Some(Err(_)) => guest(request).map_err(|why| unauthorized(&AuthError::WrongSecret.to_string(), why))?,
+                // The key may well be valid, so the client must not be told that it is wrong.
+                Some(Err(outage @ AuthError::TokensUnreadable)) => guest(request).map_err(|_| outage)?,
+                Some(Err(refusal)) => guest(request).map_err(|why| unauthorized(&refusal.to_string(), why))?,
                 None => guest(request).map_err(|why| unauthorized("the request has no token", why))?,
             },
         };
