@@ -140,7 +140,12 @@ impl StoreDir {
     }
 
     fn remove(&self, path: &Path) {
-        if let Err(error) = fs::remove_dir_all(path).or_else(|_| self.ownership.act(|| fs::remove_dir_all(path))) {
+        let removed = if path.is_file() {
+            fs::remove_file(path)
+        } else {
+            fs::remove_dir_all(path).or_else(|_| self.ownership.act(|| fs::remove_dir_all(path)))
+        };
+        if let Err(error) = removed {
             tracing::warn!(path = %path.display(), %error, "cannot delete unused image files");
         }
     }

@@ -201,6 +201,14 @@ async fn layers_are_shared_and_collected_once_unused() {
 }
 
 #[tokio::test]
+async fn the_archive_of_a_setup_that_a_crash_left_is_collected() {
+    let bench = Bench::new(|_| {});
+    fs::write(bench.path("image-store/staging/.tmp123456"), layer(&["a=1"])).unwrap();
+    bench.store.collect(HashSet::new()).await.unwrap();
+    assert_eq!(bench.count("staging"), 0);
+}
+
+#[tokio::test]
 async fn credentials_are_found_however_the_file_was_saved() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let settings = ImageSettings { credentials: Some(file.path().into()), ..Default::default() };
