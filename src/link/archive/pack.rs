@@ -21,6 +21,8 @@ pub(super) const ROOT: &str = "root";
 /// The id that a tar gives the learner, whose real one differs between images.
 const LEARNER_ID: u64 = 1000;
 const BLOCK: usize = 512;
+/// The bytes that a header has for a path. A longer one gets an entry of its own.
+const NAME_FIELD: usize = 100;
 
 /// A tar that is being read from a runner.
 pub struct Archive {
@@ -134,11 +136,20 @@ fn append_header(tar: &mut Builder<Vec<u8>>, member: &Member) -> io::Result<()> 
     header.set_username(user)?;
     header.set_groupname(group)?;
     header.set_size(0);
-    let path = OsStr::from_bytes(&member.path);
+    let mut name = member.path.clone();
+    if member.kind == MemberKind::Directory {
+        name.push(b'/');
+    }
+    // The crate fills the header with a long path's start as far as that is UTF-8, and fails if nothing is left.
+    if name.len() > NAME_FIELD && name.utf8_chunks().next().is_some_and(|start| start.valid().is_empty()) {
+        append_long_name(tar, &name)?;
+        name = b"_".to_vec();
+    }
+    let path = OsStr::from_bytes(&name);
     match &member.kind {
         MemberKind::Directory => {
             header.set_entry_type(EntryType::Directory);
-            tar.append_data(&mut header, OsStr::from_bytes(&[&member.path[..], b"/"].concat()), io::empty())
+            tar.append_data(&mut header, path, io::empty())
         }
         MemberKind::File { size } => {
             header.set_entry_type(EntryType::Regular);
@@ -157,9 +168,47 @@ fn append_header(tar: &mut Builder<Vec<u8>>, member: &Member) -> io::Result<()> 
     }
 }
 
+/// Appends GNU's entry that holds the path of the next member.
+fn append_long_name(tar: &mut Builder<Vec<u8>>, name: &[u8]) -> io::Result<()> {
+    const MARKER: &[u8] = b"././@LongLink";
+    let content = [name, b"\0"].concat();
+    let mut header = Header::new_gnu();
+    header.as_old_mut().name[..MARKER.len()].copy_from_slice(MARKER);
+    header.set_entry_type(EntryType::GNULongName);
+    header.set_mode(0o644);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_size(content.len() as u64);
+    header.set_cksum();
+    tar.append(&header, content.as_slice())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_path_that_does_not_begin_in_utf_8_is_kept() {
+        let target = vec![b't'; 150];
+        for length in [99, 100, 101, 255] {
+            // "Übung" in Latin-1.
+            let mut path = b"\xdcbung".to_vec();
+            path.resize(length, b'a');
+            for kind in [MemberKind::Directory, MemberKind::File { size: 0 }, MemberKind::Symlink(target.clone())] {
+                let (user, group) = (Owner::Learner, Owner::Learner);
+                let member = Member { path: path.clone(), kind, mode: 0o644, user, group, modified: 1 };
+                let mut tar = Builder::new(Vec::new());
+                append_header(&mut tar, &member).unwrap();
+                let bytes = tar.into_inner().unwrap();
+                let mut written = tar::Archive::new(bytes.as_slice());
+                let entry = written.entries().unwrap().next().unwrap().unwrap();
+                let found = entry.path_bytes().into_owned();
+                assert_eq!(found.strip_suffix(b"/").unwrap_or(&found), path);
+                let link = entry.link_name_bytes().map(|link| link.into_owned());
+                assert_eq!(link, matches!(member.kind, MemberKind::Symlink(_)).then(|| target.clone()));
+            }
+        }
+    }
 
     crate::fuzz::target!(fuzzed_members_are_refused_or_read_back_from_their_tar);
     fn fuzzed_members_are_refused_or_read_back_from_their_tar() -> crate::fuzz::Target {
