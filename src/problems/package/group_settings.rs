@@ -61,14 +61,14 @@ impl GroupSettings {
         let mut bytes = 0;
         for (folder, path) in &data.settings {
             let text = metadata.constants.replace(path, &archive.text(path)?.unwrap_or_default())?;
-            bytes += text.len();
+            let mut keys = Keys::parse(path, &text)?;
+            bytes += text.len().max(keys.expanded_size());
             if bytes > MAX_SETTINGS_BYTES {
                 return Err(InvalidField::new(
                     path,
                     format!("makes the groups' settings larger than {MAX_SETTINGS_BYTES} bytes"),
                 ));
             }
-            let mut keys = Keys::parse(path, &text)?;
             settings.for_cases.insert(folder.clone(), CaseSettings::take(path, &mut keys)?);
             settings.for_scores.insert(folder.clone(), keys);
         }

@@ -310,6 +310,18 @@ mod tests {
         Solutions::read(&mut archive, catalogue).is_ok()
     }
 
+    #[test]
+    fn aliases_count_towards_the_bound_on_the_groups_settings() {
+        let (catalogue, settings) = (Catalogue::load(None).unwrap(), Settings::default());
+        let imports_with = |aliases: usize| {
+            let yaml = format!("description:\n- &a {}\n{}", "x".repeat(60_000), "- *a\n".repeat(aliases));
+            let package = format!("@data/secret/testdata.yaml\n{yaml}@data/secret/1.in\n1@data/secret/1.ans\n2");
+            imports(&zipped(&package).unwrap(), &catalogue, &settings)
+        };
+        assert!(imports_with(5));
+        assert!(!imports_with(50));
+    }
+
     crate::fuzz::target!(fuzzed_packages_are_refused_or_make_a_problem_that_can_be_stored);
     fn fuzzed_packages_are_refused_or_make_a_problem_that_can_be_stored() -> crate::fuzz::Target {
         let (catalogue, settings) = (Catalogue::load(None).unwrap(), Settings::default());

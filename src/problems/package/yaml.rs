@@ -48,6 +48,11 @@ impl Keys {
         self.entries.keys().cloned().collect()
     }
 
+    /// About the bytes that it holds. With aliases, that can be far more than its text has.
+    pub fn expanded_size(&self) -> usize {
+        size_of_entries(&self.entries)
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.entries.iter().any(|(name, value)| name.eq_ignore_ascii_case(key) && !value.is_null())
     }
@@ -130,6 +135,20 @@ impl Keys {
     pub fn finish(self) -> Checked<()> {
         self.entries.keys().next().map_or(Ok(()), |key| Err(self.invalid(key, "is unknown, or not supported")))
     }
+}
+
+fn size_of_entries(entries: &Map<String, Value>) -> usize {
+    entries.iter().map(|(key, value)| key.len() + size_of_value(value)).sum()
+}
+
+fn size_of_value(value: &Value) -> usize {
+    let content: usize = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(size_of_value).sum(),
+        Value::Object(entries) => size_of_entries(entries),
+        _ => 0,
+    };
+    content + 1
 }
 
 /// A text, a number or a boolean, as text.
