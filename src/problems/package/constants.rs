@@ -9,6 +9,8 @@ use crate::model::InvalidField;
 
 /// The most that replacing may add to a file.
 const MAX_GROWTH_BYTES: usize = 1 << 20;
+/// The bound on a constant's name, of which each of its variants holds a copy.
+const MAX_NAME_BYTES: usize = 100;
 
 /// Values by `name` and by `name.variant`.
 #[derive(Debug, Default)]
@@ -18,6 +20,9 @@ impl Constants {
     pub fn read(mut keys: Keys) -> Result<Self, InvalidField> {
         let mut values = HashMap::new();
         for name in keys.names() {
+            if name.len() > MAX_NAME_BYTES {
+                return Err(keys.invalid(&name, format!("is a name of more than {MAX_NAME_BYTES} bytes")));
+            }
             let variants = match keys.take(&name).unwrap_or_default() {
                 Value::Object(variants) => variants,
                 value => [("value".to_owned(), value)].into_iter().collect(),
@@ -60,5 +65,12 @@ mod tests {
         let constants = Constants::read(Keys::parse("f", "n: 5\nN: {value: 6, tex: six}").unwrap()).unwrap();
         let replaced = constants.replace("f", "{{{n}}} {{N}}{{N.tex}} {{n.value}} {{m}} {{1, 2}} {{").unwrap();
         assert_eq!(replaced, "{5} 6six 5 {{m}} {{1, 2}} {{");
+    }
+
+    #[test]
+    fn a_name_is_bounded() {
+        let read = |length| Constants::read(Keys::parse("f", &format!("{}: 5", "n".repeat(length))).unwrap());
+        assert!(read(MAX_NAME_BYTES).is_ok());
+        assert!(read(MAX_NAME_BYTES + 1).is_err());
     }
 }
