@@ -82,6 +82,7 @@ fn add_cases(request: &mut RunRequest, found: Vec<RunCase>) -> anyhow::Result<()
         let lies_in = |wanted: &&str| folders.iter().any(|folder| folder.eq_ignore_ascii_case(wanted));
         let hidden = own.hidden.or(HIDDEN_FOLDERS.iter().any(lies_in).then_some(true));
         let group = own.group.clone().or_else(|| groups.iter().copied().find(lies_in).map(str::to_owned));
+        let expected_output = expected_output.or_else(|| own.expected_output.clone());
         cases.push(RunCase { name, stdin, expected_output, hidden, group, ..own });
     }
     for case in &given {
@@ -95,4 +96,19 @@ fn add_cases(request: &mut RunRequest, found: Vec<RunCase>) -> anyhow::Result<()
     cases.sort_by_key(|case| groups.iter().position(|group| case.group.as_deref() == Some(group)));
     request.cases = Some(cases);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_case_without_an_answer_file_keeps_the_answer_in_the_json() {
+        let json = r#"{"cases": [{"name": "1", "expectedOutput": "3"}]}"#;
+        let mut request: RunRequest = serde_json::from_str(json).unwrap();
+        let found = RunCase { name: Some("1".into()), stdin: Some("1 2".into()), ..RunCase::default() };
+        add_cases(&mut request, vec![found]).unwrap();
+        let cases = request.cases.unwrap();
+        assert_eq!((cases.len(), cases[0].expected_output.as_deref()), (1, Some("3")));
+    }
 }
