@@ -376,7 +376,7 @@ async fn delete_run(
     responses(
         (status = 202, description = "The new run, which belongs to the same token", body = AcceptedRun),
         (status = 404, description = "There is no such run, or its environment is gone"),
-        (status = 409, description = "The run has not ended"),
+        (status = 409, description = "The run has not ended, or it has a problem and has been retried already"),
         (status = 410, description = "The request was large, and has been dropped to make room"),
     ),
 )]

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
+use tokio::sync::OwnedMutexGuard;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use url::Url;
 use uuid::Uuid;
@@ -103,7 +104,7 @@ impl Runs {
             request,
             ..NewRun::default()
         };
-        self.enqueue(submitter, run, job, &environment, None).await
+        self.enqueue(submitter, run, job, &environment, None, None).await
     }
 
     pub(super) async fn admit(
@@ -134,6 +135,10 @@ impl Runs {
             }
         }
 
+        let turn = match &retried {
+            Some(retried) if request.problem.is_some() => Some(self.turn_to_repeat(retried.id).await?),
+            _ => None,
+        };
         let problem = match &request.problem {
             Some(id) => Some(Arc::new(self.problems().await?.get(&submitter.requester(), id).await?)),
             None => None,
@@ -178,7 +183,16 @@ impl Runs {
             request: body.slice_ref(crate::text::strip_bom(&body)),
             ..NewRun::default()
         };
-        self.enqueue(submitter, run, job, &environment, problem).await
+        self.enqueue(submitter, run, job, &environment, problem, turn).await
+    }
+
+    /// Takes the turn to repeat a problem's run. A second successor would count its submission twice.
+    async fn turn_to_repeat(&self, id: Uuid) -> Result<OwnedMutexGuard<()>, RunError> {
+        let turn = self.problems().await?.turn(format!("retry of {id}")).await;
+        match self.summary(id, None).await?.retried_as {
+            Some(next) => Err(RunError::Conflict(format!("run {next} already repeats this run: retry that one"))),
+            None => Ok(turn),
+        }
     }
 
     /// Completes `run` with its job, its environment and its time of arrival, and stores it.
@@ -189,6 +203,7 @@ impl Runs {
         mut job: Job,
         environment: &Environment,
         problem: Option<Arc<Problem>>,
+        turn: Option<OwnedMutexGuard<()>>,
     ) -> Result<Accepted, RunError> {
         self.place_checkers(submitter, &mut job, environment).await?;
         job.check_fits(&environment.spec, self.0.pool.limits(&environment.spec).disk_bytes)?;
@@ -205,8 +220,9 @@ impl Runs {
             ..run
         };
         let ledger = self.ledger().await?;
-        // The problem's data is kept by this hold until the stored run keeps it.
-        let accept = ledger.clone().accept(run, submitter.max_queued_runs).inspect(move |_| drop(problem));
+        // The problem's data is kept by this hold until the stored run keeps it. The turn lasts as long, even if this
+        // future is dropped.
+        let accept = ledger.clone().accept(run, submitter.max_queued_runs).inspect(move |_| drop((problem, turn)));
         match ledger.detach(accept).await {
             Ok(()) => Ok(Accepted { id, status: RunStatus::Queued }),
             Err(Refusal::Repeated(earlier)) => self.repeated(earlier).await,

@@ -116,3 +116,17 @@ async fn the_cases_of_a_run_that_a_regrade_has_moved_to_another_environment_can_
     assert_eq!(again["executionEnvironmentId"], 1);
     server.get(&format!("/runs/{}/cases", again["id"].as_str().unwrap())).await.expect(200);
 }
+
+#[tokio::test]
+async fn a_problems_run_is_retried_only_once() {
+    let server = server(&[]).await;
+    server.put("/problems/p", sum_problem(json!({}))).await.expect(201);
+    let first = server.hand_in("p", SUM, json!({})).await;
+    server.ended(&first).await;
+    let retry = async || server.post(&format!("/runs/{first}/retry"), json!({})).await;
+    tokio::join!(retry(), retry());
+    let again = successor(&server, &first).await;
+    let again = again["id"].as_str().unwrap();
+    retry().await.expect_error(409, again);
+    assert_eq!(server.listed("problem=p&latest=true").await, [again]);
+}
