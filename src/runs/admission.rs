@@ -143,6 +143,10 @@ impl Runs {
             Some(id) => Some(Arc::new(self.problems().await?.get(&submitter.requester(), id).await?)),
             None => None,
         };
+        if let Some(problem) = problem.as_ref().filter(|_| retried.is_some()) {
+            // The problem may have moved since the submission arrived.
+            request.execution_environment_id = problem.definition.task.environment.or(request.execution_environment_id);
+        }
         problem.iter().for_each(|problem| request.apply_defaults(&problem.definition.task));
         let language = request.language.as_deref().map(|name| self.language(name)).transpose()?;
         let language_id = language.as_ref().map(|language| language.id.clone());

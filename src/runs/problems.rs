@@ -12,7 +12,6 @@ use super::{
 };
 use crate::{
     model::{
-        EnvironmentId,
         problem::ProblemRef,
         run::{RunStatus, RunSummary},
     },
@@ -32,13 +31,13 @@ impl Runs {
     pub async fn regrade(&self, submitter: &Submitter, id: &str, only_outdated: bool) -> Result<RetriedRuns, RunError> {
         let problem = self.problems().await?.get(&submitter.requester(), id).await?;
         problem.require_owner(&submitter.requester())?;
-        let (runs, environment, problem) = (self.clone(), problem.definition.task.environment, problem.reference());
+        let (runs, problem) = (self.clone(), problem.reference());
         let max_queued_runs = submitter.max_queued_runs;
         let regrade = tokio::spawn(async move {
             let _one_at_a_time = runs.0.problems.turn(format!("regrade of {}", problem.id)).await;
             let mut all = RetriedRuns::default();
             for id in runs.to_regrade(&problem, only_outdated).await? {
-                match runs.regrade_run(id, environment, max_queued_runs).await {
+                match runs.regrade_run(id, max_queued_runs).await {
                     Ok(()) => all.retried += 1,
                     Err(error) => all.refuse(id, &error),
                 }
@@ -61,19 +60,14 @@ impl Runs {
     }
 
     /// Queues a run's request again for its own token, and cancels the run if it is unfinished.
-    async fn regrade_run(
-        &self,
-        id: Uuid,
-        environment: Option<EnvironmentId>,
-        max_queued_runs: Option<u32>,
-    ) -> Result<(), RunError> {
+    async fn regrade_run(&self, id: Uuid, max_queued_runs: Option<u32>) -> Result<(), RunError> {
         let RunSummary { owner, stored_bytes, .. } = self.summary(id, None).await?;
         let _room = self.spool().reserve(&owner, stored_bytes).await?;
         let (old, body) = self.request(id, None).await?;
         let body = Bytes::from(body);
         let mut request = read_request(&body).await?;
         request.priority = Some(old.priority);
-        request.execution_environment_id = environment.or(Some(old.execution_environment_id));
+        request.execution_environment_id = Some(old.execution_environment_id);
         let retried = Retried { id, owner: old.owner };
         let submission = Submission { request, body, idempotency_key: None };
         // The submission has passed its token's other caps once, and stays valid if the sharing has ended since.

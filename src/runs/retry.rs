@@ -75,6 +75,10 @@ impl Runs {
         let Some(dialect) = old.dialect else {
             let mut request = read_request(&body).await?;
             request.priority = Some(old.priority);
+            if request.problem.is_some() {
+                // A regrade may have moved the run out of the environment that its request names.
+                request.execution_environment_id = Some(old.execution_environment_id);
+            }
             return self.admit(submitter, Submission { request, body, idempotency_key: None }, retried).await;
         };
 

@@ -130,3 +130,19 @@ async fn a_problems_run_is_retried_only_once() {
     retry().await.expect_error(409, again);
     assert_eq!(server.listed("problem=p&latest=true").await, [again]);
 }
+
+#[tokio::test]
+async fn a_retry_follows_its_problem_out_of_the_environment_that_its_request_names() {
+    let server = server(&[]).await;
+    server.put_environment(1, json!({"languages": ["bash"]})).await;
+    server.put("/problems/p", sum_problem(json!({}))).await.expect(201);
+    let mut latest = server.hand_in("p", SUM, json!({"executionEnvironmentId": 0})).await;
+    server.ended(&latest).await;
+    for fields in [json!({"executionEnvironmentId": 1}), json!({})] {
+        server.put("/problems/p", sum_problem(fields)).await.expect(204);
+        server.post(&format!("/runs/{latest}/retry"), json!({})).await.expect(202);
+        let again = successor(&server, &latest).await;
+        assert_eq!(again["executionEnvironmentId"], 1);
+        latest = again["id"].as_str().unwrap().into();
+    }
+}
