@@ -321,6 +321,8 @@ impl CaseOutcome {
     fn redact(&mut self) {
         self.drop_texts();
         if self.names_from_report {
+            // The program chose their order too, which could spell out its input.
+            self.tests.iter_mut().for_each(|tests| tests.sort_by_key(|test| test.status as u8));
             self.tests.iter_mut().flatten().zip(1..).for_each(|(test, number)| test.name = number.to_string());
         }
         self.tests.iter_mut().flatten().for_each(|test| test.time_ms = None);
@@ -387,5 +389,27 @@ impl StepOutcome {
         }
         both.extend(rests.concat());
         both
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        TestStatus::{Failed, Passed, Skipped},
+        *,
+    };
+
+    fn redacted(statuses: [TestStatus; 3], names_from_report: bool) -> CaseOutcome {
+        let tests = statuses.map(|status| TestResult { name: "a".into(), status, message: None, time_ms: None });
+        let mut case = CaseOutcome { tests: Some(tests.into()), names_from_report, ..CaseOutcome::default() };
+        case.redact();
+        case
+    }
+
+    #[test]
+    fn a_hidden_case_tells_the_order_of_its_tests_only_if_they_are_listed() {
+        let (one, other) = ([Failed, Passed, Skipped], [Skipped, Failed, Passed]);
+        assert_eq!(redacted(one, true), redacted(other, true));
+        assert_ne!(redacted(one, false), redacted(other, false));
     }
 }
