@@ -36,6 +36,10 @@ pub fn judge_report(
         Ok(entries) if entries.is_empty() => Some("it left no report of any test".into()),
         Ok(_) if failed + missing > 0 => Some(describe_failures(failed, missing, tests.len())),
         Ok(_) if passed == 0 => Some("every test was skipped".into()),
+        // The code under test can skip a test that it would fail.
+        Ok(_) if report.tests.is_some() && passed < tests.len() => {
+            Some(format!("{} of {} tests were skipped, and a listed test must pass", tests.len() - passed, tests.len()))
+        }
         Ok(_) => None,
     };
 
@@ -195,6 +199,16 @@ mod tests {
         let listed = ["A#a", "p/A.py::a", "a", "B.a()", "s.b", ".a", "gone"];
         assert_eq!(brief(&judged(Junit, XML, &listed)), "+A#a +p/A.py::a -a -B.a() ~s.b ?.a ?gone");
         assert_eq!(brief(&judged(Tap, TAP, &["s.a", "s", "forged"])), "+s.a -s ?forged");
+    }
+
+    #[test]
+    fn a_skipped_test_fails_its_case_only_if_it_is_listed() {
+        let text = "1..2\nok 1 - a\nok 2 - b # SKIP";
+        assert_eq!(judged(Tap, text, &[]).verdict(), Verdict::Ok);
+        assert_eq!(judged(Tap, text, &["a"]).verdict(), Verdict::Ok);
+        let case = judged(Tap, text, &["a", "b"]);
+        assert_eq!((case.verdict(), case.score), (Verdict::WrongAnswer, Some(Score { earned: 1.0, max: Some(2.0) })));
+        assert!(case.step.judgement.message.unwrap().starts_with("1 of 2 tests were skipped"));
     }
 
     #[test]
