@@ -139,10 +139,10 @@ async fn grade_in(
     let (scorer, began) = (Scorer::new(job), Instant::now());
     let mut replica = None;
     match compiler.install(&mut cases.runner).await? {
-        Installed::Refused(judgement) => fail_without_files(job, &scorer, progress, &judgement),
+        Installed::Refused(judgement) => fail_without_files(job, &scorer, progress, &judgement)?,
         Installed::Sources => replica = Some(Replica { environment, build: None }),
         Installed::Compiled(outcome, build) => {
-            progress.add_compile(*outcome);
+            progress.add_compile(*outcome)?;
             replica = build.map(|build| Replica { environment, build: Some(build) });
         }
     }
@@ -155,7 +155,7 @@ async fn grade_in(
             || owed_check.is_some();
         cases.can_restore = needs_snapshot && cases.runner.link.snapshot().await.is_ok();
         if let Some(check) = owed_check.filter(|_| !cases.can_restore) {
-            progress.add_compile(compiler.compile(check, &mut cases.runner).await?);
+            progress.add_compile(compiler.compile(check, &mut cases.runner).await?)?;
         }
         let replica = replica.filter(|_| cases.can_restore && parallel::has_independent_cases(job, environment));
         // A further runner repeats all of this, so the cases get at least as long before the job yields.
@@ -191,7 +191,9 @@ async fn grade_cases(
         if check.as_ref().is_none_or(|check| check.judgement.verdict == Verdict::Ok) {
             progress.add_case(job, scorer, draft);
         }
-        check.into_iter().for_each(|check| progress.add_compile(check));
+        if let Some(check) = check {
+            progress.add_compile(check)?;
+        }
 
         replica.take_if(|_| parallel::depends_on_load(verdict));
         if let Some(source) = replica.as_ref().filter(|_| !progress.is_complete(job)) {
@@ -240,11 +242,12 @@ async fn settle_check(
 }
 
 /// Gives `judgement` to the steps that cannot start without the job's files.
-fn fail_without_files(job: &Job, scorer: &Scorer, progress: &mut Progress, judgement: &Judgement) {
+fn fail_without_files(job: &Job, scorer: &Scorer, progress: &mut Progress, judgement: &Judgement) -> Result<(), Halt> {
     if job.compile.is_some() {
-        progress.add_compile(judge::judge_compiler(judgement.clone()).into());
+        progress.add_compile(judge::judge_compiler(judgement.clone()).into())?;
     }
     while !progress.is_complete(job) {
         progress.add_case(job, scorer, progress.draft_case(job, judgement.clone().into()));
     }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::budget::Budget;
+use super::{budget::Budget, contract::Halt};
 use crate::{
     model::run::Verdict,
     runs::{
@@ -92,12 +92,17 @@ impl Progress {
         self.outcome.compile.is_some()
     }
 
-    /// Records the compiler's result. A further runner compiles again, and that counts only if it fails.
-    pub(super) fn add_compile(&mut self, mut step: StepOutcome) {
-        if self.outcome.compile.is_none() || step.judgement.verdict != Verdict::Ok {
+    /// Records the compiler's result. A further runner compiles again, and a failure there is a fault, since the same
+    /// sources have passed.
+    pub(super) fn add_compile(&mut self, mut step: StepOutcome) -> Result<(), Halt> {
+        if self.outcome.compile.is_none() {
             self.outcome.truncated |= fit_streams(&mut step, &mut self.budget);
             self.outcome.compile = Some(step);
+        } else if step.judgement.verdict != Verdict::Ok {
+            let cause = step.judgement.message.map(|message| format!(": {message}")).unwrap_or_default();
+            return Err(Halt::fault(format!("its compile had passed, and failed in a further runner{cause}")));
         }
+        Ok(())
     }
 
     /// Starts the record of the next case. Its texts get what is left of the budget first, then its streams, and then
@@ -162,4 +167,20 @@ fn fit_streams(step: &mut StepOutcome, budget: &mut Budget) -> bool {
     let stdout_is_cut = budget.fit_stream(&mut step.stdout);
     step.truncated |= stderr_is_cut || stdout_is_cut;
     stderr_is_cut || stdout_is_cut
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_compile_that_fails_after_it_has_passed_is_a_fault() {
+        let step = |verdict| StepOutcome::from(Judgement { verdict, ..Judgement::default() });
+        assert!(Progress::default().add_compile(step(Verdict::CompileError)).is_ok());
+        let mut progress = Progress::default();
+        progress.add_compile(step(Verdict::Ok)).unwrap();
+        progress.add_compile(step(Verdict::Ok)).unwrap();
+        assert!(matches!(progress.add_compile(step(Verdict::CompileError)), Err(Halt::Fault(_))));
+        assert_eq!(progress.into_outcome().verdict(), Verdict::Ok);
+    }
 }
