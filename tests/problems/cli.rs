@@ -201,3 +201,22 @@ async fn verify_names_each_solution_that_differs_from_its_folder_or_its_rules() 
         "{found:#?}"
     );
 }
+
+#[tokio::test]
+async fn verify_skips_a_solution_whose_entry_point_the_problem_does_not_take() {
+    let server = server(&[]).await;
+    let folder = server.directory().join("sum");
+    write(&folder, &SUM_PACKAGE);
+    let files = [
+        ("problem.yaml", "problem_format_version: 2025-09\nlanguages: [bash]\nlimits: {time_limit: 50}"),
+        ("submissions/submissions.yaml", "accepted/two: {entrypoint: b.sh}"),
+        ("submissions/accepted/sum.sh", SUM),
+        ("submissions/accepted/two/b.sh", SUM),
+        ("submissions/accepted/two/main.sh", "exit 1"),
+    ];
+    write(&folder, &files);
+    let report: Value = serde_json::from_str(&tidepool(&server, "problems verify sum --json", 0).await.0).unwrap();
+    let found = results(&report);
+    assert_eq!(found[0], "accepted/sum.sh|agrees|");
+    assert!(found[1].starts_with("accepted/two|skipped|its entrypoint"), "{found:#?}");
+}

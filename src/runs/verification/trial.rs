@@ -67,8 +67,18 @@ impl<'a, G: Grading> Trial<'a, G> {
             Ok(id) if !self.served.is_empty() && self.served.iter().all(|language| language.id != *id) => {
                 Some(format!("no environment serves {id}"))
             }
+            Ok(_) if self.refuses_entry_point(solution) => {
+                Some("its entrypoint needs a command, which a problem with languages or accept does not take".into())
+            }
             Ok(_) => None,
         }
+    }
+
+    fn refuses_entry_point(&self, solution: &Solution) -> bool {
+        let owns_commands = !self.problem.languages.is_empty() || self.problem.accept.is_some();
+        owns_commands
+            && solution.entry_point.is_some()
+            && self.request(solution).is_ok_and(|request| request.command.is_some())
     }
 
     pub async fn set_time_limit(&self, seconds: f64, stop_on_failure: bool) -> anyhow::Result<()> {
