@@ -106,6 +106,8 @@ impl Grading for PackageTrial {
                 self.ended_runs.update(|count| count + 1);
                 return Ok(Run { summary, report: outcome.map(Into::into).unwrap_or_default() });
             }
+            // A closed ledger grades nothing more, and `read` no longer waits.
+            anyhow::ensure!(!self.runs.ledger().await?.closed.is_cancelled(), "this server has stopped grading");
         }
     }
 }
