@@ -84,9 +84,14 @@ fn grams_of(id: &str, lines: &[String]) -> Vec<String> {
     grams.into_iter().map(hex::encode).collect()
 }
 
-/// Lowers the letter case, and replaces NUL, which PostgreSQL's text cannot hold.
+/// Removes the letter case, and replaces NUL, which PostgreSQL's text cannot hold.
+///
+/// Each letter is folded by itself, since `str::to_lowercase` gives the sigma at a word's end another form. Going through
+/// upper case makes one of "ς" and "σ", of "ß" and "ss", and of "ı" and "i". "İ" loses the dot that lowering adds.
 fn fold(text: &str) -> String {
-    text.to_lowercase().replace('\0', "\u{fffd}")
+    let upper = text.chars().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
+    let lower: String = upper.flat_map(char::to_lowercase).collect();
+    lower.replace("i\u{307}", "i").replace('\0', "\u{fffd}")
 }
 
 /// Every part of `text` that has `length` characters.
@@ -115,6 +120,15 @@ mod tests {
         }
         for absent in ["pair", "name", "李四", "du Châteletx", "z"] {
             assert!(!finds(&run, absent), "{absent}");
+        }
+    }
+
+    #[test]
+    fn letters_with_more_than_two_forms_are_found_by_each() {
+        let run = SearchText::of(ID, Some("ΚΩΣΤΑΣ Weiß İpek Işık"), None);
+        for search in ["ΚΩΣ", "κως", "κωστας", "Σ", "WEISS", "WEIẞ", "weiß", "ipek", "İPEK", "IŞIK", "ışık"]
+        {
+            assert!(finds(&run, search), "{search}");
         }
     }
 
