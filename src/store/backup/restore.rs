@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use futures_util::future::try_join_all;
+use sha2::{Digest, Sha256};
 use tokio::{runtime::Handle, time::timeout};
 use uuid::Uuid;
 
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::{
     config::Settings,
-    model::{Environment, InvalidField, run::Seq, stored},
+    model::{Environment, InvalidField, blob::BlobId, run::Seq, stored},
     store::{
         blobs::{BlobWriter, Namespace},
         documents::Documents,
@@ -63,6 +64,7 @@ impl Backup {
     pub fn verify(file: File) -> anyhow::Result<Self> {
         let (mut reader, mut summary) = (Reader::new(&file)?, Summary::default());
         let (mut id, mut environments, mut is_valid) = (None, Vec::new(), true);
+        let mut hash = Sha256::new();
         while let Some(entry) = reader.next()? {
             summary.count(&entry);
             // These names become those of files.
@@ -71,6 +73,12 @@ impl Backup {
                 Entry::Secret { name, .. } => is_valid &= SECRETS.contains(&name.as_str()),
                 Entry::Problem { id, .. } => is_valid &= InvalidField::check_name("id", &id).is_ok(),
                 Entry::Environment { text, .. } => environments.extend(stored::decode(&text).ok()),
+                Entry::Chunk(chunk) => hash.update(&chunk.0),
+                Entry::Blob { id, .. } => {
+                    let is_damaged = BlobId(std::mem::take(&mut hash).finalize().into()) != id;
+                    let warning = || format!("blob {id} was damaged before the backup, so what needs it will lack it");
+                    summary.warnings.extend(is_damaged.then(warning));
+                }
                 _ => {}
             }
         }
@@ -234,5 +242,28 @@ impl<'a> Target<'a> {
             try_join_all(workspaces.iter().map(|entry| self.workspaces.put(entry))).await?;
             Ok(())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::backup::format::Writer;
+
+    #[test]
+    fn a_blob_whose_content_is_not_what_its_id_says_is_named_in_a_warning() {
+        let (damaged, whole) = (BlobId([7; 32]), BlobId(Sha256::digest(b"ab").into()));
+        let mut file = tempfile::tempfile().unwrap();
+        let mut writer = Writer::new(&mut file).unwrap();
+        writer.write(&Entry::Begin { id: Uuid::nil(), time: jiff::Timestamp::UNIX_EPOCH }).unwrap();
+        for id in [damaged, whole] {
+            writer.write(&Entry::Chunk(b"a".to_vec().into())).unwrap();
+            writer.write(&Entry::Chunk(b"b".to_vec().into())).unwrap();
+            writer.write(&Entry::Blob { namespace: Namespace::Problems, id }).unwrap();
+        }
+        writer.finish().unwrap();
+        file.rewind().unwrap();
+        let warnings = Backup::verify(file).unwrap().summary.warnings;
+        assert!(warnings.len() == 1 && warnings[0].contains(&damaged.to_string()), "{warnings:?}");
     }
 }
