@@ -12,7 +12,7 @@ pub enum ReadError {
     /// The file itself is at fault, so reading it again would not help.
     #[error("{0}")]
     Damaged(String),
-    /// The machine is short of descriptors or memory. The file may be fine.
+    /// The machine is short of descriptors or memory, or `read_text_strictly` has failed. The file may be fine.
     #[error(transparent)]
     Exhausted(io::Error),
 }
@@ -36,6 +36,15 @@ pub(super) fn read_text(path: &Path) -> Result<String, ReadError> {
         Some(libc::ENOENT) => ReadError::Missing,
         Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => ReadError::Exhausted(error),
         _ => ReadError::Damaged(error.to_string()),
+    })?;
+    Ok(crate::text::decode_lossy(&bytes).into_owned())
+}
+
+/// Like `read_text`, but no failure of the read itself counts as damage: on a network's file system it may pass.
+pub(super) fn read_text_strictly(path: &Path) -> Result<String, ReadError> {
+    let bytes = fs::read(path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => ReadError::Missing,
+        kind => ReadError::Exhausted(io::Error::new(kind, format!("cannot read {}: {error}", path.display()))),
     })?;
     Ok(crate::text::decode_lossy(&bytes).into_owned())
 }

@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::read::{ReadError, read_text};
+use super::read::{ReadError, read_text, read_text_strictly};
 use crate::{
     config::write_atomically,
     model::{Record, stored},
@@ -75,7 +75,8 @@ impl<D: Clone + Serialize + DeserializeOwned> RunnerFile<D> {
     }
 
     /// Reads the file that an earlier server left. A missing or damaged one gives `None`: the backend
-    /// then removes that runner, and recovers the others.
+    /// then removes that runner, and recovers the others. In `Layout::Synced` a read that fails
+    /// is an error, since the sandbox may well be alive and leased.
     pub fn recover(path: PathBuf, layout: Layout) -> io::Result<Option<Self>> {
         match Self::load(path.clone(), layout) {
             Ok(file) => Ok(Some(file)),
@@ -89,7 +90,10 @@ impl<D: Clone + Serialize + DeserializeOwned> RunnerFile<D> {
     }
 
     fn load(path: PathBuf, layout: Layout) -> Result<Self, ReadError> {
-        let text = read_text(&path)?;
+        let text = match layout {
+            Layout::Synced => read_text_strictly(&path)?,
+            Layout::InPlace => read_text(&path)?,
+        };
         let content = match layout {
             Layout::Synced => stored::decode(&text)?,
             Layout::InPlace => {
@@ -272,6 +276,18 @@ mod tests {
                 let read = RunnerFile::<Details>::load(file.path.clone(), file.layout);
                 assert!(matches!(read, Err(ReadError::Damaged(_))), "{length}");
             }
+        });
+    }
+
+    #[test]
+    fn a_read_that_fails_does_not_give_up_a_sandbox_that_outlives_this_machine() {
+        for_each_layout(|file| {
+            let recover = || RunnerFile::<Details>::recover(file.path.clone(), file.layout);
+            fs::remove_file(&file.path).unwrap();
+            assert!(recover().unwrap().is_none());
+            // Not even root can read a link to itself.
+            std::os::unix::fs::symlink(&file.path, &file.path).unwrap();
+            assert_eq!(recover().is_err(), file.layout == Layout::Synced);
         });
     }
 
