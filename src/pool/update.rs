@@ -17,12 +17,12 @@ use super::{
     mailbox::{Message, Reply},
     probes,
     turns::Reservation,
-    types::{PoolError, Put},
+    types::{PoolError, Put, RunnerView},
     update_log::{LoggedUpdate, UpdateView},
 };
 use crate::{
     backend::{BackendError, Progress},
-    model::{Environment, EnvironmentId, EnvironmentSpec, Pin},
+    model::{Environment, EnvironmentId, EnvironmentSpec, IdleBehavior, Pin},
 };
 
 /// How long the caller of a delete waits; the delete itself goes on.
@@ -173,6 +173,10 @@ impl<L: AgentLink> Pool<L> {
     ) -> Result<Put, PoolError> {
         let id = spec.id;
         let environment = Arc::new(self.pin(former, spec, origin).await?);
+        let drained = former.is_some_and(|former| former.pin.drain_leases);
+        if origin == Origin::Refresh && drained && !environment.pin.drain_leases {
+            self.keep_draining(id).await?;
+        }
         self.shared.parts.environments.store(&environment).await.map_err(PoolError::of_input)?;
         self.shared.reporter.progress(id, "renewing the pool", 0, 0);
         let adopting = self.ask(Request::Adopt(environment)).instrument(info_span!("environment.renew"));
@@ -181,6 +185,26 @@ impl<L: AgentLink> Pool<L> {
             adopted?;
         }
         Ok(if former.is_some() { Put::Replaced } else { Put::Created })
+    }
+
+    /// Writes the drain into the record of each lease that drains now, so that it outlasts the present pin.
+    /// The next pin cannot carry it on, since that would also drain the leases of the present revision.
+    async fn keep_draining(&self, id: EnvironmentId) -> Result<(), PoolError> {
+        let drains =
+            move |view: &RunnerView| view.execution_environment_id == id && view.idle_behavior == IdleBehavior::Drain;
+        let mut draining = self.runners().await?;
+        draining.retain(drains);
+        for runner in draining {
+            // An admin may have put it on hold while the others were written.
+            let written = match self.runner(&runner.id).await {
+                Ok(view) if drains(&view) => self.set_idle_behavior(&view.id, IdleBehavior::Drain).await,
+                other => other.map(drop),
+            };
+            if !matches!(written, Err(PoolError::RunnerGone)) {
+                written?;
+            }
+        }
+        Ok(())
     }
 
     /// Resolves the image and tries it out. The former revision stays if the runners need not change.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{EnvironmentId, EnvironmentSpec},
-    pool::{Pool, PoolError},
+    pool::{Access, AccessKind, Pool, PoolError},
 };
 
 fn with_languages(ids: &[&str], size: u32) -> EnvironmentSpec {
@@ -99,6 +99,23 @@ async fn claims_after_the_image_changed_in_place_share_one_update_and_leases_sta
     assert_eq!(versions(&pool).await, ["go 1.19", "python 3.11"]);
     pass(60.0).await;
     assert!(works(&pool, &id).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_neither_stops_an_admins_drain_nor_widens_it() {
+    let (fake, pool) = serving(spec(1, 2)).await;
+    let busy = lease(&pool, 0).await;
+    let execution = pool.enter(&busy, Access::Admin, AccessKind::Execution).await.unwrap();
+    install(&fake, Some("a"), "");
+    put(&pool, spec(1, 2), false).await.unwrap();
+    let later = lease(&pool, 0).await;
+
+    fake.world().changes_in_place = true;
+    install(&fake, Some("b"), "");
+    assert_eq!(pool.claim(claim(1, "lms", 0)).await.unwrap().environment.pin.digest.as_deref(), Some("b"));
+    drop(execution);
+    pass(60.0).await;
+    assert!(!works(&pool, &busy).await && works(&pool, &later).await);
 }
 
 #[tokio::test(start_paused = true)]
