@@ -111,3 +111,19 @@ async fn a_commit_whose_answer_is_lost_doubles_no_run_revives_no_token_and_frees
     ready(&server).await;
     assert_solvable(&server, "echo-problem").await;
 }
+
+#[tokio::test]
+async fn a_cancellation_whose_answer_is_lost_does_not_queue_its_run_again() {
+    let mut server = on_database().prepare();
+    let proxy = Proxy::before(&mut server);
+    server.start_again().await;
+    server.put_environment(0, json!({})).await;
+    server.set_queue(false).await;
+    let id = server.submit(json!({})).await;
+
+    proxy.lose_the_answer_to_the_commit_of("cancelled");
+    server.delete(&format!("/runs/{id}")).await.expect(503);
+    ready(&server).await;
+    eventually("no run waits", async || server.get("/queue").await.expect(200)["ready"] == 0).await;
+    assert_eq!(server.ended(&id).await["status"], "cancelled");
+}

@@ -451,13 +451,26 @@ impl Ledger {
         Ok(())
     }
 
-    async fn store_cancelled(&self, runs: &[Seq]) -> Result<(), StoreError> {
-        let stored = self.store_ends(runs.iter().map(|seq| self.end_now(*seq, RunStatus::Cancelled)).collect()).await;
-        if stored.is_err() {
-            runs.iter().for_each(|seq| self.state().broker.reopen(*seq, now()));
-            self.changed.notify_one();
+    async fn store_cancelled(self: &Arc<Self>, runs: &[Seq]) -> Result<(), StoreError> {
+        let ends: Vec<End> = runs.iter().map(|seq| self.end_now(*seq, RunStatus::Cancelled)).collect();
+        let stored = self.store_ends(ends.clone()).await;
+        if matches!(stored, Err(StoreError::Unreachable(_))) {
+            // The store may have them as cancelled, and without their jobs, so the write is finished when it is back.
+            let ledger = self.clone();
+            drop(self.detach(async move {
+                let stored = ledger.persist(|| ledger.store_ends(ends.clone())).await;
+                stored.inspect_err(|_| ledger.reopen(&ends))
+            }));
+        } else if stored.is_err() {
+            self.reopen(&ends);
         }
         stored
+    }
+
+    /// Queues the runs again whose cancellation could not be stored.
+    fn reopen(&self, ends: &[End]) {
+        ends.iter().for_each(|end| self.state().broker.reopen(end.seq, now()));
+        self.changed.notify_one();
     }
 
     fn end_now(&self, seq: Seq, status: RunStatus) -> End {
