@@ -152,10 +152,10 @@ impl OnWorker<'_> {
         let prepared = preempted.run_until_cancelled(async { tokio::try_join!(start, runner) }).await;
         let ((work, _slot), lease) = prepared.ok_or(Ungraded::given_back(Interruption::Preempted))??;
         let for_checkers = work.job.judging_programs().next().and_then(|program| program.environment);
-        if let Some(lacking) =
-            for_checkers.filter(|id| *id != assignment.environment && self.mirror.version(*id).is_none())
-        {
-            return Err(Ungraded::LacksEnvironment(lacking));
+        let for_checkers = for_checkers.filter(|id| *id != assignment.environment);
+        let lacking = || for_checkers.filter(|id| self.mirror.version(*id).is_none());
+        if let Some(id) = lacking() {
+            return Err(Ungraded::LacksEnvironment(id));
         }
 
         self.renew(settings.runs.step_timeout);
@@ -168,10 +168,15 @@ impl OnWorker<'_> {
             number: assignment.attempt,
             preempted,
         };
-        tokio::select! {
+        let ending = tokio::select! {
             biased;
             ending = attempt.carry_out(work, lease) => ending,
             () = self.overdue() => Err(Ungraded::overdue()),
+        };
+        // The grader takes an environment that has left this machine for deleted. Only the server knows whether it is.
+        match (ending, lacking()) {
+            (Err(Ungraded::Failed(_)), Some(id)) => Err(Ungraded::LacksEnvironment(id)),
+            (ending, _) => ending,
         }
     }
 
