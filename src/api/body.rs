@@ -46,9 +46,20 @@ impl BodyBudget {
         bytes > MAX_SMALL_BYTES
     }
 
-    /// Reserves memory for what a request takes beside its body, such as the files of an archive.
+    /// Reserves memory for a caller that holds none of it yet.
     pub async fn reserve_if_large(&self, token: &str, bytes: usize) -> Result<Option<Reservation>, ApiError> {
         if self.is_large(bytes) { self.reserve(token, bytes).await.map(Some) } else { Ok(None) }
+    }
+
+    /// Reserves the `bytes` that a request takes beside a body from `Body::read_reserving`. A large body has them
+    /// already: requests that held one part while they waited for another could block each other.
+    pub async fn reserve_beside(
+        &self,
+        token: &str,
+        body: &Buffered,
+        bytes: usize,
+    ) -> Result<Option<Reservation>, ApiError> {
+        if body.reservation.is_some() { Ok(None) } else { self.reserve_if_large(token, bytes).await }
     }
 
     async fn reserve(&self, token: &str, bytes: usize) -> Result<Reservation, ApiError> {
@@ -124,7 +135,13 @@ impl Body {
     }
 
     /// Reads the whole body, which is text and must not be UTF-16. A large one first waits for its memory.
-    pub async fn read(mut self, limit: Limit) -> Result<Buffered, ApiError> {
+    pub async fn read(self, limit: Limit) -> Result<Buffered, ApiError> {
+        let length = self.length.unwrap_or(limit.as_usize());
+        self.read_reserving(limit, length).await
+    }
+
+    /// Like `read`, but a large body reserves `memory`: the most that it and what it brings in can take together.
+    pub async fn read_reserving(mut self, limit: Limit, memory: usize) -> Result<Buffered, ApiError> {
         self.check_length(limit)?;
         let request_time = self.budget.limits.request_time;
         let (mut bytes, mut reservation) = (Vec::new(), None);
@@ -137,7 +154,7 @@ impl Body {
             if size > MAX_SMALL_BYTES && reservation.is_none() {
                 let admitted = self.request.extensions().get::<Caller>().cloned();
                 let caller = admitted.map_or_else(|| Caller::authenticate(&self.request), Ok)?;
-                reservation = Some(self.budget.reserve(&caller.name, self.length.unwrap_or(limit.as_usize())).await?);
+                reservation = Some(self.budget.reserve(&caller.name, memory).await?);
                 bytes.reserve_exact(self.length.unwrap_or_default().saturating_sub(bytes.len()));
                 deadline = Instant::now() + request_time;
             }
@@ -148,7 +165,7 @@ impl Body {
         if matches!(bytes.as_slice(), [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..]) {
             return Err(ApiError::bad_request("the body is UTF-16; save it as UTF-8"));
         }
-        Ok(Buffered { bytes: bytes.into(), _reservation: reservation })
+        Ok(Buffered { bytes: bytes.into(), reservation })
     }
 }
 
@@ -178,7 +195,7 @@ fn too_slow(request_time: Duration) -> ApiError {
 /// A whole body. Keep it for as long as what was parsed from it: it holds a share of the memory limit.
 pub struct Buffered {
     pub bytes: Bytes,
-    _reservation: Option<Reservation>,
+    reservation: Option<Reservation>,
 }
 
 impl Buffered {

@@ -53,6 +53,25 @@ async fn a_judge0_submission_is_compared_with_its_streams_merged_and_a_crash_is_
 }
 
 #[tokio::test]
+async fn a_large_body_does_not_wait_for_memory_that_it_holds_itself() {
+    let options = patient_server().file("languages.yaml", CATALOGUE).env("TIDEPOOL_LANGUAGES_FILE", "languages.yaml");
+    let server =
+        options.env("TIDEPOOL_LIMITS_UPLOAD_MEMORY", "1MiB").env("TIDEPOOL_JOBE_QUEUE_TIME", "110s").start().await;
+    server.put_environment(0, json!({"languages": ["bash"], "prewarmingPoolSize": 1})).await;
+    // A token's share has room for this once, and not twice.
+    let text = "x".repeat(300 << 10);
+
+    let api = jobe(&server);
+    api.send(Method::PUT, "/files/abcdefgh", json!({"file_contents": base64(&text)})).await.expect(204);
+    let result =
+        api.run("bash", "cat data - | wc -c", json!({"input": text, "file_list": [["abcdefgh", "data"]]})).await;
+    assert_eq!(result["outcome"], 15, "{result}");
+
+    let repeated = json!({"language_id": 46, "source_code": "wc -c", "stdin": text, "number_of_runs": 3});
+    judge0(&server).post("/submissions", repeated).await.expect(201);
+}
+
+#[tokio::test]
 async fn a_piston_job_runs_in_one_request_or_with_live_input() {
     let server = server().await;
     let answer =

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::{
         ApiError, Body, State,
+        body::Buffered,
         dialects::{
             access::Client,
             input::{MAX_QUOTED, decode_base64, parse_json},
@@ -45,7 +46,9 @@ async fn languages(client: Client, state: web::Data<State>) -> Answer {
 }
 
 async fn run(client: Client, state: web::Data<State>, body: Body) -> Answer {
-    let body = body.read(state.runs.request_limit()).await?;
+    let limit = state.runs.request_limit();
+    // The body and its cached files may each reach the limit.
+    let body = body.read_reserving(limit, limit.as_usize().saturating_mul(2)).await?;
     let submitter = client.submitter();
     let languages = state.runs.installed_languages(&submitter).await?;
     let (bytes, shared) = (body.bytes.clone(), state.clone());
@@ -53,7 +56,7 @@ async fn run(client: Client, state: web::Data<State>, body: Body) -> Answer {
     let Translated { installed, language_id, mut job, file_list, asks_for_overload } = translated;
     let (request, source_name) = (submit::describe(&job, 1), job.files[0].path.clone());
 
-    let (cached, reservation) = load_files(&state, &client.name, file_list).await?;
+    let (cached, reservation) = load_files(&state, &client.name, &body, file_list).await?;
     // A later file replaces an earlier one of its name, also the source.
     let files: BTreeMap<_, _> = job.files.into_iter().chain(cached).map(|file| (file.path.clone(), file)).collect();
     job.files = files.into_values().collect();
@@ -77,6 +80,7 @@ async fn run(client: Client, state: web::Data<State>, body: Body) -> Answer {
 async fn load_files(
     state: &web::Data<State>,
     owner: &str,
+    body: &Buffered,
     list: Vec<(FileId, String)>,
 ) -> Result<(Vec<File>, Option<Reservation>), ApiError> {
     if list.is_empty() {
@@ -90,7 +94,7 @@ async fn load_files(
     if bytes > limit.max {
         return Err(ApiError::bad_request(format!("the files in file_list have more bytes than the limit of {limit}")));
     }
-    let reservation = state.body_budget.reserve_if_large(owner, bytes as usize).await?;
+    let reservation = state.body_budget.reserve_beside(owner, body, bytes as usize).await?;
 
     let (cache, name) = (state.file_cache.clone(), owner.to_owned());
     let files = web::block(move || {

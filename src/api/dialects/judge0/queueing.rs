@@ -35,7 +35,8 @@ pub async fn queue(
     if bytes > limit.as_usize() {
         return Err(ApiError::too_large("unpacked and repeated, the submissions have more bytes", limit));
     }
-    let _reservation = state.body_budget.reserve_if_large(&client.name, bytes.saturating_sub(body.bytes.len())).await?;
+    let _reservation =
+        state.body_budget.reserve_beside(&client.name, &body, bytes.saturating_sub(body.bytes.len())).await?;
     let shared = state.clone();
     let jobs = offload_if_large(bytes, move || {
         submissions.into_iter().map(|submission| submission?.into_job(&shared.settings)).collect::<Vec<_>>()

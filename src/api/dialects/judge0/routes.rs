@@ -69,7 +69,9 @@ fn view(query: &Query) -> Result<View, ApiError> {
 
 /// Reads a body as JSON or as a form. Many clients label JSON as a form, so the first character decides.
 async fn read_body(request: &HttpRequest, body: Body, state: &State) -> Result<(Value, Buffered), ApiError> {
-    let body = body.read(state.runs.request_limit()).await?;
+    let limit = state.runs.request_limit();
+    // Unpacked and repeated, its submissions may grow to the limit.
+    let body = body.read_reserving(limit, limit.as_usize()).await?;
     let (bytes, is_labelled_json) = (body.bytes.clone(), request.content_type().contains("json"));
     let parse = move || {
         let start = crate::text::strip_bom(&bytes).trim_ascii_start();
