@@ -196,8 +196,8 @@ async fn execute(target: Target, request: HttpRequest, query: Query, body: Body)
     drop(body);
     let (collector, collected) = Collector::new(stdin.into(), limits.wait_output.as_usize());
     rt::spawn(executions.start(runner_id, prepared.ticket).await?.session.serve(collector));
-    let answer = ExecutionAnswer::Finished(collected.await.map_err(|_| ExecutionError::Stopping)?.into());
-    let answer = serde_json::to_vec(&answer).expect("an answer is valid JSON");
+    let collected = collected.await.map_err(|_| ExecutionError::Stopping)?;
+    let answer = serde_json::to_vec(&ExecutionAnswer::Finished(collected.into())).expect("an answer is valid JSON");
     let (spool, mut response) = (target.state.runs.spool(), HttpResponse::Ok());
     response.content_type(ContentType::json());
     Ok(match spool.reserve(&target.caller.name, answer.len()).await {
