@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use tokio::net::UnixStream;
+use tokio::{net::UnixStream, task::spawn_blocking};
 
 use super::{BackendError, Progress, Result, blocking, fault, fleet::Fleet, setup_sandbox::SetupSandbox};
 use crate::{
@@ -35,18 +35,27 @@ pub async fn ensure_run(
         time_limit: Some(fleet.settings.setup_timeout),
         ..Command::default()
     };
-    let stream = UnixStream::connect(sandbox.socket()).await.map_err(fault)?;
-    let (exit, output) = match Link::open(stream, LinkOptions::default()).await {
-        Ok(link) => run(&link, command).await,
-        Err(error) => (Err(error), String::new()),
-    };
-    if let Some(problem) = problem(exit, &sandbox, fleet) {
-        return Err(BackendError::Rejected(format!("setup {problem}. Its output ends with:\n{output}")));
+    if let Err(error) = run_in(&sandbox, fleet, command).await {
+        // Dropping it waits for its processes to end.
+        _ = spawn_blocking(move || drop((sandbox, writes))).await;
+        return Err(error);
     }
     // Every process must have ended before the files are read, or one could swap a file for a link.
     blocking(move || sandbox.stop().map_err(fault)).await?;
     progress("storing what setup wrote", 0, 0);
     fleet.images.store_setup(spec, base, writes).await
+}
+
+async fn run_in(sandbox: &SetupSandbox, fleet: &Fleet, command: Command) -> Result<()> {
+    let stream = UnixStream::connect(sandbox.socket()).await.map_err(fault)?;
+    let (exit, output) = match Link::open(stream, LinkOptions::default()).await {
+        Ok(link) => run(&link, command).await,
+        Err(error) => (Err(error), String::new()),
+    };
+    if let Some(problem) = problem(exit, sandbox, fleet) {
+        return Err(BackendError::Rejected(format!("setup {problem}. Its output ends with:\n{output}")));
+    }
+    Ok(())
 }
 
 /// How the command ended, and the end of what it printed.
