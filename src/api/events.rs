@@ -12,7 +12,7 @@ use crate::events::{Received, Subscription};
 
 /// Follow what happens
 ///
-/// Server-sent events of the types `runner`, `execution`, `run`, `eviction` and `environment`. A client
+/// Server-sent events of the types `runner`, `execution`, `run`, `eviction`, `environment` and `workspace`. A client
 /// hears its own. One of the type `missed` stands for events that the history no longer holds.
 #[utoipa::path(tag = "Events",
     params(("Last-Event-ID" = Option<u64>, Header, nullable = false, description = "Resume after this event")),
