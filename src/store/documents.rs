@@ -35,7 +35,7 @@ impl Documents {
                 Ok(text) => Ok(text),
                 Err(ReadError::Missing) => continue,
                 Err(ReadError::Damaged(cause)) => Err(cause),
-                Err(ReadError::Exhausted(error)) => return Err(error),
+                Err(ReadError::Transient(error)) => return Err(error),
             };
             all.insert(name.to_owned(), text);
         }

@@ -12,9 +12,9 @@ pub enum ReadError {
     /// The file itself is at fault, so reading it again would not help.
     #[error("{0}")]
     Damaged(String),
-    /// The machine is short of descriptors or memory, or `read_text_strictly` has failed. The file may be fine.
+    /// The read has failed for a cause that may pass, such as a lack of descriptors. The file may be fine.
     #[error(transparent)]
-    Exhausted(io::Error),
+    Transient(io::Error),
 }
 
 impl From<Unreadable> for ReadError {
@@ -34,7 +34,7 @@ pub(super) fn remove_durably(path: &Path) -> io::Result<()> {
 pub(super) fn read_text(path: &Path) -> Result<String, ReadError> {
     let bytes = fs::read(path).map_err(|error| match error.raw_os_error() {
         Some(libc::ENOENT) => ReadError::Missing,
-        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => ReadError::Exhausted(error),
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => ReadError::Transient(error),
         _ => ReadError::Damaged(error.to_string()),
     })?;
     Ok(crate::text::decode_lossy(&bytes).into_owned())
@@ -44,7 +44,7 @@ pub(super) fn read_text(path: &Path) -> Result<String, ReadError> {
 pub(super) fn read_text_strictly(path: &Path) -> Result<String, ReadError> {
     let bytes = fs::read(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => ReadError::Missing,
-        kind => ReadError::Exhausted(io::Error::new(kind, format!("cannot read {}: {error}", path.display()))),
+        kind => ReadError::Transient(io::Error::new(kind, format!("cannot read {}: {error}", path.display()))),
     })?;
     Ok(crate::text::decode_lossy(&bytes).into_owned())
 }

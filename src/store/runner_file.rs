@@ -85,7 +85,7 @@ impl<D: Clone + Serialize + DeserializeOwned> RunnerFile<D> {
                 tracing::warn!(file = %path.display(), problem, "a runner's file is damaged, so that runner is removed");
                 Ok(None)
             }
-            Err(ReadError::Exhausted(error)) => Err(error),
+            Err(ReadError::Transient(error)) => Err(error),
         }
     }
 
