@@ -1,4 +1,4 @@
-//! Turns the bytes of a file or a request into text.
+//! Turns the bytes of a file or a request into text, and text into the form that a search compares.
 //!
 //! Text is UTF-8, unless it starts with the byte-order mark of UTF-16, as files from Windows
 //! PowerShell do. The mark is never part of the result.
@@ -63,6 +63,15 @@ pub fn normalize_source(source: &[u8]) -> Vec<u8> {
     let Some(text) = decode(source).ok().filter(|text| !text.contains('\0')) else { return source.into() };
     let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
     text.trim_start_matches('\u{feff}').replace(line_end, "\n").into()
+}
+
+/// Removes the letter case, for a search. The index of runs stores the result, so a change needs a migration.
+///
+/// Each letter is folded by itself, since `str::to_lowercase` gives the sigma at a word's end another form. Going through
+/// upper case makes one of "ς" and "σ", of "ß" and "ss", and of "ı" and "i". "İ" loses the dot that lowering adds.
+pub fn fold_case(text: &str) -> String {
+    let upper = text.chars().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
+    upper.flat_map(char::to_lowercase).collect::<String>().replace("i\u{307}", "i")
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use crate::{
         Ending, Environment, EnvironmentId, IdleBehavior, Lease, LeaseOptions, MappedPort, Purpose, RunnerId,
         RunnerState, WorkspaceName,
     },
+    text::fold_case,
 };
 
 /// Why the pool did not do what was asked. Clients see the texts.
@@ -262,8 +263,8 @@ pub struct RunnerView {
 impl RunnerView {
     /// Whether `text` is part of its id, its workspace's name or a value in its metadata, in any letter case.
     pub fn matches(&self, text: &str) -> bool {
-        let wanted = text.to_lowercase();
-        let has = |found: &str| found.to_lowercase().contains(&wanted);
+        let wanted = fold_case(text);
+        let has = |found: &str| fold_case(found).contains(&wanted);
         let mut values: Vec<_> = self.metadata.iter().collect();
         while let Some(value) = values.pop() {
             match value {

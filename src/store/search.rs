@@ -9,6 +9,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use uuid::{Uuid, fmt::Hyphenated};
 
+use crate::text::fold_case;
+
 /// In characters. A query is looked up by the longest that fit into it, since those leave the fewest runs.
 const GRAM_LENGTHS: [usize; 4] = [1, 2, 3, ID_GRAM_LENGTH];
 /// A shorter query is not looked for in ids: "Ada" and "2024" are hexadecimal, and would find strangers' runs.
@@ -85,13 +87,8 @@ fn grams_of(id: &str, lines: &[String]) -> Vec<String> {
 }
 
 /// Removes the letter case, and replaces NUL, which PostgreSQL's text cannot hold.
-///
-/// Each letter is folded by itself, since `str::to_lowercase` gives the sigma at a word's end another form. Going through
-/// upper case makes one of "ς" and "σ", of "ß" and "ss", and of "ı" and "i". "İ" loses the dot that lowering adds.
 fn fold(text: &str) -> String {
-    let upper = text.chars().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
-    let lower: String = upper.flat_map(char::to_lowercase).collect();
-    lower.replace("i\u{307}", "i").replace('\0', "\u{fffd}")
+    fold_case(text).replace('\0', "\u{fffd}")
 }
 
 /// Every part of `text` that has `length` characters.
