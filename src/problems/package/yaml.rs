@@ -1,7 +1,8 @@
 //! Reads the keys of a package's YAML files, and refuses those that nobody has asked for.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 use crate::model::InvalidField;
@@ -24,15 +25,16 @@ pub(super) struct Keys {
 impl Keys {
     /// Parses the text of `file`. An empty text has no keys.
     pub fn parse(file: &str, text: &str) -> Checked<Self> {
-        // Otherwise the argument `y` would be a boolean.
-        let options = serde_saphyr::options! { strict_booleans: true };
-        let documents = serde_saphyr::from_multiple_with_options::<Value>(text, options).map_err(|error| {
+        let documents = serde_saphyr::from_multiple_with_options::<Value>(text, options()).map_err(|error| {
             InvalidField::new(file, format!("is not valid YAML: {:.300}", error.without_snippet().to_string()))
         })?;
         let mut documents = documents.into_iter().filter(|document| !document.is_null());
         let entries = match (documents.next(), documents.next()) {
             (None, _) => Map::new(),
-            (Some(Value::Object(entries)), None) => entries,
+            (Some(Value::Object(mut entries)), None) => {
+                restore_spelling(file, text, &mut entries)?;
+                entries
+            }
             _ => return Err(InvalidField::new(file, "must hold one mapping of keys to values")),
         };
         Ok(Self { file: file.into(), prefix: String::new(), entries })
@@ -137,6 +139,72 @@ impl Keys {
     }
 }
 
+fn options() -> serde_saphyr::Options {
+    // Otherwise the argument `y` would be a boolean.
+    serde_saphyr::options! { strict_booleans: true }
+}
+
+/// Replaces the numbers and booleans in `entries` by their spelling in `text`, so that `1.10` does not become `1.1`.
+///
+/// The parser gives a scalar's spelling only when it is asked for a string, so this takes a second reading.
+fn restore_spelling(file: &str, text: &str, entries: &mut Map<String, Value>) -> Checked<()> {
+    let mut document = Value::Object(std::mem::take(entries));
+    let mut is_restored = false;
+    // Its own result would only object to an empty document that follows.
+    drop(serde_saphyr::with_deserializer_from_str_with_options(text, options(), |deserializer| {
+        is_restored = AsWritten(&mut document).deserialize(deserializer).is_ok();
+        Ok(())
+    }));
+    match document {
+        Value::Object(restored) if is_restored => *entries = restored,
+        _ => return Err(InvalidField::new(file, "must start with its mapping, and have no tags such as !!float")),
+    }
+    Ok(())
+}
+
+/// Reads the YAML of a value again, and puts the text of each number and boolean in its place.
+struct AsWritten<'a>(&'a mut Value);
+
+impl<'de> DeserializeSeed<'de> for AsWritten<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        if self.0.is_object() || self.0.is_array() {
+            return deserializer.deserialize_any(self);
+        }
+        if self.0.is_number() || self.0.is_boolean() {
+            *self.0 = Value::String(String::deserialize(deserializer)?);
+        } else {
+            IgnoredAny::deserialize(deserializer)?;
+        }
+        Ok(())
+    }
+}
+
+impl<'de> Visitor<'de> for AsWritten<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a list or a mapping")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        for item in self.0.as_array_mut().into_iter().flatten() {
+            items.next_element_seed(AsWritten(item))?;
+        }
+        // This reads the list's end.
+        items.next_element::<IgnoredAny>().map(|_| ())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+        while let Some(key) = entries.next_key::<String>()? {
+            let mut unknown = Value::Null;
+            entries.next_value_seed(AsWritten(self.0.get_mut(&key).unwrap_or(&mut unknown)))?;
+        }
+        Ok(())
+    }
+}
+
 fn size_of_entries(entries: &Map<String, Value>) -> usize {
     entries.iter().map(|(key, value)| key.len() + size_of_value(value)).sum()
 }
@@ -151,13 +219,9 @@ fn size_of_value(value: &Value) -> usize {
     content + 1
 }
 
-/// A text, a number or a boolean, as text.
+/// A text, a number or a boolean, as it was written.
 pub(super) fn scalar(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
+    value.as_str().map(str::to_owned)
 }
 
 #[cfg(test)]
@@ -173,5 +237,18 @@ mod tests {
         assert_eq!(keys.flag("n").unwrap(), Some(false));
         assert_eq!(keys.finish().unwrap_err().to_string(), "f: left is unknown, or not supported");
         assert!(Keys::parse("f", "# nothing\n").unwrap().finish().is_ok());
+    }
+
+    #[test]
+    fn numbers_and_booleans_keep_their_spelling() {
+        let text =
+            "none:\nargs: &a [1.10, 007, 1e3, 0x1F, True, 123456789012345678901]\nin: {again: *a, n: 2.50}\n---\n";
+        let written = ["1.10", "007", "1e3", "0x1F", "True", "123456789012345678901"];
+        let mut keys = Keys::parse("f", text).unwrap();
+        assert_eq!(keys.words("args").unwrap().unwrap(), written);
+        let mut nested = keys.nested("in").unwrap();
+        assert_eq!(nested.words("again").unwrap().unwrap(), written);
+        assert_eq!(nested.number("n").unwrap(), Some(2.5));
+        assert!(Keys::parse("f", "n: !!float 1.10").is_err());
     }
 }
