@@ -1,6 +1,9 @@
 //! Turns the entries of a zip into the files of a package, whichever system and tool packed it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use crate::{config::Limit, model::InvalidField};
 
@@ -9,6 +12,10 @@ pub const TIME_LIMIT_FILE: &str = ".timelimit";
 pub(super) const MAX_PATH_BYTES: usize = 1024;
 /// The most links that one path leads through, which ends a loop.
 const MAX_LINKS: usize = 16;
+/// The work that following all links may take, for each entry that a package may have. A step along a path counts
+/// as `STEP_WORK` plus the bytes that it looks up. A usual link takes about 2,000.
+const WORK_PER_ENTRY: usize = 8 << 10;
+const STEP_WORK: usize = 64;
 /// What is read of a package. The rest is for other tools: statements, generators, input validators and the like.
 const USED: [&str; 9] = [
     "problem.yaml",
@@ -67,9 +74,9 @@ fn is_absolute(path: &str) -> bool {
 pub(super) fn package_files(nodes: BTreeMap<String, Node>, limit: Limit) -> Checked<BTreeMap<String, Entry>> {
     let root = find_root(&nodes)?;
     let inside = nodes.into_iter().filter_map(|(path, node)| Some((path.strip_prefix(&root)?.to_owned(), node)));
-    let tree = Tree(inside.collect());
+    let tree = Tree { nodes: inside.collect(), work_left: Cell::new(WORK_PER_ENTRY * limit.as_usize()) };
     let mut found = Found { files: BTreeMap::new(), visited: 0, limit };
-    for (path, node) in &tree.0 {
+    for (path, node) in &tree.nodes {
         if matches!(node, Node::Link(_)) {
             tree.follow(path)?;
         }
@@ -96,7 +103,10 @@ fn find_root(nodes: &BTreeMap<String, Node>) -> Checked<String> {
     }
 }
 
-struct Tree(BTreeMap<String, Node>);
+struct Tree {
+    nodes: BTreeMap<String, Node>,
+    work_left: Cell<usize>,
+}
 
 struct Found {
     files: BTreeMap<String, Entry>,
@@ -111,12 +121,15 @@ impl Tree {
         let mut unread: Vec<&str> = link.rsplit('/').collect();
         let (mut reached, mut links) = (Vec::new(), 0);
         while let Some(part) = unread.pop() {
+            self.spend(STEP_WORK, link)?;
             match part {
                 "" | "." => continue,
                 ".." => _ = reached.pop().ok_or_else(escapes)?,
                 _ => reached.push(part),
             }
-            if let Some(Node::Link(target)) = self.0.get(&reached.join("/")) {
+            let path = reached.join("/");
+            self.spend(path.len(), link)?;
+            if let Some(Node::Link(target)) = self.nodes.get(&path) {
                 links += 1;
                 if links > MAX_LINKS {
                     return Err(too_many_links(link));
@@ -131,6 +144,12 @@ impl Tree {
         Ok(reached.join("/"))
     }
 
+    fn spend(&self, work: usize, link: &str) -> Checked<()> {
+        let spent = || InvalidField::new(format!("{link:.200}"), "is one of too many links with long paths");
+        self.work_left.set(self.work_left.get().checked_sub(work).ok_or_else(spent)?);
+        Ok(())
+    }
+
     /// Adds the node at `real` under the path `shown`, which `links` links have led to it.
     fn add(&self, shown: String, real: &str, links: usize, found: &mut Found) -> Checked<()> {
         found.visited += 1;
@@ -143,18 +162,18 @@ impl Tree {
         if links > MAX_LINKS || shown.len() > MAX_PATH_BYTES {
             return Err(too_many_links(&shown));
         }
-        if let Some(Node::File(entry)) = self.0.get(real) {
+        if let Some(Node::File(entry)) = self.nodes.get(real) {
             return match found.files.insert(in_usual_case(&shown), *entry) {
                 Some(_) => Err(InvalidField::new(shown, "differs from another entry only in its letter case")),
                 None => Ok(()),
             };
         }
         let target = self.follow(real)?;
-        if self.0.contains_key(&target) {
+        if self.nodes.contains_key(&target) {
             return self.add(shown, &target, links + 1, found);
         }
         let folder = if target.is_empty() { target } else { target + "/" };
-        let mut inside = under(&self.0, &folder).peekable();
+        let mut inside = under(&self.nodes, &folder).peekable();
         if inside.peek().is_none() {
             return Err(InvalidField::new(shown, "is a link to something that the package lacks"));
         }
@@ -265,6 +284,15 @@ mod tests {
         let lines: Vec<String> = (0..90).map(link).chain(["data/9/x".into()]).collect();
         let error = files(&lines.iter().map(String::as_str).collect::<Vec<_>>()).unwrap_err();
         assert!(error.contains("TIDEPOOL_PROBLEMS_PACKAGE_ENTRIES"), "{error}");
+    }
+
+    #[test]
+    fn many_links_into_a_long_chain_meet_the_bound() {
+        let chain = (0..15).map(|number| format!("l{number} -> l{}/{}", number + 1, "x".repeat(1000)));
+        let lines: Vec<String> = chain.chain((0..2000).map(|number| format!("m{number} -> l0"))).collect();
+        let lines: Vec<&str> = lines.iter().map(String::as_str).collect();
+        assert!(files(&lines[..100]).is_ok());
+        assert!(files(&lines).unwrap_err().contains("too many links with long paths"));
     }
 
     crate::fuzz::target!(fuzzed_names_and_links_are_refused_or_stay_in_the_package);
