@@ -16,6 +16,9 @@ use crate::{
 /// The cases in folders with these names are hidden.
 const HIDDEN_FOLDERS: [&str; 2] = ["secret", "hidden"];
 
+/// What a problem's folder holds besides cases.
+const OTHER_PARTS: [&str; 5] = ["problem.json", "files", "checker", "interactor", "submissions"];
+
 /// Finds what lies directly in `folder` under `name`, in any letter case.
 pub fn child(folder: &Path, name: &str) -> Option<PathBuf> {
     let mut children = folder.read_dir().ok()?.flatten();
@@ -35,12 +38,15 @@ pub fn read_json(path: &Path) -> anyhow::Result<RunRequest> {
 pub fn read(folder: &Path, raw: bool) -> anyhow::Result<RunRequest> {
     let json = child(folder, "problem.json");
     let mut request = json.as_deref().map(read_json).transpose()?.unwrap_or_default();
-    let is_input = |(name, _): &(String, PathBuf)| {
-        name.to_lowercase().ends_with(".in") && !name.to_lowercase().starts_with("files/")
-    };
-    let holds_cases = json.is_none() || sources::walk(folder)?.iter().any(is_input);
-    if let Some(cases_folder) = child(folder, "cases").or_else(|| holds_cases.then(|| folder.to_owned())) {
-        add_cases(&mut request, cases::read(&cases_folder, raw, &[])?)?;
+    let cases_folder = child(folder, "cases");
+    let mut files = sources::walk(cases_folder.as_deref().unwrap_or(folder))?;
+    if cases_folder.is_none() {
+        files.retain(|(name, _)| !OTHER_PARTS.contains(&name.to_lowercase().split('/').next().unwrap_or_default()));
+    }
+    let has_inputs = files.iter().any(|(name, _)| name.to_lowercase().ends_with(".in"));
+    if cases_folder.is_some() || json.is_none() || has_inputs {
+        let found = cases::read_files(cases_folder.as_deref().unwrap_or(folder), files, raw, &[], &request)?;
+        add_cases(&mut request, found)?;
     }
     if let Some(files) = files_in(folder, "files")? {
         let readonly = files.into_iter().map(|file| RunFile { access: Some(FileAccess::Readonly), ..file });
@@ -82,7 +88,6 @@ fn add_cases(request: &mut RunRequest, found: Vec<RunCase>) -> anyhow::Result<()
         let lies_in = |wanted: &&str| folders.iter().any(|folder| folder.eq_ignore_ascii_case(wanted));
         let hidden = own.hidden.or(HIDDEN_FOLDERS.iter().any(lies_in).then_some(true));
         let group = own.group.clone().or_else(|| groups.iter().copied().find(lies_in).map(str::to_owned));
-        let expected_output = expected_output.or_else(|| own.expected_output.clone());
         cases.push(RunCase { name, stdin, expected_output, hidden, group, ..own });
     }
     for case in &given {
@@ -102,13 +107,29 @@ fn add_cases(request: &mut RunRequest, found: Vec<RunCase>) -> anyhow::Result<()
 mod tests {
     use super::*;
 
+    /// Writes `files` into a folder called `name`, and reads its cases.
+    fn cases_of(name: &str, files: &[(&str, &str)]) -> Vec<RunCase> {
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join(name);
+        for (file, content) in files {
+            let path = folder.join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, content)).unwrap();
+        }
+        read(&folder, false).unwrap().cases.unwrap()
+    }
+
     #[test]
     fn a_case_without_an_answer_file_keeps_the_answer_in_the_json() {
         let json = r#"{"cases": [{"name": "1", "expectedOutput": "3"}]}"#;
-        let mut request: RunRequest = serde_json::from_str(json).unwrap();
-        let found = RunCase { name: Some("1".into()), stdin: Some("1 2".into()), ..RunCase::default() };
-        add_cases(&mut request, vec![found]).unwrap();
-        let cases = request.cases.unwrap();
-        assert_eq!((cases.len(), cases[0].expected_output.as_deref()), (1, Some("3")));
+        let cases = cases_of("p", &[("problem.json", json), ("1.in", "1 2"), ("2.in", "2 2"), ("2.out", "4")]);
+        let answers: Vec<_> = cases.iter().map(|case| case.expected_output.as_deref()).collect();
+        assert_eq!(answers, [Some("3"), Some("4")]);
+    }
+
+    #[test]
+    fn the_other_parts_of_a_problem_are_neither_cases_nor_answers() {
+        let files =
+            [("problem.json", "{}"), ("1.in", ""), ("Files/a.in", ""), ("Files/a.out", ""), ("submissions/b.txt", "")];
+        assert_eq!(cases_of("p", &files).len(), 1);
     }
 }

@@ -9,16 +9,30 @@ use std::{
 use anyhow::{Context, bail, ensure};
 
 use super::sources::walk;
-use crate::{languages::Catalogue, runs::RunCase};
+use crate::{
+    languages::Catalogue,
+    runs::{RunCase, RunRequest},
+};
 
 /// Reads the cases in a folder, which may also hold the submission's `sources`. With `raw`, line ends and a byte-order
 /// mark are sent as they are.
 pub fn read(folder: &Path, raw: bool, sources: &[PathBuf]) -> anyhow::Result<Vec<RunCase>> {
     ensure!(!folder.is_file(), "--cases takes a folder, and {} is a file", folder.display());
+    read_files(folder, walk(folder)?, raw, sources, &RunRequest::default())
+}
+
+/// Like `read`, for some `files` of the folder. A case without an answer file takes the answer that `problem` has for it.
+pub fn read_files(
+    folder: &Path,
+    files: Vec<(String, PathBuf)>,
+    raw: bool,
+    sources: &[PathBuf],
+    problem: &RunRequest,
+) -> anyhow::Result<Vec<RunCase>> {
     // By the name in lower case, since file systems that ignore case let `A.in` pair with `a.out`.
     let mut found = BTreeMap::<String, RunCase>::new();
     let mut others = Vec::new();
-    for (relative, path) in walk(folder)? {
+    for (relative, path) in files {
         let Some((name, is_input)) = classify(&relative) else {
             others.push(path);
             continue;
@@ -39,6 +53,10 @@ pub fn read(folder: &Path, raw: bool, sources: &[PathBuf]) -> anyhow::Result<Vec
     let mut cases: Vec<RunCase> = found.into_values().collect();
     ensure!(!cases.is_empty(), "{} has no files named *.in, *.out or *.ans", folder.display());
     cases.sort_by_cached_key(|case| natural(case.name.as_deref().unwrap_or_default()));
+    for case in cases.iter_mut().filter(|case| case.expected_output.is_none()) {
+        let given = problem.cases.iter().flatten().find(|given| given.name == case.name);
+        case.expected_output = given.and_then(|given| given.expected_output.clone());
+    }
 
     // A case that lacks its answer would pass whatever it prints.
     let compared = cases.iter().any(|case| case.expected_output.is_some());
@@ -56,7 +74,9 @@ pub fn read(folder: &Path, raw: bool, sources: &[PathBuf]) -> anyhow::Result<Vec
                 other.display()
             );
         }
-        eprintln!("{} has no *.out or *.ans files, so only exit codes are checked", folder.display());
+        if problem.checker.is_none() && problem.interactor.is_none() {
+            eprintln!("{} has no *.out or *.ans files, so only exit codes are checked", folder.display());
+        }
     }
     Ok(cases)
 }
