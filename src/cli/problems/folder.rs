@@ -46,7 +46,7 @@ pub fn read(folder: &Path, raw: bool) -> anyhow::Result<RunRequest> {
     let has_inputs = files.iter().any(|(name, _)| name.to_lowercase().ends_with(".in"));
     if cases_folder.is_some() || json.is_none() || has_inputs {
         let found = cases::read_files(cases_folder.as_deref().unwrap_or(folder), files, raw, &[], &request)?;
-        add_cases(&mut request, found)?;
+        add_cases(&mut request, found, has_hidden_name(folder))?;
     }
     if let Some(files) = files_in(folder, "files")? {
         let readonly = files.into_iter().map(|file| RunFile { access: Some(FileAccess::Readonly), ..file });
@@ -61,6 +61,14 @@ pub fn read(folder: &Path, raw: bool) -> anyhow::Result<RunRequest> {
         }
     }
     Ok(request)
+}
+
+/// Whether the folder's own name hides its cases: the given name, or the one that `.` or a link stands for.
+fn has_hidden_name(folder: &Path) -> bool {
+    let hides = |path: &Path| {
+        path.file_name().is_some_and(|name| HIDDEN_FOLDERS.iter().any(|hidden| name.eq_ignore_ascii_case(hidden)))
+    };
+    hides(folder) || folder.canonicalize().is_ok_and(|real| hides(&real))
 }
 
 fn files_in(folder: &Path, name: &str) -> anyhow::Result<Option<Vec<RunFile>>> {
@@ -78,7 +86,7 @@ fn add_program(program: &mut RunChecker, files: Vec<RunFile>) -> anyhow::Result<
 }
 
 /// Adds the cases of a folder. An entry of the JSON with the same name gives one its other fields.
-fn add_cases(request: &mut RunRequest, found: Vec<RunCase>) -> anyhow::Result<()> {
+fn add_cases(request: &mut RunRequest, found: Vec<RunCase>, all_hidden: bool) -> anyhow::Result<()> {
     let mut given = request.cases.take().unwrap_or_default();
     let groups: Vec<&str> = request.groups.iter().flatten().map(|group| &*group.name).collect();
     let mut cases = Vec::new();
@@ -86,7 +94,7 @@ fn add_cases(request: &mut RunRequest, found: Vec<RunCase>) -> anyhow::Result<()
         let own = given.iter().position(|case| case.name == name).map(|index| given.remove(index)).unwrap_or_default();
         let folders: Vec<&str> = name.iter().flat_map(|name| name.rsplit('/').skip(1)).collect();
         let lies_in = |wanted: &&str| folders.iter().any(|folder| folder.eq_ignore_ascii_case(wanted));
-        let hidden = own.hidden.or(HIDDEN_FOLDERS.iter().any(lies_in).then_some(true));
+        let hidden = own.hidden.or((all_hidden || HIDDEN_FOLDERS.iter().any(lies_in)).then_some(true));
         let group = own.group.clone().or_else(|| groups.iter().copied().find(lies_in).map(str::to_owned));
         cases.push(RunCase { name, stdin, expected_output, hidden, group, ..own });
     }
@@ -131,5 +139,11 @@ mod tests {
         let files =
             [("problem.json", "{}"), ("1.in", ""), ("Files/a.in", ""), ("Files/a.out", ""), ("submissions/b.txt", "")];
         assert_eq!(cases_of("p", &files).len(), 1);
+    }
+
+    #[test]
+    fn the_name_of_the_given_folder_hides_its_cases() {
+        let hidden = |name: &str| cases_of(name, &[("1.in", ""), ("1.out", "")])[0].hidden;
+        assert_eq!([hidden("cases/Secret"), hidden("hidden"), hidden("secret/sum")], [Some(true), Some(true), None]);
     }
 }
