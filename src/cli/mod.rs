@@ -110,7 +110,7 @@ pub fn main() -> ExitCode {
             other => matches!(other, Command::Run(_) | Command::Shell(_)),
         };
         failure_code = runs_program.then_some(run::FAILED);
-        dispatch(cli)
+        dispatch(cli).and_then(|code| output::check_written().map(|()| code))
     });
     outcome.unwrap_or_else(|error| {
         output::error(&error);

@@ -1,10 +1,18 @@
 //! Tables, JSON and progress on the user's terminal.
 
-use std::{fmt::Display, io::Write, time::Duration};
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    sync::OnceLock,
+    time::Duration,
+};
 
 use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::Value;
+
+/// The first failure to write standard output.
+static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 /// Replaces control characters, so that a server's or a sandbox's text cannot steer the terminal.
 pub fn printable(text: &str) -> String {
@@ -13,8 +21,27 @@ pub fn printable(text: &str) -> String {
 
 /// Prints a line on standard output.
 pub fn line(text: impl Display) {
-    // A reader such as `head` may have gone, which is no failure of the command.
-    drop(writeln!(std::io::stdout(), "{text}"));
+    bytes(format!("{text}\n").as_bytes());
+}
+
+/// Writes to standard output. The command goes on after a failure, and `check_written` reports it.
+pub fn bytes(content: &[u8]) {
+    if let Err(error) = write_whole(io::stdout(), content) {
+        WRITE_ERROR.get_or_init(|| error);
+    }
+}
+
+/// Fails if a part of standard output was lost, as on a full disk.
+pub fn check_written() -> anyhow::Result<()> {
+    WRITE_ERROR.get().map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write to standard output: {error}")))
+}
+
+fn write_whole(mut writer: impl Write, content: &[u8]) -> io::Result<()> {
+    match writer.write_all(content).and_then(|()| writer.flush()) {
+        // A reader such as `head` may have gone, which is no failure of the command.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
 }
 
 pub fn json(value: &impl Serialize) {
@@ -96,4 +123,19 @@ pub fn done(as_json: bool, items: impl IntoIterator<Item = Value>, key: &str, re
 /// Prints an error and its causes on standard error.
 pub fn error(error: &anyhow::Error) {
     eprintln!("tidepool: {}", printable(&format!("{error:#}")));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lack_of_room_is_an_error_and_a_reader_that_left_is_none() {
+        let mut room = [0_u8; 4];
+        assert!(write_whole(room.as_mut_slice(), b"1,2\n").is_ok());
+        assert!(write_whole(room.as_mut_slice(), b"1,2\n3,4\n").is_err());
+        let (writer, reader) = std::os::unix::net::UnixStream::pair().unwrap();
+        drop(reader);
+        assert!(write_whole(writer, b"1,2\n").is_ok());
+    }
 }

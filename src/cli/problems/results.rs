@@ -1,8 +1,5 @@
 //! `tidepool problems results`: the latest result of each submission, as a table or as CSV.
 
-use std::io::{self, Write};
-
-use anyhow::Context;
 use serde_json::Value;
 
 use crate::{
@@ -32,7 +29,7 @@ pub async fn run(client: &Client, id: &str, as_csv: bool, as_json: bool) -> anyh
         );
     }
     if as_csv {
-        write_whole(io::stdout(), &csv(&rows)).context("cannot write the results")?;
+        output::bytes(&csv(&rows));
     } else if as_json {
         output::json(&rows);
     } else {
@@ -42,14 +39,6 @@ pub async fn run(client: &Client, id: &str, as_csv: bool, as_json: bool) -> anyh
         );
     }
     Ok(())
-}
-
-/// Fails if a part is lost, as on a full disk. A reader such as `head` may leave early.
-fn write_whole(mut writer: impl Write, bytes: &[u8]) -> io::Result<()> {
-    match writer.write_all(bytes).and_then(|()| writer.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
-    }
 }
 
 fn table_row(Row { submitted_at, run }: &Row) -> Vec<String> {
@@ -62,16 +51,4 @@ fn table_row(Row { submitted_at, run }: &Row) -> Vec<String> {
         format!("{:.12}", run.problem_version.as_deref().unwrap_or_default()),
         run.metadata.clone().map(|metadata| format!("{:.60}", Value::Object(metadata).to_string())).unwrap_or_default(),
     ]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn marks_that_do_not_fit_are_an_error() {
-        let mut room = [0_u8; 4];
-        assert!(write_whole(room.as_mut_slice(), b"1,2\n").is_ok());
-        assert!(write_whole(room.as_mut_slice(), b"1,2\n3,4\n").is_err());
-    }
 }
