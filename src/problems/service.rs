@@ -236,7 +236,10 @@ impl Problems {
             }
         }
         record.shared_with = shared_with.unwrap_or(record.shared_with);
-        self.check_quota(id, &record).await?;
+        // An owner who is over a lowered limit must still be able to revoke sharing, or to shrink a problem.
+        if !matches!(&former, Some(Ok(former)) if record.bytes <= former.bytes) {
+            self.check_quota(id, &record).await?;
+        }
         self.write(id, Some(record), staged, changing).await?;
         Ok(former.is_none())
     }

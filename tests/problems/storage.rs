@@ -126,6 +126,18 @@ async fn a_token_stores_only_so_much_and_leaves_others_their_share() {
 }
 
 #[tokio::test]
+async fn an_owner_who_is_over_the_limit_can_still_revoke_sharing() {
+    let mut server = Server::with().sqlite().env("TIDEPOOL_PROBLEMS_PER_TOKEN", "1").start().await;
+    server.put_environment(0, json!({"languages": ["bash"]})).await;
+    server.put("/problems/a", sum_problem(json!({"sharedWith": ["lms"]}))).await.expect(201);
+    // As if it had been put under a higher limit.
+    fs::copy(server.data_dir().join("problems/a.json"), server.data_dir().join("problems/b.json")).unwrap();
+    server.restart().await;
+    server.patch("/problems/a", json!({"sharedWith": []})).await.expect(204);
+    server.put("/problems/c", sum_problem(json!({}))).await.expect_error(409, "TIDEPOOL_PROBLEMS_PER_TOKEN");
+}
+
+#[tokio::test]
 async fn a_damaged_record_costs_only_its_own_problem() {
     let mut server = Server::with().sqlite().start().await;
     server.put_environment(0, json!({"languages": ["bash"]})).await;
