@@ -29,6 +29,17 @@ pub enum ProblemError {
     Failed(String),
 }
 
+impl ProblemError {
+    /// For a failure to read the problem `id`. Only data that is missing or wrong is damage; all else may pass.
+    pub(super) fn of_reading(id: &str, error: io::Error) -> Self {
+        let is_lasting = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidData);
+        match Self::from(error) {
+            Self::Failed(cause) if is_lasting => Self::Damaged { id: id.into(), cause },
+            other => other,
+        }
+    }
+}
+
 impl From<io::Error> for ProblemError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
@@ -41,5 +52,18 @@ impl From<io::Error> for ProblemError {
 impl From<tokio::task::JoinError> for ProblemError {
     fn from(error: tokio::task::JoinError) -> Self {
         Self::Failed(error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_missing_or_wrong_data_is_damage() {
+        let is_damage = |error: io::Error| matches!(ProblemError::of_reading("p", error), ProblemError::Damaged { .. });
+        assert!(is_damage(io::ErrorKind::NotFound.into()));
+        assert!(is_damage(io::ErrorKind::InvalidData.into()));
+        assert!(!is_damage(io::Error::other("too many open files")));
     }
 }

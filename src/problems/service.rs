@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    io,
     sync::{Arc, Weak},
 };
 
@@ -81,7 +82,7 @@ impl Drop for Staged {
 
 impl Service {
     /// Reads the records, unless another caller has done that for `term` meanwhile. This blocks.
-    fn load_records(&self, term: Option<i64>) -> std::io::Result<()> {
+    fn load_records(&self, term: Option<i64>) -> io::Result<()> {
         let _syncing = self.syncing.lock();
         if self.records.lock().term == term {
             return Ok(());
@@ -119,10 +120,8 @@ impl Problems {
         let found = self.records().await?.lock().current.get(id).cloned().transpose().map_err(damaged)?;
         let record =
             found.filter(|record| requester.may_use(record)).ok_or_else(|| ProblemError::Unknown(id.into()))?;
-        let definition = self.definition(record.definition.id).await.map_err(|error| match error {
-            ProblemError::Outage(_) => error,
-            other => damaged(other.to_string()),
-        })?;
+        let definition =
+            self.definition(record.definition.id).await.map_err(|error| ProblemError::of_reading(id, error))?;
         Ok(Problem { id: id.into(), definition, record })
     }
 
@@ -300,10 +299,10 @@ impl Problems {
         Ok(&self.0.records)
     }
 
-    pub(super) async fn definition(&self, version: BlobId) -> Result<Definition, ProblemError> {
+    pub(super) async fn definition(&self, version: BlobId) -> io::Result<Definition> {
         let encoded = self.0.blobs.read_verified(version).await?;
         let decoded = spawn_blocking(move || stored::decode(&encoded)).await?;
-        decoded.map_err(|error| ProblemError::Failed(error.to_string()))
+        decoded.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error.to_string()))
     }
 }
 
