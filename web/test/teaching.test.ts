@@ -75,6 +75,9 @@ test("a package that is broken, or has no solutions, says so and stores nothing 
   await stores("two.numbers");
   await button("Store it anyway").click();
   await page.getByRole("link", { name: "bare" }).click();
+  await page.getByRole("link", { name: "Upload a new version" }).click();
+  assert.equal(await page.getByLabel("CPU time for each case").inputValue(), "");
+  await page.goBack();
   await confirm("Delete");
   await heading("Problems");
   await stores("two.numbers");

@@ -205,6 +205,7 @@ export interface ProblemDetails extends ProblemSummary {
   judgedBy: JudgedBy;
   timeLimit: number;
   cpuTimeLimit: number | null;
+  hasDefaultTimeLimit: boolean;
   memoryLimit: number | null;
   warnings: string[];
   cases?: ProblemCase[];

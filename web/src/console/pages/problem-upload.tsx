@@ -200,7 +200,7 @@ function Fields({ former, environments }: { former: ProblemDetails | null; envir
           type="number"
           min="0.001"
           step="any"
-          defaultValue={former?.cpuTimeLimit ?? undefined}
+          defaultValue={former?.hasDefaultTimeLimit ? undefined : (former?.cpuTimeLimit ?? undefined)}
         />
         <small>If empty: the package's, or one that is derived from its solutions.</small>
       </label>
