@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IsTerminal},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
@@ -53,10 +53,35 @@ pub async fn download(request: RequestBuilder, file: &Path) -> anyhow::Result<()
             .context("the download broke off");
     }
     let unwritable = || format!("cannot write {}", file.display());
-    let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let target = replaceable(file).with_context(unwritable)?;
+    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let (staged, path) = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?.into_parts();
     let mut staged = File::from_std(staged);
     tokio::io::copy_buf(&mut tar, &mut staged).await.context("the download broke off")?;
     staged.flush().await.with_context(unwritable)?;
-    path.persist(file).with_context(unwritable)
+    path.persist(&target).with_context(unwritable)
+}
+
+/// The path that a download to `file` replaces. A link is followed, and a device or a pipe is refused.
+fn replaceable(file: &Path) -> anyhow::Result<PathBuf> {
+    let Ok(found) = file.metadata() else { return Ok(file.to_owned()) };
+    ensure!(found.is_file(), "it is not a regular file; `-` stands for standard output");
+    Ok(file.canonicalize()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_regular_file_is_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, link, socket] = ["file", "link", "socket"].map(|name| folder.path().join(name));
+        assert_eq!(replaceable(&file).unwrap(), file);
+        std::fs::write(&file, "").unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        assert_eq!(replaceable(&link).unwrap(), file.canonicalize().unwrap());
+        let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+        assert!(replaceable(&socket).is_err());
+    }
 }
