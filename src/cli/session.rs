@@ -167,6 +167,11 @@ fn killed_by(number: i32) -> Value {
     json!({"reason": "signalled", "exitCode": 128 + number})
 }
 
+/// Whether another try would get the same status. A timeout or a rate limit passes.
+fn is_final_refusal(status: u16) -> bool {
+    (400..500).contains(&status) && ![408, 429].contains(&status)
+}
+
 /// Reconnects to continue at `offset`, for as long as the server keeps the execution.
 async fn resume(url: &str, offset: u64, time: Duration) -> Option<Socket> {
     let url = format!("{url}&offset={offset}&{WISHES}");
@@ -174,7 +179,7 @@ async fn resume(url: &str, offset: u64, time: Duration) -> Option<Socket> {
     while Instant::now() < deadline {
         match timeout(CONNECT_TIMEOUT, open(&url)).await {
             Ok(Ok(socket)) => return Some(socket),
-            Ok(Err(tungstenite::Error::Http(answer))) if answer.status().is_client_error() => break,
+            Ok(Err(tungstenite::Error::Http(answer))) if is_final_refusal(answer.status().as_u16()) => break,
             _ => sleep(Duration::from_millis(250)).await,
         }
     }
@@ -310,4 +315,14 @@ impl Session {
 async fn write(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
     stream.write_all(bytes).await?;
     stream.flush().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn resuming_outlasts_a_rate_limit() {
+        assert_eq!([404, 410, 408, 429, 503].map(is_final_refusal), [true, true, false, false, false]);
+    }
 }
