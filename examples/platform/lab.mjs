@@ -117,8 +117,12 @@ export class Lab {
    * @param {(runner: string) => Promise<T>} work
    */
   async #withRunner(work) {
-    const result = this.#runner && (await work(this.#runner).catch(except(410)));
-    return result || work(await this.#claim());
+    try {
+      if (this.#runner) return await work(this.#runner);
+    } catch (error) {
+      if (!(error instanceof Refusal && error.status === 410)) throw error;
+    }
+    return work(await this.#claim());
   }
 }
 
