@@ -90,7 +90,7 @@ paths:
   /api/v1/events:
     get:
       description: |-
-        Server-sent events of the types `runner`, `execution`, `run`, `eviction` and `environment`. A client
+        Server-sent events of the types `runner`, `execution`, `run`, `eviction`, `environment` and `workspace`. A client
         hears its own. One of the type `missed` stands for events that the history no longer holds.
       operationId: stream_events
       parameters:
@@ -3856,7 +3856,7 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/Error"
-          description: The run has not ended
+          description: The run has not ended, or it has a problem and has been retried already
         "410":
           content:
             application/json:
