@@ -10,7 +10,7 @@ use super::{
     state::{Machine, WaitFor},
 };
 use crate::{
-    model::{Environment, EnvironmentId, StoredEnvironments},
+    model::{Environment, EnvironmentId, Purpose, StoredEnvironments},
     pool::types::{EndReason, PoolError},
 };
 
@@ -140,7 +140,9 @@ impl Machine {
         for id in &runners {
             let runner = &self.runners[id];
             let kept_idle = self.rules.keeps_idle_runners && !runner.is_used();
-            let stays = runner.lease().is_some() || runner.is_held() || kept_idle;
+            // No server goes on with a run's lease, and its release may still be on the way.
+            let is_leased = runner.lease().is_some_and(|lease| lease.purpose != Purpose::Run);
+            let stays = is_leased || runner.is_held() || kept_idle;
             if !stays || id.is_trial() {
                 self.stop(id, "the server stopped");
             }

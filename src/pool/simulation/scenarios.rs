@@ -325,6 +325,15 @@ async fn a_run_gets_the_last_runner_when_no_other_can_come() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stop_keeps_a_learners_runner_and_removes_that_of_a_run() {
+    let (fake, pool) = serving(spec(1, 2)).await;
+    let learners = lease(&pool, 0).await;
+    pool.claim(Claim { purpose: Purpose::Run, ..claim(1, "grader", 0) }).await.unwrap();
+    pool.shutdown().await;
+    assert_eq!(fake.world().of(1), [learners]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_server_that_loses_the_lead_stands_by_and_recovers_its_leases() {
     let (fake, pool) = serving(spec(1, 1)).await;
     let id = lease(&pool, 0).await;
