@@ -175,6 +175,7 @@ impl Backend for Fake {
             boot_timeout: Duration::from_secs(60),
             needs_filler: false,
             descriptors_of_a_runner: None,
+            refill_delay: Duration::ZERO,
         }
     }
 

@@ -58,6 +58,8 @@ pub struct Capabilities {
     pub needs_filler: bool,
     /// The server's file descriptors that each runner takes, if it takes any.
     pub descriptors_of_a_runner: Option<u64>,
+    /// How long a pool that was full waits before it replaces one claimed runner.
+    pub refill_delay: Duration,
 }
 
 /// The limits that really apply in a runner. A limit is `None` if there is none, or the backend cannot learn it.

@@ -79,6 +79,7 @@ impl Backend for Kubernetes {
             boot_timeout: Duration::from_secs(600),
             needs_filler: false,
             descriptors_of_a_runner: Some(1),
+            refill_delay: Duration::ZERO,
         }
     }
 

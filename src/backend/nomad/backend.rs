@@ -76,6 +76,7 @@ impl Backend for Nomad {
             boot_timeout: Duration::from_secs(360),
             needs_filler: false,
             descriptors_of_a_runner: Some(1),
+            refill_delay: Duration::ZERO,
         }
     }
 

@@ -44,6 +44,7 @@ impl Backend for Slurm {
             needs_filler: true,
             // The three streams of `srun`, and its pidfd.
             descriptors_of_a_runner: Some(4),
+            refill_delay: Duration::ZERO,
         }
     }
 

@@ -128,7 +128,10 @@ impl Machine {
         };
         let former = group.renewal.as_ref().filter(|_| group.outdates(self.runners[&runner].fingerprint()));
         let environment = former.map_or(current, |renewal| &renewal.former).clone();
+        let refill_from =
+            (group.count(Slot::Ready) >= group.target).then(|| self.now.instant + self.rules.refill_delay);
         if let Some(waiter) = self.dequeue(id, first.request) {
+            self.group(id).refill_from = refill_from;
             self.write(&runner, Change::Lease(waiter, environment));
         }
         true

@@ -40,6 +40,8 @@ pub struct Group {
     pub demand: Demand,
     /// The number of idle runners that the pool aims at.
     pub target: usize,
+    /// When the last claimed runner may be replaced, if its claim found the pool full.
+    pub refill_from: Option<Instant>,
 
     pub retry: Retry,
     /// The last failure to boot a runner, until one boots, and when it was counted.
@@ -73,6 +75,12 @@ impl Group {
     /// The supply that the pool needs for its target and its waiting claims.
     pub fn wanted(&self) -> usize {
         self.target + self.queue.len()
+    }
+
+    /// The end of the refill's delay, while that lasts. Any further need of a runner ends it.
+    pub fn refill_delayed_until(&self, now: Instant) -> Option<Instant> {
+        let lacks_only_one = self.supply() + 1 == self.target && self.queue.len() == 0;
+        self.refill_from.filter(|from| *from > now && lacks_only_one && self.count(Slot::Ready) > 0)
     }
 
     pub fn runners(&self) -> Vec<RunnerId> {

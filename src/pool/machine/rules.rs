@@ -20,6 +20,7 @@ pub struct Rules {
     pub updates_at_once: usize,
     pub deletes_at_once: usize,
     pub boot_timeout: Duration,
+    pub refill_delay: Duration,
     pub keeps_idle_runners: bool,
 }
 
@@ -36,6 +37,7 @@ impl Rules {
             updates_at_once: pool.updates_at_once.unwrap_or(capabilities.updates_at_once),
             deletes_at_once: pool.deletes_at_once.unwrap_or(capabilities.deletes_at_once),
             boot_timeout: pool.boot_timeout.unwrap_or(capabilities.boot_timeout),
+            refill_delay: capabilities.refill_delay,
             keeps_idle_runners: capabilities.keeps_idle_runners,
             pool,
         }

@@ -317,6 +317,7 @@ impl Backend for Fake {
             boot_timeout: Duration::from_secs(20),
             needs_filler: false,
             descriptors_of_a_runner: None,
+            refill_delay: Duration::from_millis(10),
         }
     }
 

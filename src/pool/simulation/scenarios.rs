@@ -325,6 +325,21 @@ async fn a_run_gets_the_last_runner_when_no_other_can_come() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_a_lone_claim_on_a_full_pool_with_a_runner_to_spare_delays_the_refill() {
+    for (size, claims, is_delayed) in [(3, 1, true), (3, 2, false), (1, 1, false)] {
+        let (_, pool) = serving(spec(1, size)).await;
+        let claimed = join_all((0..claims).map(|_| lease(&pool, 0)));
+        let (_, booting) = tokio::join!(claimed, async {
+            pass(0.002).await;
+            status(&pool).await.runners.booting
+        });
+        assert_eq!(booting, if is_delayed { 0 } else { claims }, "{claims} of {size}");
+        pass(10.0).await;
+        assert_eq!(status(&pool).await.runners.idle, size);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stop_keeps_a_learners_runner_and_removes_that_of_a_run() {
     let (fake, pool) = serving(spec(1, 2)).await;
     let learners = lease(&pool, 0).await;
