@@ -69,7 +69,9 @@ async fn a_token_is_stored_hashed_survives_kill_9_and_is_revoked_at_once_and_for
     let stored = server.document("tokens.json");
     assert!(stored.contains("lms") && !stored.contains(secret));
 
-    server.restart().await;
+    // With PostgreSQL, tokens can be changed only once the server leads.
+    server.kill();
+    server.start_again().await;
     let list = server.get("/tokens").await;
     assert_eq!(
         (&list.json()["tokens"][0]["name"], &list.json()["tokens"][0]["maxRunners"]),
@@ -81,7 +83,8 @@ async fn a_token_is_stored_hashed_survives_kill_9_and_is_revoked_at_once_and_for
     server.delete("/tokens/lms").await.expect(204);
     lms.get("/whoami").await.expect_error(401, "revoked");
     assert_eq!(in_time("the stream to end", events.next()).await, None);
-    server.restart().await;
+    server.kill();
+    server.start_again().await;
     lms.get("/whoami").await.expect(401);
     server.delete("/tokens/lms").await.expect(404);
     server.delete("/tokens/admin").await.expect_error(409, "TIDEPOOL_TOKEN");
