@@ -129,7 +129,7 @@ impl Runs {
         if let Some(idempotency) = idempotency.clone() {
             let ledger = self.ledger().await?;
             // During an outage the earlier run may be one that was refused, and is about to be discarded.
-            ledger.require_reachable()?;
+            ledger.require_only_accepted_runs()?;
             if let Some(earlier) = ledger.store.find_earlier(owner.clone(), idempotency).await? {
                 return self.repeated(earlier).await;
             }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::{
     grading::{Grading, gate, request},
+    requests::keyed,
     sqlite_server,
     support::{Server, eventually},
 };
@@ -101,6 +102,22 @@ async fn while_the_data_directory_is_gone_nothing_is_accepted_and_no_result_is_l
     eventually("the server is ready", async || server.readiness().await).await;
     server.restart().await;
     assert_eq!((server.run(&id).await, server.listed("").await), (run, vec![id]));
+}
+
+#[tokio::test]
+async fn the_repeat_of_a_request_that_an_outage_refused_gets_no_run_that_is_then_discarded() {
+    let server = sqlite_server(&[]).await;
+    server.grade(json!({})).await;
+    let (body, elsewhere) = (request(json!({})).to_string(), server.directory().join("elsewhere"));
+    fs::rename(server.data_dir(), &elsewhere).unwrap();
+    // The first one is written before the server notices that the file has gone.
+    for _ in 0..2 {
+        keyed(&server, "once", &body).await.expect_error(503, "runs.db has been removed");
+    }
+    fs::rename(&elsewhere, server.data_dir()).unwrap();
+    eventually("the server is ready", async || server.readiness().await).await;
+    let accepted = keyed(&server, "once", &body).await.expect(202);
+    assert_eq!(server.ended(accepted["id"].as_str().unwrap()).await["verdict"], "ok");
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use crate::{
     support::{Api, Reply},
 };
 
-async fn keyed(api: &Api, key: &str, body: &str) -> Reply {
+pub async fn keyed(api: &Api, key: &str, body: &str) -> Reply {
     Reply::of(api.request(Method::POST, "/runs").header("Idempotency-Key", key).body(body.to_owned())).await
 }
 

@@ -54,6 +54,8 @@ pub struct State {
     pub outage: Option<StoreError>,
     /// The writes that have met an outage and are being tried again.
     retried_writes: usize,
+    /// The runs that were refused, and may be in the store until their discard is written.
+    discards: usize,
     /// Each sender is dropped when its run ends, which wakes those who wait for the run.
     awaited: HashMap<Seq, watch::Sender<()>>,
 }
@@ -139,6 +141,7 @@ impl Ledger {
                 supplied: BTreeSet::new(),
                 outage: None,
                 retried_writes: 0,
+                discards: 0,
                 awaited: HashMap::new(),
             }),
             switching: tokio::sync::Mutex::default(),
@@ -210,7 +213,7 @@ impl Ledger {
 
     fn resume(&self) {
         let mut state = self.state();
-        if state.retried_writes == 0 && state.outage.take().is_some() {
+        if state.retried_writes == 0 && state.discards == 0 && state.outage.take().is_some() {
             tracing::info!("the store of runs is in service again, and grading goes on");
             state.broker.set_stalled(false, now());
             self.changed.notify_one();
@@ -311,17 +314,24 @@ impl Ledger {
 
     /// Removes a run that was refused and may have been stored. The queue stays stalled until that is done.
     fn discard(self: &Arc<Self>, seq: Seq) {
-        self.state().retried_writes += 1;
+        self.state().discards += 1;
         let ledger = self.clone();
         drop(self.detach(async move {
             let discarded = ledger.persist(|| ledger.store.discard(seq)).await;
-            ledger.state().retried_writes -= 1;
+            ledger.state().discards -= 1;
             discarded
         }));
     }
 
+    /// Fails while a run that is found in the store may be one that was refused.
+    pub fn require_only_accepted_runs(&self) -> Result<(), StoreError> {
+        self.require_reachable()?;
+        let state = self.state();
+        state.outage.clone().filter(|_| state.discards > 0).map_or(Ok(()), Err)
+    }
+
     /// Fails while the database or the blob store is away.
-    pub fn require_reachable(&self) -> Result<(), StoreError> {
+    fn require_reachable(&self) -> Result<(), StoreError> {
         self.state().outage.clone().filter(|outage| matches!(outage, StoreError::Unreachable(_))).map_or(Ok(()), Err)
     }
 
