@@ -8,7 +8,7 @@ use crate::{
     grading::{Grading, gate, request},
     requests::keyed,
     sqlite_server,
-    support::{Server, eventually},
+    support::{Server, eventually, in_time},
 };
 
 /// Waits until `/ready` and the log have `words`, and checks that no run is accepted.
@@ -104,17 +104,29 @@ async fn while_the_data_directory_is_gone_nothing_is_accepted_and_no_result_is_l
     assert_eq!((server.run(&id).await, server.listed("").await), (run, vec![id]));
 }
 
+/// A server whose `runs.db` was moved to `elsewhere` while it wrote `body`, unless the write was over first.
+async fn interrupted_while_storing(body: &str) -> Option<Server> {
+    let server = sqlite_server(&[]).await;
+    let (store, elsewhere) = (server.data_dir().join("runs.db"), server.directory().join("elsewhere"));
+    let log_size = || fs::metadata(store.with_extension("db-wal")).map_or(0, |log| log.len());
+    let size_in_mid_write = log_size() + (1 << 20);
+    let take_away = in_time("the write to begin", async {
+        while log_size() < size_in_mid_write {
+            tokio::task::yield_now().await;
+        }
+        fs::rename(&store, elsewhere).unwrap();
+    });
+    let (answer, ()) = tokio::join!(keyed(&server, "once", body), take_away);
+    (answer.status == 503).then_some(server)
+}
+
 #[tokio::test]
 async fn the_repeat_of_a_request_that_an_outage_refused_gets_no_run_that_is_then_discarded() {
-    let server = sqlite_server(&[]).await;
-    server.grade(json!({})).await;
-    let (body, elsewhere) = (request(json!({})).to_string(), server.directory().join("elsewhere"));
-    fs::rename(server.data_dir(), &elsewhere).unwrap();
-    // The first one is written before the server notices that the file has gone.
-    for _ in 0..2 {
-        keyed(&server, "once", &body).await.expect_error(503, "runs.db has been removed");
-    }
-    fs::rename(&elsewhere, server.data_dir()).unwrap();
+    let body = request(json!({"stdin": "x".repeat(8 << 20)})).to_string();
+    let server = eventually("a write is interrupted", async || interrupted_while_storing(&body).await).await;
+    keyed(&server, "once", &body).await.expect_error(503, "runs.db has been removed");
+
+    fs::rename(server.directory().join("elsewhere"), server.data_dir().join("runs.db")).unwrap();
     eventually("the server is ready", async || server.readiness().await).await;
     let accepted = keyed(&server, "once", &body).await.expect(202);
     assert_eq!(server.ended(accepted["id"].as_str().unwrap()).await["verdict"], "ok");
