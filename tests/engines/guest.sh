@@ -11,7 +11,7 @@
 set -euo pipefail
 script=$(realpath "$0")
 suite=bookworm
-packages=linux-image-cloud-amd64,systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,uidmap,slirp4netns,curl
+packages=linux-image-cloud-amd64,systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,uidmap,slirp4netns,curl,gcc,libc6-dev,python3
 image=${XDG_CACHE_HOME:-$HOME/.cache}/tidepool/guest-$(echo "$suite $packages" | sha256sum | cut -c-12)
 
 build_image() {
