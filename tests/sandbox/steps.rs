@@ -8,7 +8,7 @@ use tokio::net::UnixStream;
 
 use crate::{
     init_pid,
-    support::{Server, in_time},
+    support::{Server, eventually, in_time},
 };
 
 const MB: u64 = 1 << 20;
@@ -31,6 +31,11 @@ impl Sandbox {
         let pid = init_pid(&runner).await;
         // A running server would connect again, and take the agent back.
         server.signal(rustix::process::Signal::STOP);
+        eventually("each of the server's threads has stopped", async || {
+            let mut threads = fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten();
+            threads.all(|thread| fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| stat.contains(") T ")))
+        })
+        .await;
         let directory = fs::File::open(server.data_dir().join("local/runners")).unwrap();
         let socket = format!("/proc/self/fd/{}/{}.sock", std::os::fd::AsRawFd::as_raw_fd(&directory), runner.id);
         let link = Link::open(UnixStream::connect(socket).await.unwrap(), Default::default()).await.unwrap();
