@@ -1,8 +1,8 @@
 //! The image `host`: the machine's programs, and of its `/etc` only what toolchains read.
 
 use std::{
-    fs::{self, Permissions},
-    io,
+    fs::{self, File, Permissions},
+    io::{self, Write},
     os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink},
     path::{Path, PathBuf},
     time::SystemTime,
@@ -145,7 +145,8 @@ impl Builder<'_> {
             // Most alternatives name manual pages.
             entries.filter(|entry| !is_manual_page(&entry.path())).try_for_each(|entry| self.copy(&entry.path()))
         } else if found.is_file() && found.mode() & 0o004 != 0 {
-            fs::read(path).map_or(Ok(()), |content| self.file(path, &content))
+            // Python takes the bytecode of `sitecustomize.py` for stale if the time differs, and compiles it at each start.
+            fs::read(path).map_or(Ok(()), |content| self.file(path, &content)?.set_modified(found.modified()?))
         } else {
             Ok(())
         }
@@ -167,10 +168,12 @@ impl Builder<'_> {
         self.chown(&path, owner)
     }
 
-    fn file(&self, path: impl AsRef<Path>, content: &[u8]) -> io::Result<()> {
+    fn file(&self, path: impl AsRef<Path>, content: &[u8]) -> io::Result<File> {
         let path = self.inside(path);
-        io::Write::write_all(&mut fs::File::create_new(&path)?, content)?;
-        self.chown(&path, 0)
+        let mut file = File::create_new(&path)?;
+        file.write_all(content)?;
+        self.chown(&path, 0)?;
+        Ok(file)
     }
 
     fn link(&self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> io::Result<()> {

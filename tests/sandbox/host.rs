@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
 };
 
 use serde_json::json;
@@ -59,6 +59,14 @@ async fn a_mounts_source_must_lie_in_an_allowed_directory() {
     for source in [server.directory(), &server.data_dir().join("local")] {
         put(&server, source).await.expect_error(400, "data directory");
     }
+}
+
+/// Python uses a module's bytecode only while its source has the recorded time.
+#[tokio::test]
+async fn the_files_from_the_hosts_etc_keep_their_times() {
+    let (_server, runner) = crate::leased(json!({})).await;
+    let modified = fs::metadata("/etc/ld.so.cache").unwrap().mtime();
+    assert_eq!(runner.sh("stat -c %Y /etc/ld.so.cache").await, format!("{modified}\n"));
 }
 
 /// The toolchain goes into a further path, since a test must not install into the machine's `/usr`.
