@@ -110,8 +110,8 @@ impl Backend for Local {
             needs_filler: false,
             // A pidfd and the link.
             descriptors_of_a_runner: Some(2),
-            // Making a sandbox takes the core that the claim's upload and first command are about to need.
-            refill_delay: Duration::from_millis(10),
+            // Making a sandbox slows the claim's upload and first command. A short script has ended by then.
+            refill_delay: Duration::from_millis(50),
         }
     }
 
