@@ -6,10 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use tokio::{runtime::Handle, task::spawn_blocking};
 
-use super::{options::ServerOptions, output};
+use super::{options::ServerOptions, output, transfer::replaceable};
 use crate::{
     backend::{self, Parts},
     config::{BackendKind, DataDir, Settings},
@@ -139,16 +139,12 @@ async fn store_missing(
 
 /// Lets `write` fill a new file that only this user can read, which then takes the place of `path` in one step.
 fn replace<T>(path: &Path, write: impl FnOnce(&File) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    match path.metadata() {
-        Ok(found) if !found.is_file() => bail!("it is not a regular file"),
-        Ok(found) if found.len() > 0 => {
-            let mut start = Vec::new();
-            File::open(path)?.take(64).read_to_end(&mut start)?;
-            ensure!(backup::is_backup(&start), "that file exists, and is not an earlier backup");
-        }
-        _ => {}
+    let path = replaceable(path)?;
+    if path.metadata().is_ok_and(|found| found.len() > 0) {
+        let mut start = Vec::new();
+        File::open(&path)?.take(64).read_to_end(&mut start)?;
+        ensure!(backup::is_backup(&start), "that file exists, and is not an earlier backup");
     }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let directory = path.parent().context("it is not a file's name")?;
     let new = tempfile::Builder::new().prefix(".tidepool-backup-").tempfile_in(directory)?;
     let written = write(new.as_file())?;

@@ -54,7 +54,7 @@ pub async fn download(request: RequestBuilder, file: &Path) -> anyhow::Result<()
     }
     let unwritable = || format!("cannot write {}", file.display());
     let target = replaceable(file).with_context(unwritable)?;
-    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = target.parent().with_context(unwritable)?;
     let (staged, path) = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?.into_parts();
     let mut staged = File::from_std(staged);
     tokio::io::copy_buf(&mut tar, &mut staged).await.context("the download broke off")?;
@@ -62,9 +62,9 @@ pub async fn download(request: RequestBuilder, file: &Path) -> anyhow::Result<()
     path.persist(&target).with_context(unwritable)
 }
 
-/// The path that a download to `file` replaces. A link is followed, and a device or a pipe is refused.
-fn replaceable(file: &Path) -> anyhow::Result<PathBuf> {
-    let Ok(found) = file.metadata() else { return Ok(file.to_owned()) };
+/// The absolute path that a new `file` replaces. A link is followed, and a device or a pipe is refused.
+pub fn replaceable(file: &Path) -> anyhow::Result<PathBuf> {
+    let Ok(found) = file.metadata() else { return Ok(std::path::absolute(file)?) };
     ensure!(found.is_file(), "it is not a regular file; `-` stands for standard output");
     Ok(file.canonicalize()?)
 }
