@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     model::{
-        Environment,
+        Environment, EnvironmentId,
         run::{Dialect, RunStatus},
     },
     problems::Problem,
@@ -66,6 +66,8 @@ pub struct Accepted {
 pub(super) struct Retried {
     pub id: Uuid,
     pub owner: String,
+    /// A regrade may have moved the run out of the environment that its request names.
+    pub environment: EnvironmentId,
 }
 
 impl Runs {
@@ -143,9 +145,9 @@ impl Runs {
             Some(id) => Some(Arc::new(self.problems().await?.get(&submitter.requester(), id).await?)),
             None => None,
         };
-        if let Some(problem) = problem.as_ref().filter(|_| retried.is_some()) {
+        if let (Some(problem), Some(retried)) = (&problem, &retried) {
             // The problem may have moved since the submission arrived.
-            request.execution_environment_id = problem.definition.task.environment.or(request.execution_environment_id);
+            request.execution_environment_id = problem.definition.task.environment.or(Some(retried.environment));
         }
         problem.iter().for_each(|problem| request.apply_defaults(&problem.definition.task));
         let language = request.language.as_deref().map(|name| self.language(name)).transpose()?;

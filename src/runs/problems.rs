@@ -67,8 +67,7 @@ impl Runs {
         let body = Bytes::from(body);
         let mut request = read_request(&body).await?;
         request.priority = Some(old.priority);
-        request.execution_environment_id = Some(old.execution_environment_id);
-        let retried = Retried { id, owner: old.owner };
+        let retried = Retried { id, owner: old.owner, environment: old.execution_environment_id };
         let submission = Submission { request, body, idempotency_key: None };
         // The submission has passed its token's other caps once, and stays valid if the sharing has ended since.
         let submitter =

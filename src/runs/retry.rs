@@ -71,14 +71,10 @@ impl Runs {
         }
         let _room = self.spool().reserve(&old.owner, old.stored_bytes).await?;
         let body = Bytes::from(ledger.store.request(seq).await?.ok_or(RunError::RequestDropped)?);
-        let retried = Some(Retried { id, owner: old.owner });
+        let retried = Some(Retried { id, owner: old.owner, environment: old.execution_environment_id });
         let Some(dialect) = old.dialect else {
             let mut request = read_request(&body).await?;
             request.priority = Some(old.priority);
-            if request.problem.is_some() {
-                // A regrade may have moved the run out of the environment that its request names.
-                request.execution_environment_id = Some(old.execution_environment_id);
-            }
             return self.admit(submitter, Submission { request, body, idempotency_key: None }, retried).await;
         };
 
