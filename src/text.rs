@@ -41,9 +41,14 @@ pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
     Ok(text.into_owned())
 }
 
+/// Like `read`, with U+FFFD for invalid bytes.
+pub fn read_lossy(path: impl AsRef<Path>) -> io::Result<String> {
+    Ok(decode_lossy(&fs::read(path)?).into_owned())
+}
+
 /// Reads a file of certificates or keys, as the bytes that PEM parsers take.
 pub fn read_pem(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
-    Ok(decode_lossy(&fs::read(path)?).as_bytes().into())
+    read_lossy(path).map(String::into_bytes)
 }
 
 /// Drops UTF-8's byte-order mark, for bytes that stay bytes: a JSON body, or a program's output.

@@ -32,19 +32,17 @@ pub(super) fn remove_durably(path: &Path) -> io::Result<()> {
 }
 
 pub(super) fn read_text(path: &Path) -> Result<String, ReadError> {
-    let bytes = fs::read(path).map_err(|error| match error.raw_os_error() {
+    crate::text::read_lossy(path).map_err(|error| match error.raw_os_error() {
         Some(libc::ENOENT) => ReadError::Missing,
         Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => ReadError::Transient(error),
         _ => ReadError::Damaged(error.to_string()),
-    })?;
-    Ok(crate::text::decode_lossy(&bytes).into_owned())
+    })
 }
 
 /// Like `read_text`, but no failure of the read itself counts as damage: on a network's file system it may pass.
 pub(super) fn read_text_strictly(path: &Path) -> Result<String, ReadError> {
-    let bytes = fs::read(path).map_err(|error| match error.kind() {
+    crate::text::read_lossy(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => ReadError::Missing,
         kind => ReadError::Transient(io::Error::new(kind, format!("cannot read {}: {error}", path.display()))),
-    })?;
-    Ok(crate::text::decode_lossy(&bytes).into_owned())
+    })
 }
