@@ -51,6 +51,11 @@ pub fn read_pem(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     read_lossy(path).map(String::into_bytes)
 }
 
+/// The kind of UTF-16 whose byte-order mark `bytes` start with, if any.
+pub fn marked_utf16(bytes: &[u8]) -> Option<&'static Encoding> {
+    Encoding::for_bom(bytes).map(|(encoding, _)| encoding).filter(|encoding| *encoding != UTF_8)
+}
+
 /// Drops UTF-8's byte-order mark, for bytes that stay bytes: a JSON body, or a program's output.
 pub fn strip_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
@@ -92,6 +97,13 @@ mod tests {
             assert_eq!(decode(saved).unwrap(), "ü🌊\n");
             assert_eq!(decode_lossy(saved), "ü🌊\n");
         }
+    }
+
+    #[test]
+    fn only_the_marks_of_utf16_are_taken_for_it() {
+        let name = |bytes: &[u8]| marked_utf16(bytes).map(Encoding::name);
+        assert_eq!([name(b"\xff\xfe"), name(b"\xfe\xff\0a")], [Some("UTF-16LE"), Some("UTF-16BE")]);
+        assert_eq!([name(b"\xef\xbb\xbfa"), name(b"\xff"), name(b"")], [None; 3]);
     }
 
     #[test]

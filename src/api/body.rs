@@ -162,7 +162,7 @@ impl Body {
             deadline = (deadline + earned(&chunk)).min(Instant::now() + request_time);
         }
         // Windows PowerShell 5 saves files so, and the parsers' own errors would not tell the cause.
-        if matches!(bytes.as_slice(), [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..]) {
+        if crate::text::marked_utf16(&bytes).is_some() || matches!(bytes.as_slice(), [b'{', 0, ..] | [0, b'{', ..]) {
             return Err(ApiError::bad_request("the body is UTF-16; save it as UTF-8"));
         }
         Ok(Buffered { bytes: bytes.into(), reservation })

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{Decoder, Encoding, UTF_8};
+use encoding_rs::{Decoder, Encoding};
 
-use crate::text::strip_bom;
+use crate::text::{marked_utf16, strip_bom};
 
 /// The bytes at a file's start that tell text from binary data.
 const SAMPLE_BYTES: usize = 8 << 10;
@@ -24,7 +24,7 @@ impl Normalizer {
     /// Makes one for the file that starts with `head`, unless that is binary data.
     pub fn for_text(head: &[u8]) -> Option<Self> {
         let head = &head[..head.len().min(SAMPLE_BYTES)];
-        let utf16 = Encoding::for_bom(head).map(|(encoding, _)| encoding).filter(|encoding| *encoding != UTF_8);
+        let utf16 = marked_utf16(head);
         let sample =
             utf16.map_or(Cow::Borrowed(head), |encoding| encoding.decode(head).0.into_owned().into_bytes().into());
         let is_text = sample.iter().all(|byte| *byte >= b' ' || b"\t\n\x0b\x0c\r\x1b".contains(byte));
