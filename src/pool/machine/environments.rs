@@ -141,8 +141,8 @@ impl Machine {
             let runner = &self.runners[id];
             let kept_idle = self.rules.keeps_idle_runners && !runner.is_used();
             // No server goes on with a run's lease, and its release may still be on the way.
-            let is_leased = runner.lease().is_some_and(|lease| lease.purpose != Purpose::Run);
-            let stays = is_leased || runner.is_held() || kept_idle;
+            let is_platforms_lease = runner.lease().is_some_and(|lease| lease.purpose != Purpose::Run);
+            let stays = is_platforms_lease || runner.is_held() || kept_idle;
             if !stays || id.is_trial() {
                 self.stop(id, "the server stopped");
             }

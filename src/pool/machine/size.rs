@@ -44,8 +44,9 @@ impl Machine {
 
         let group = &self.groups[&id];
         let short = group.supply() < group.wanted();
-        let paused_until =
-            group.retry.pending(self.now.instant).or(group.refill_delayed_until(self.now.instant)).filter(|_| short);
+        let backoff_ends = group.retry.pending(self.now.instant);
+        let refill_delay_ends = group.refill_delayed_until(self.now.instant);
+        let paused_until = backoff_ends.or(refill_delay_ends).filter(|_| short);
         let obstacle = self.obstacle(group).is_some();
         if short && (obstacle || group.out_of_room()) {
             self.starved.insert(id);
