@@ -38,14 +38,15 @@ pub fn read_json(path: &Path) -> anyhow::Result<RunRequest> {
 pub fn read(folder: &Path, raw: bool) -> anyhow::Result<RunRequest> {
     let json = child(folder, "problem.json");
     let mut request = json.as_deref().map(read_json).transpose()?.unwrap_or_default();
-    let cases_folder = child(folder, "cases");
-    let mut files = sources::walk(cases_folder.as_deref().unwrap_or(folder))?;
-    if cases_folder.is_none() {
+    let subfolder = child(folder, "cases");
+    let cases_folder = subfolder.as_deref().unwrap_or(folder);
+    let mut files = sources::walk(cases_folder)?;
+    if subfolder.is_none() {
         files.retain(|(name, _)| !OTHER_PARTS.contains(&name.to_lowercase().split('/').next().unwrap_or_default()));
     }
     let has_inputs = files.iter().any(|(name, _)| name.to_lowercase().ends_with(".in"));
-    if cases_folder.is_some() || json.is_none() || has_inputs {
-        let found = cases::read_files(cases_folder.as_deref().unwrap_or(folder), files, raw, &[], &request)?;
+    if subfolder.is_some() || json.is_none() || has_inputs {
+        let found = cases::read_files(cases_folder, files, raw, &[], &request)?;
         add_cases(&mut request, found, has_hidden_name(folder))?;
     }
     if let Some(files) = files_in(folder, "files")? {

@@ -150,7 +150,7 @@ fn options() -> serde_saphyr::Options {
 fn restore_spelling(file: &str, text: &str, entries: &mut Map<String, Value>) -> Checked<()> {
     let mut document = Value::Object(std::mem::take(entries));
     let mut is_restored = false;
-    // Its own result would only object to an empty document that follows.
+    // The parser's result is dropped, since it would only object to an empty document that follows.
     drop(serde_saphyr::with_deserializer_from_str_with_options(text, options(), |deserializer| {
         is_restored = AsWritten(&mut document).deserialize(deserializer).is_ok();
         Ok(())
