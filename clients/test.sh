@@ -1,7 +1,7 @@
 #!/bin/bash
 # Builds each client as a package, installs it outside the checkout, lints it, and tests it against a real server.
 #   clients/test.sh [python | typescript]     By default both, side by side.
-# Needs `cargo build` (or TIDEPOOL_TEST_BINARY), Python 3.11 with venv, and Node.js 20 with npm.
+# Needs `cargo build` (or TIDEPOOL_TEST_BINARY), Python 3.11 with venv, Node.js 20 with npm, and openssl.
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/..")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/tidepool/python-client

@@ -25,17 +25,25 @@ def eventually(check: Callable[[], object]) -> None:
 
 
 class Server:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, certificate: Path | None = None) -> None:
+        """With `certificate`, it speaks TLS. That file is written, self-signed, with its key beside it."""
         self.directory = directory
         # On a loopback address of its own, nothing takes its port during a restart.
         self.address = (f"127.{random.randint(1, 254)}.{random.randint(1, 254)}.1", 0)
+        self._tls: dict[str, str] = {}
+        if certificate:
+            key = certificate.with_suffix(".key")
+            make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
+            names = f"subjectAltName=IP:{self.address[0]}"
+            subprocess.run([*make.split(), names, "-out", str(certificate), "-keyout", str(key)], check=True)
+            self._tls = {"TIDEPOOL_TLS_CERT_FILE": str(certificate), "TIDEPOOL_TLS_KEY_FILE": str(key)}
         self.start()
         environment = {"image": "host", "prewarmingPoolSize": 2, "languages": ["bash", "python"]}
         self.call("PUT", "/execution-environments/0", environment)
 
     @property
     def url(self) -> str:
-        return "http://{}:{}".format(*self.address)
+        return "{}://{}:{}".format("https" if self._tls else "http", *self.address)
 
     def start(self) -> None:
         settings = {
@@ -45,6 +53,7 @@ class Server:
             "TIDEPOOL_LOG_LEVEL": "warn",
             "TIDEPOOL_RUNS_WEBHOOK_HOSTS": "127.0.0.1",
             "TIDEPOOL_RUNS_WEBHOOK_SECRETS": SECRET,
+            **self._tls,
         }
         kept = {name: value for name, value in os.environ.items() if name.startswith(("PATH", "TIDEPOOL_LOCAL_"))}
         self.process = subprocess.Popen(

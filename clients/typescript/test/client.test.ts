@@ -43,6 +43,21 @@ test("the manual's example prints what it says, in ten lines", async () => {
   assert.deepEqual({ ...ran }, { stdout: readFileSync("src/output.txt", "utf8"), stderr: "" });
 });
 
+test("over TLS, a grade and a terminal work once NODE_EXTRA_CA_CERTS names the certificate", async (context) => {
+  const secure = new Server();
+  const certificate = secure.makeCertificate();
+  context.after(() => secure.stop());
+  await secure.start();
+  const environment = { image: "host", prewarmingPoolSize: 2, languages: ["python"] };
+  await secure.call("PUT", "/execution-environments/0", environment);
+  await assert.rejects(new Client({ url: secure.url, retryFor: 0 }).claim(HOST), /self.signed certificate/);
+
+  // Node.js reads that variable only when it starts.
+  const env = { ...process.env, TIDEPOOL_URL: secure.url, NODE_EXTRA_CA_CERTS: certificate };
+  const ran = await promisify(execFile)(process.execPath, ["dist/start_example.js"], { env });
+  assert.equal(ran.stdout, readFileSync("src/output.txt", "utf8"));
+});
+
 test("the manual's webhook example takes the server's post and no other", async (context) => {
   const receiver = createServer();
   await once(receiver.listen(0, "127.0.0.1"), "listening");

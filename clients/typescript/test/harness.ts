@@ -1,12 +1,15 @@
 // A real server, and a proxy before it that injects faults.
 
 import assert from "node:assert/strict";
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import http from "node:http";
+import https from "node:https";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { tmpdir } from "node:os";
+import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Schemas } from "tidepool-client";
 
@@ -27,9 +30,21 @@ export class Server {
   port = 0;
   readonly #directory = mkdtempSync(`${tmpdir()}/tidepool-`);
   #process?: ChildProcess;
+  #tls?: { TIDEPOOL_TLS_CERT_FILE: string; TIDEPOOL_TLS_KEY_FILE: string };
 
   get url(): string {
-    return `http://${this.host}:${this.port}`;
+    return `${this.#tls ? "https" : "http"}://${this.host}:${this.port}`;
+  }
+
+  /** Makes it speak TLS from its next start on, and gives the file of its self-signed certificate. */
+  makeCertificate(): string {
+    const certificate = `${this.#directory}/server.pem`;
+    const key = `${this.#directory}/server.key`;
+    const make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext".split(" ");
+    const names = `subjectAltName=IP:${this.host}`;
+    execFileSync("openssl", [...make, names, "-out", certificate, "-keyout", key], { stdio: "pipe" });
+    this.#tls = { TIDEPOOL_TLS_CERT_FILE: certificate, TIDEPOOL_TLS_KEY_FILE: key };
+    return certificate;
   }
 
   async start() {
@@ -42,6 +57,7 @@ export class Server {
       TIDEPOOL_LOG_LEVEL: "warn",
       TIDEPOOL_RUNS_WEBHOOK_HOSTS: "127.0.0.1",
       TIDEPOOL_RUNS_WEBHOOK_SECRETS: SECRET,
+      ...this.#tls,
     };
     const binary = process.env.TIDEPOOL_TEST_BINARY ?? assert.fail("TIDEPOOL_TEST_BINARY is not set");
     const server = spawn(binary, ["serve"], { env, cwd: this.#directory, stdio: ["ignore", "ignore", "inherit"] });
@@ -69,10 +85,14 @@ export class Server {
 
   /** Calls the API without the client that is under test. */
   async call<T>(method: string, path: string, body?: object): Promise<T> {
-    const headers = { "poseidon-token": TOKEN, connection: "close" };
-    const response = await fetch(`${this.url}/api/v1${path}`, { method, headers, body: JSON.stringify(body) });
-    const text = await response.text();
-    assert.ok(response.ok, text);
+    const url = `${this.url}/api/v1${path}`;
+    const options = { method, headers: { "poseidon-token": TOKEN, connection: "close" } };
+    // `fetch` cannot be given a certificate to trust.
+    const ca = this.#tls && readFileSync(this.#tls.TIDEPOOL_TLS_CERT_FILE);
+    const request = ca ? https.request(url, { ...options, ca }) : http.request(url, options);
+    const [response] = await once(request.end(JSON.stringify(body)), "response");
+    const text = (await buffer(response)).toString();
+    assert.ok(response.statusCode < 300, text);
     return text && JSON.parse(text);
   }
 
