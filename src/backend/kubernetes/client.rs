@@ -3,6 +3,7 @@
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::future::BoxFuture;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{
@@ -10,7 +11,10 @@ use http::{
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
-use kube::{client::ConfigExt, config::KubeConfigOptions};
+use kube::{
+    client::ConfigExt,
+    config::{AuthInfo, KubeConfigOptions},
+};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -66,7 +70,7 @@ impl Api {
         let options = KubeConfigOptions { context: settings.context.clone(), ..KubeConfigOptions::default() };
         // A kubeconfig that was asked for and is broken must not fall back to another cluster.
         let named = options.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
-        let config = match kube::Config::from_kubeconfig(&options).await {
+        let mut config = match kube::Config::from_kubeconfig(&options).await {
             Ok(config) => config,
             Err(error) if named => {
                 return Err(error).context("cannot use the kubeconfig (KUBECONFIG, TIDEPOOL_KUBERNETES_CONTEXT)");
@@ -81,6 +85,7 @@ impl Api {
             (1..=63).contains(&namespace.len()) && namespace.chars().all(plain),
             "{namespace:?} is not a namespace's name (TIDEPOOL_KUBERNETES_NAMESPACE)"
         );
+        embed_identity(&mut config.auth_info);
         let client = build_client(&config).context("cannot use the Kubernetes credentials")?;
         Ok(Self::with(client, config.cluster_url.to_string(), namespace, settings))
     }
@@ -203,6 +208,18 @@ pub fn request(method: Method, path: &str, body: Option<&Value>) -> Result<Reque
         .map_err(|error| ApiError::Transport(error.to_string()))
 }
 
+/// Reads the files of the client's certificate and key for kube, which would miss what follows a byte-order mark.
+/// A file that cannot be read is left to kube, which names it in its error.
+fn embed_identity(user: &mut AuthInfo) {
+    let read = |file: Option<&str>| crate::text::read_pem(file?).ok().map(|pem| STANDARD.encode(pem));
+    if user.client_certificate_data.is_none() {
+        user.client_certificate_data = read(user.client_certificate.as_deref());
+    }
+    if user.client_key_data.is_none() {
+        user.client_key_data = read(user.client_key.as_deref()).map(Into::into);
+    }
+}
+
 /// Builds the client without Nagle's algorithm, which kube leaves on. It would delay an agent's small frames by 40 ms.
 fn build_client(config: &kube::Config) -> kube::Result<kube::Client> {
     let mut tcp = HttpConnector::new();
@@ -270,6 +287,22 @@ mod tests {
         assert!((8..=12).contains(&began.elapsed().as_secs()));
         let error = BackendError::from(throttled_once(32).get::<u8>("/").await.unwrap_err());
         assert!(matches!(&error, BackendError::Unreachable(text) if text.contains("asks to wait 32 s")), "{error:?}");
+    }
+
+    #[test]
+    fn a_client_certificate_and_key_lose_their_byte_order_mark_and_embedded_ones_come_first() {
+        let pem = "-----BEGIN ANY-----\r\nAQID\r\n-----END ANY-----\r\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("\u{feff}{pem}")).unwrap();
+        for (name, embedded) in [("client-certificate", "client-certificate-data"), ("client-key", "client-key-data")] {
+            let given_to_kube = |user: Value| {
+                let mut user: AuthInfo = serde_json::from_value(user).unwrap();
+                embed_identity(&mut user);
+                serde_json::to_value(user).unwrap()[embedded].clone()
+            };
+            assert_eq!(given_to_kube(json!({name: file.path()})), STANDARD.encode(pem));
+            assert_eq!(given_to_kube(json!({name: file.path(), embedded: "AQID"})), "AQID");
+        }
     }
 
     #[tokio::test]
