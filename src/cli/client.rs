@@ -6,7 +6,11 @@ use std::{
 };
 
 use anyhow::Context;
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode};
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use serde::de::DeserializeOwned;
 use url::Url;
 
@@ -42,6 +46,13 @@ fn variable(name: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
 
+/// The usable certificates in `SSL_CERT_FILE`. The TLS libraries read it too, but miss what follows a byte-order mark.
+pub fn named_authorities() -> Vec<CertificateDer<'static>> {
+    let pem = std::env::var_os("SSL_CERT_FILE").and_then(|file| crate::text::read_pem(file).ok()).unwrap_or_default();
+    let found = CertificateDer::pem_slice_iter(&pem).map_while(Result::ok);
+    found.filter(|certificate| RootCertStore::empty().add(certificate.clone()).is_ok()).collect()
+}
+
 impl Client {
     /// Finds the server and the token from the environment variables, or else from the data directory.
     pub fn connect() -> anyhow::Result<Self> {
@@ -68,7 +79,11 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none());
         let http = if loopback { http.no_proxy() } else { http };
         // Loading the system's certificates takes longer than a whole command, and fails where there are none.
-        let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
+        let http = if url.scheme() == "http" {
+            http.tls_certs_only([])
+        } else {
+            http.tls_certs_merge(named_authorities().iter().filter_map(|der| Certificate::from_der(der).ok()))
+        };
         let base = url.as_str().trim_end_matches('/').trim_end_matches("/api/v1").to_owned();
         Ok(Self { http: http.build()?, base, token })
     }

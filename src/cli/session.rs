@@ -1,10 +1,11 @@
 //! Joins this process's standard streams to an execution, over `tidepool.v1`.
 
-use std::{collections::VecDeque, io, pin::pin, time::Duration};
+use std::{collections::VecDeque, io, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use futures_util::{SinkExt, StreamExt};
 use rustix::termios::{self, OptionalActions, Termios};
+use rustls::{ClientConfig, RootCertStore};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, Stdin},
@@ -13,9 +14,11 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_tungstenite::{
-    MaybeTlsStream, WebSocketStream,
+    Connector, MaybeTlsStream, WebSocketStream,
     tungstenite::{self, Message, client::IntoClientRequest, protocol::frame::coding::CloseCode},
 };
+
+use super::client::named_authorities;
 
 /// A client's WebSocket.
 pub type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
@@ -66,7 +69,16 @@ impl Drop for RawMode {
 pub async fn open(url: &str) -> Result<Socket, tungstenite::Error> {
     let mut request = url.into_client_request()?;
     request.headers_mut().insert("Sec-WebSocket-Protocol", http::HeaderValue::from_static("tidepool.v1"));
-    Ok(tokio_tungstenite::connect_async_with_config(request, None, true).await?.0)
+    let tls = url.starts_with("wss:").then(tls_connector);
+    Ok(tokio_tungstenite::connect_async_tls_with_config(request, None, true, tls).await?.0)
+}
+
+/// Trusts the same authorities as the REST client.
+fn tls_connector() -> Connector {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots.add_parsable_certificates(named_authorities());
+    Connector::Rustls(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()))
 }
 
 /// How this process stands to the program.

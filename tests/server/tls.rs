@@ -1,6 +1,6 @@
 //! TLS on the listeners.
 
-use std::{fs, sync::Arc};
+use std::{fs, process::Stdio, sync::Arc};
 
 use reqwest::tls::TlsInfo;
 use rustls::{
@@ -12,7 +12,7 @@ use tokio_tungstenite::{Connector, connect_async_tls_with_config};
 
 use crate::{
     fixtures::leased,
-    support::{Options, Server, Socket, base64, eventually},
+    support::{Options, Server, Socket, base64, eventually, in_time},
 };
 
 /// A self-signed Ed25519 certificate for 127.0.0.1, made here so that no key lies in the repository.
@@ -98,6 +98,20 @@ async fn a_certificate_is_renewed_under_an_open_socket_and_a_half_written_one_is
 
     socket.send("\n").await;
     assert_eq!(socket.finish().await.success("read"), "\ndone\n");
+}
+
+#[tokio::test]
+async fn the_command_line_trusts_the_certificate_in_ssl_cert_file_and_no_other() {
+    let (own, other) = (Identity::new(1), Identity::new(2));
+    let options = with_files(own.certificate_pem(), own.key_pem()).file("other.pem", other.certificate_pem());
+    let server = options.start().await;
+    server.put_environment(0, json!({})).await;
+    for (file, printed) in [("cert.pem", "hi\n"), ("other.pem", "")] {
+        let mut command = server.cli();
+        command.env("SSL_CERT_FILE", server.directory().join(file)).stdin(Stdio::null());
+        let ran = in_time("the command", command.args(["run", "-e", "0", "--", "echo", "hi"]).output()).await.unwrap();
+        assert_eq!((ran.status.success(), &*ran.stdout), (!printed.is_empty(), printed.as_bytes()), "{ran:?}");
+    }
 }
 
 #[tokio::test]
