@@ -137,6 +137,11 @@ impl Worker {
             .collect()
     }
 
+    /// Whether something runs in a sandbox of that environment.
+    pub fn has_sandbox_of(&self, environment: u32) -> bool {
+        backend::local_processes(&self.data).keys().any(|runner| runner.starts_with(&format!("{environment}-")))
+    }
+
     /// Only a worker can take its sandboxes apart, so one that was killed is started again.
     async fn stop(&mut self) {
         if self.child.is_none() && !backend::local_traces(&self.data).is_empty() {

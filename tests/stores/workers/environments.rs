@@ -120,3 +120,25 @@ async fn a_checker_never_runs_on_a_worker_that_its_environment_forbids_and_its_r
     server.delete("/execution-environments/1").await.expect(204);
     assert_mentions(&server.ended(&id).await["error"], "its checker's environment 1 has been deleted");
 }
+
+#[tokio::test]
+async fn a_run_waits_again_if_its_checkers_environment_leaves_the_worker_between_two_checks() {
+    let server = server(&[]).await;
+    server.put_environment(0, json!({"languages": ["bash"]})).await;
+    server.put_environment(1, json!({"languages": ["python"]})).await;
+    let worker = Worker::start(&server, "a", 1).await;
+    let checker = json!({"protocol": "icpc", "language": "python", "source": "raise SystemExit(42)"});
+    // With files to collect, the second case starts only after the first has been checked.
+    let cases = json!([{"command": "true"}, {"command": gate("a")}]);
+    let id = server.submit(json!({"checker": checker, "collect": ["*.txt"], "cases": cases})).await;
+    reached(&[&worker], "a").await;
+    assert!(worker.has_sandbox_of(1));
+
+    server.put_environment(1, json!({"workers": false})).await;
+    eventually("the checker's runner has gone", async || !worker.has_sandbox_of(1)).await;
+    open(&worker, "a").await;
+    waits_for(&server, 0, "worker", "its checker's environment 1 does not allow workers").await;
+    server.put_environment(1, json!({"workers": true})).await;
+    open(&worker, "a").await;
+    assert_verdicts(&server.ended(&id).await, &["ok", "ok"]);
+}
