@@ -1,12 +1,13 @@
 //! What a teacher reads to defend a mark: a run's cases and mismatches, a problem's results, and its verification.
 
 use reqwest::Method;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
     fixtures::{Problems, SUM, client, server, sum_package, sum_problem, tidepool},
     grading::Grading,
-    support::{Reply, eventually},
+    support::{Reply, eventually, in_time},
 };
 
 #[tokio::test]
@@ -69,6 +70,26 @@ async fn the_server_verifies_a_package_and_keeps_nothing_of_it_but_its_runs() {
     assert_eq!(server.listed("search=accepted/sum.sh").await, [rows[0]["run"].as_str().unwrap()]);
     eventually("the problem is deleted", async || server.get("/problems").await.expect(200)["problems"] == json!([]))
         .await;
+}
+
+#[tokio::test]
+async fn a_verification_ends_as_soon_as_its_stopping_server_grades_no_more() {
+    let mut server = server(&[("SHUTDOWN_GRACE", "1h")]).await;
+    // This execution keeps the server draining.
+    let mut socket = server.claim(0).await.open(json!({"command": "read"})).await;
+    server.set_queue(false).await;
+    let package = sum_package(&[("submissions/accepted/sum.sh", SUM)]);
+    let verify = Reply::of(server.request(Method::POST, "/verifications").body(package));
+    let stop = async {
+        eventually("its run is queued", async || !server.listed("").await.is_empty()).await;
+        server.signal(Signal::TERM);
+    };
+    let (reply, ()) = tokio::join!(in_time("the verification's end", verify), stop);
+    let text = reply.text();
+    assert!(text.lines().last().unwrap().contains("this server has stopped grading"), "{text}");
+    socket.send("\n").await;
+    socket.finish().await.success("the execution");
+    assert!(server.exited().await.success());
 }
 
 #[tokio::test]
