@@ -1,6 +1,10 @@
 //! A database or a blob store that is away, silent, or loses an answer.
 
 use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::{
     course::{
@@ -8,7 +12,7 @@ use crate::{
     },
     grading::{Grading, gate, request},
     proxy::Proxy,
-    support::{Server, Stores, eventually},
+    support::{Server, Stores, eventually, in_time},
 };
 
 #[tokio::test]
@@ -126,4 +130,41 @@ async fn a_cancellation_whose_answer_is_lost_does_not_queue_its_run_again() {
     ready(&server).await;
     eventually("no run waits", async || server.get("/queue").await.expect(200)["ready"] == 0).await;
     assert_eq!(server.ended(&id).await["status"], "cancelled");
+}
+
+#[tokio::test]
+async fn a_judge0_batch_that_does_not_fit_is_taken_back_although_its_client_hangs_up() {
+    let server = started(on_database().env("TIDEPOOL_DATABASE_TIMEOUT", "100s")).await;
+    server.set_queue(false).await;
+    let token = server.post("/tokens", json!({"name": "capped", "maxQueuedRuns": 2})).await.expect(200);
+    // Holds each new run up until `opened` is used. Other transactions see a sequence change at once.
+    server.sql(
+        "CREATE SEQUENCE reached; CREATE SEQUENCE opened;
+         CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             PERFORM nextval('reached');
+             WHILE NOT (SELECT is_called FROM opened) LOOP PERFORM pg_sleep(0.02); END LOOP;
+             RETURN NEW;
+         END $$;
+         CREATE TRIGGER gate BEFORE INSERT ON runs FOR EACH ROW EXECUTE FUNCTION gate()",
+    );
+    let mut events = server.events(None).await;
+
+    let body = json!({"submissions": vec![json!({"language_id": 46, "source_code": "true"}); 3]}).to_string();
+    let (address, key, length) = (server.address(), token["token"].as_str().unwrap(), body.len());
+    let batch = format!(
+        "POST /judge0/submissions/batch HTTP/1.1\r\nHost: {address}\r\nX-Auth-Token: {key}\r\n\
+         Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
+    );
+    let mut connection = TcpStream::connect(&address).await.unwrap();
+    connection.write_all(batch.as_bytes()).await.unwrap();
+    eventually("a run is being stored", async || server.sql("SELECT is_called FROM reached") == "t").await;
+    connection.shutdown().await.unwrap();
+    // A reset tells as well as a close that the server has given the request up.
+    drop(in_time("the connection's end", connection.read_to_end(&mut Vec::new())).await);
+
+    server.sql("SELECT nextval('opened')");
+    for _ in 0..2 {
+        events.find("a run is taken back", |data| data["status"] == "cancelled").await;
+    }
+    eventually("no run is left", async || server.listed("").await.is_empty()).await;
 }
