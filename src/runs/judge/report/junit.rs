@@ -81,8 +81,9 @@ impl Document<'_> {
             }
             ("testcase", _, None) => {
                 let class = Some(value("classname")).filter(|class| !class.is_empty() && class != NO_CLASS);
-                // GoogleTest says so in an attribute.
-                let has_run = !matches!(&*value("status"), "notrun" | "disabled" | "skipped");
+                // GoogleTest says so in one of two attributes.
+                let has_run =
+                    !matches!(&*value("status"), "notrun" | "disabled" | "skipped") && value("result") != "skipped";
                 let status = if has_run { TestStatus::Passed } else { TestStatus::Skipped };
                 let mut test = Entry::new(&value("name"), &class.unwrap_or_else(|| self.suites.join(".")), status);
                 test.time_ms = entry::milliseconds(&value("time"), 1000.0);

@@ -11,7 +11,14 @@ pub const NO_PLAN: &str = "(the rest)";
 
 /// Adds the tests in `text`, and a missing one for each that its plan promises. Other output may stand between them.
 pub fn read(text: &str, entries: &mut Vec<Entry>) -> Result<(), String> {
-    let mut stream = Stream { first: entries.len(), entries, depths: Vec::new(), planned: None, takes_comments: false };
+    let mut stream = Stream {
+        first: entries.len(),
+        entries,
+        depths: Vec::new(),
+        planned: None,
+        skipped_depth: None,
+        takes_comments: false,
+    };
     let mut lines = text.lines().peekable();
     while let Some(line) = lines.next() {
         let (indent, content) = split_indent(line);
@@ -33,6 +40,8 @@ pub fn read(text: &str, entries: &mut Vec<Entry>) -> Result<(), String> {
             // cmocka prints a plan for each group.
             if indent == 0 {
                 stream.planned = Some(count.saturating_add(stream.planned.unwrap_or(0)));
+            } else if count == 0 && content.to_ascii_lowercase().contains("skip") {
+                stream.skipped_depth = Some(indent / INDENT);
             }
             stream.takes_comments = false;
         } else if let Some(comment) = content.strip_prefix('#') {
@@ -49,6 +58,8 @@ struct Stream<'a> {
     /// How deep each of those is nested.
     depths: Vec<usize>,
     planned: Option<usize>,
+    /// The depth of a plan since the last test that skips all subtests, as `1..0 # SKIP` does.
+    skipped_depth: Option<usize>,
     /// Comments explain the failure of the last test.
     takes_comments: bool,
 }
@@ -59,11 +70,19 @@ impl Stream<'_> {
         let count = self.depths.iter().rev().take_while(|inner| **inner > depth).count();
         let subtests = &mut self.entries[self.first + self.depths.len() - count..];
         subtests.iter_mut().for_each(|subtest| subtest.add_outer_scope(&test.name));
+        let has = |status: TestStatus| subtests.iter().any(|subtest| subtest.status == status);
+        let (has_failure, has_skip) = (has(TestStatus::Failed), has(TestStatus::Skipped));
         // A suite that fails although its tests pass has a failure of its own.
-        let is_explained =
-            test.status != TestStatus::Failed || subtests.iter().any(|subtest| subtest.status == TestStatus::Failed);
-        test.is_suite = count > 0 && is_explained;
+        test.is_suite = count > 0 && (test.status != TestStatus::Failed || has_failure);
         self.takes_comments = test.status == TestStatus::Failed;
+        // Frameworks call a suite `ok` whose tests were skipped, and a case may list only the suite.
+        let skips_all = self.skipped_depth.take().is_some_and(|inner| inner > depth);
+        if test.status == TestStatus::Passed && has_failure {
+            test.status = TestStatus::Failed;
+        } else if test.status == TestStatus::Passed && (has_skip || skips_all) {
+            test.status = TestStatus::Skipped;
+            test.add_to_message("some or all of its subtests were skipped");
+        }
         self.depths.push(depth);
         entry::push(self.entries, test)?;
         Ok(self.entries.last_mut().expect("it has been added"))

@@ -212,6 +212,30 @@ mod tests {
     }
 
     #[test]
+    fn a_listed_suite_passes_only_if_all_of_its_tests_do() {
+        for (subtests, expected) in [
+            ("    ok 1 - a\n    1..1", "+s"),
+            ("    1..0", "+s"),
+            ("    ok 1 - a # SKIP\n    1..1", "~s"),
+            ("    ok 1 - a\n    not ok 2 - b # TODO\n    1..2", "~s"),
+            ("        ok 1 - a # SKIP\n    ok 1 - inner\n    ok 2 - b", "~s"),
+            ("    1..0 # SKIP no time", "~s"),
+            ("    not ok 1 - a\n    1..1", "-s"),
+        ] {
+            let case = judged(Tap, &format!("{subtests}\nok 1 - s\nok 2 - next\n1..2"), &["s", "next"]);
+            assert_eq!(brief(&case), format!("{expected} +next"), "{subtests}");
+            assert_eq!(case.verdict() == Verdict::Ok, expected == "+s", "{subtests}");
+        }
+    }
+
+    #[test]
+    fn junit_has_no_result_for_a_suite_and_may_tell_of_a_skip_in_an_attribute() {
+        let text = r#"<testsuite name="s"><testcase name="a" status="run" result="completed"/>
+            <testcase name="b" status="run" result="skipped"/><testcase name="c" status="notrun"/></testsuite>"#;
+        assert_eq!(brief(&judged(Junit, text, &["s", "a", "b", "c"])), "?s +a ~b ~c");
+    }
+
+    #[test]
     fn silence_and_damage_are_no_pass() {
         let deep = format!("<testsuite>{}", "<a>".repeat(100_000));
         let many = format!("<testsuite>{}</testsuite>", "<testcase/>".repeat(10_001));
