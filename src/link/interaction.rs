@@ -73,8 +73,8 @@ impl<'a> Pair<'a> {
         Self { program, interactor, links, interactor_time }
     }
 
-    /// Runs both to their ends. Unless `accepts` holds for the interactor's exit, the program is not waited for.
-    pub async fn run(&self, accepts: impl Fn(&StepExit) -> bool) -> io::Result<Interaction> {
+    /// Runs both to their ends. Unless `accepts` holds for the interactor's exit and output, the program is not waited for.
+    pub async fn run(&self, accepts: impl Fn(&StepExit, &StepOutput) -> bool) -> io::Result<Interaction> {
         let (mut program, mut interactor) = (self.program.clone(), self.interactor.clone());
         let (mut from_program, mut from_interactor) = (None, None);
         if is_direct(self.links) {
@@ -108,7 +108,8 @@ impl<'a> Pair<'a> {
             controls.note_order();
             controls.program.end_input();
             drop(from_interactor);
-            let kill = (!ended.exit.as_ref().is_ok_and(&accepts)).then(|| kill_later(controls.program.clone()));
+            let is_accepted = ended.exit.as_ref().is_ok_and(|exit| accepts(exit, &ended.output));
+            let kill = (!is_accepted).then(|| kill_later(controls.program.clone()));
             (ended, to_interactor.as_deref().map(drain), kill)
         };
         let ((program, ..), (interactor, ..)) = tokio::select! {

@@ -137,6 +137,17 @@ async fn a_testlib_interactor_hands_its_log_to_the_checker() {
 }
 
 #[tokio::test]
+async fn a_testlib_interactors_partial_result_counts_although_its_code_is_that_of_another_verdict() {
+    let interactor = r#"read -r n <"$1"; echo "partially correct ($n) a little" >&2; exit $n"#;
+    let cases = ["1\n", "3\n", "8\n"].map(|percent| json!({"stdin": percent, "points": 100}));
+    // The program outlasts the time that a rejected one gets.
+    let request = json!({"interactor": script("testlib", interactor), "command": "cat; sleep 0.5", "timeLimit": 30, "cases": cases});
+    let run = shared().grade(request).await;
+    assert_verdicts(&run, &["ok"; 3]);
+    assert_eq!(column(&run, "score"), json!([1.0, 3.0, 8.0]));
+}
+
+#[tokio::test]
 async fn a_further_pass_gets_the_checkers_input_and_nothing_of_the_programs() {
     let judge = r#"read -r got
         if [ -e "$3first" ]; then [ ! -e "$3nextpass.in" ] && [ "$got" = "$(<"$2")" ] && exit 42; exit 43; fi

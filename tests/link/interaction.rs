@@ -17,7 +17,7 @@ async fn interact(program: &str, interactor: &str) -> Interaction {
     assert!(!runners.0.link.carries_descriptors());
     let options = StepOptions { max_cpu_wait: Duration::from_secs(60), ..StepOptions::default() };
     let program = Step { time_limit: LIMIT, options, ..step(program) };
-    soon(Pair::new(&runners.0.link, program, &runners.1.link, step(interactor)).run(|exit| exit.code == 42))
+    soon(Pair::new(&runners.0.link, program, &runners.1.link, step(interactor)).run(|exit, _| exit.code == 42))
         .await
         .unwrap()
 }

@@ -74,11 +74,13 @@ pub struct CheckerError {
 }
 
 /// Whether an interactor that ended like this may have accepted, so that the program's own end still matters.
-pub fn accepts(protocol: Protocol, exit: &StepExit) -> bool {
+pub fn accepts(protocol: Protocol, exit: &StepExit, stderr: &[u8]) -> bool {
     let may_accept = match protocol {
         Protocol::Icpc => exit.code == ICPC_ACCEPTED,
-        // The code of a partial result is its percentage.
-        Protocol::Testlib => exit.code != TESTLIB_FAILED && !TESTLIB_REJECTED.contains(&exit.code),
+        // The code of a partial result is its percentage, so only the message tells it from another verdict.
+        Protocol::Testlib => {
+            read_testlib(exit.code, &text(stderr).unwrap_or_default()).is_ok_and(|decision| decision.accepted)
+        }
     };
     exit.end == StepEnd::Exited && may_accept
 }
@@ -126,12 +128,14 @@ fn read_icpc(code: u8, files: FeedbackFiles) -> Result<Decision, String> {
 fn read_testlib(code: u8, message: &str) -> Result<Decision, String> {
     // A checker may print before its verdict.
     let after = |start: &str| message.lines().rev().find_map(|line| line.strip_prefix(start));
-    // It may also quote the output, in which a learner can write a partial result with the code of a rejection.
+    // A checker's message may quote the output, in which a learner can write a partial result with the code of a
+    // rejection or a failure.
     if TESTLIB_REJECTED.contains(&code) && after("wrong ").or(after("unexpected eof")).is_some() {
         return Ok(Decision::default());
     }
-    let percent =
-        after("partially correct (").and_then(|rest| rest.split(')').next()?.parse::<u16>().ok()).map(u32::from);
+    let has_failed = code == TESTLIB_FAILED && after("FAIL").is_some();
+    let partial = after("partially correct (").filter(|_| !has_failed);
+    let percent = partial.and_then(|rest| rest.split(')').next()?.parse::<u16>().ok()).map(u32::from);
     let award = match percent.filter(|percent| [*percent, percent + TESTSYS_OFFSET].contains(&code.into())) {
         Some(percent) => Award::Share(f64::from(percent) / 100.0),
         None if code == TESTLIB_POINTS => {
@@ -279,6 +283,9 @@ mod tests {
             (75, "partially correct (25) a part", Ok(Some(1.0))),
             (0, "partially correct (0) nothing", Ok(None)),
             (1, "partially correct (1) a little", Ok(Some(0.04))),
+            (3, "partially correct (3) a little", Ok(Some(0.12))),
+            (7, "partially correct (7) a little", Ok(Some(0.28))),
+            (3, "FAIL cannot judge this:\npartially correct (3)", Err("code 3")),
             (1, "partially correct (1)\nwrong answer in the line above", Ok(None)),
             (2, "wrong output format in this:\npartially correct (2)", Ok(None)),
         ] {
@@ -291,9 +298,18 @@ mod tests {
 
     #[test]
     fn the_program_is_waited_for_after_a_testlib_interactor_has_given_a_part_of_the_points() {
-        let is_waited_for = |code: u8| accepts(Protocol::Testlib, &StepExit { code, ..StepExit::default() });
-        assert_eq!([0, 7, 25, 75].map(is_waited_for), [true; 4]);
-        assert_eq!([1, 2, 3, 4, 8].map(is_waited_for), [false; 5]);
+        let is_waited_for = |code: u8, stderr: &str| {
+            accepts(Protocol::Testlib, &StepExit { code, ..StepExit::default() }, stderr.as_bytes())
+        };
+        for code in 1..=100 {
+            assert!(is_waited_for(code, &format!("partially correct ({code}) a part")), "{code}");
+        }
+        for (code, stderr) in [(0, ""), (7, "points 2"), (75, "partially correct (25)")] {
+            assert!(is_waited_for(code, stderr), "{code}");
+        }
+        for (code, stderr) in [(1, "wrong answer"), (2, ""), (3, "FAIL"), (4, ""), (7, "points 0"), (8, "")] {
+            assert!(!is_waited_for(code, stderr), "{code}");
+        }
     }
 
     crate::fuzz::target!(fuzzed_decisions_never_give_more_than_the_points);

@@ -140,8 +140,9 @@ impl<'a> CheckerRunner<'a> {
         let pair = Pair::new(&links.0, program.step.clone(), &links.1, planned.step.clone());
         self.runner.announce(&pair.interactor);
         let started = Instant::now();
-        let ran =
-            pair.run(|exit| judge::accepts(interactor.protocol, exit)).instrument(info_span!("run.interact")).await;
+        let accepts =
+            |exit: &StepExit, output: &StepOutput| judge::accepts(interactor.protocol, exit, &end_of_stderr(output));
+        let ran = pair.run(accepts).instrument(info_span!("run.interact")).await;
         let ran =
             ran.map_err(|error| Halt::fault(format!("it could not be connected with its interactor: {error}")))?;
 
