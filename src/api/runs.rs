@@ -1,7 +1,7 @@
 //! The routes of graded runs and their queue.
 
 use actix_web::{
-    HttpRequest, HttpResponse, HttpResponseBuilder,
+    HttpRequest, HttpResponse, HttpResponseBuilder, ResponseError,
     body::SizedStream,
     delete, get,
     http::{
@@ -149,7 +149,7 @@ async fn show_stream(
     ),
     responses(
         (status = 200, description = "With `wait`: the run has ended", body = Run),
-        (status = 202, description = "The run is on disk; with `wait`, it did not end in time", body = AcceptedRun),
+        (status = 202, description = "The run is on disk; with `wait`, it did not end in time or cannot be read now", body = AcceptedRun),
         (status = 404, description = "There is no such environment or problem"),
         (status = 409, description = "The `Idempotency-Key` came with another body before"),
     ),
@@ -170,7 +170,15 @@ async fn submit_run(runs: web::Data<Runs>, caller: Caller, query: Query, http: H
         return Ok(accepted(run));
     }
     // The run has been accepted, so a caller who may not reveal it still gets its result.
-    show(&runs, run.id, None, true, reveal(&runs, &caller, run.id, &query).await.unwrap_or(false)).await
+    let reveals = reveal(&runs, &caller, run.id, &query).await.unwrap_or(false);
+    match show(&runs, run.id, None, true, reveals).await {
+        // The run exists. After an error, the client could not ask for it, and would submit it again.
+        Err(error) if error.status_code() != StatusCode::NOT_FOUND => {
+            tracing::warn!(run = %run.id, %error, "an accepted run cannot be shown, so its client gets only the id");
+            Ok(accepted(run))
+        }
+        answer => answer,
+    }
 }
 
 /// List runs, the newest first

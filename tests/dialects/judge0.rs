@@ -279,6 +279,35 @@ async fn a_token_lists_counts_and_deletes_its_own_submissions_and_sees_no_others
 }
 
 #[tokio::test]
+async fn a_client_that_waits_gets_its_token_although_the_store_fails_meanwhile() {
+    let mut server = serving(patient().sqlite(), &["bash"]).await;
+    server.put("/queue", json!({"enabled": false})).await.expect(204);
+    let (api, native, store) = (judge0(&server), server.fresh(), server.data_dir().join("runs.db"));
+    let alter = |sql: &str| rusqlite::Connection::open(&store).unwrap().execute_batch(sql).unwrap();
+    // No run can be read without this table, and the stop ends the waits.
+    let fail = async {
+        eventually("both are queued", async || native.get("/queue").await.expect(200)["ready"] == 2).await;
+        alter("ALTER TABLE callbacks RENAME TO away");
+        server.stop().await;
+    };
+    let (created, accepted, ()) = tokio::join!(
+        api.post("/submissions?wait=true&fields=stdout,status_id", bash("echo kept")),
+        native.post("/runs?wait=true", json!({"language": "bash", "source": "echo too"})),
+        fail
+    );
+    let (created, accepted) = (created.expect(201), accepted.expect(202));
+    assert_eq!(created, json!({"token": created["token"].as_str().unwrap(), "stdout": null, "status_id": 1}));
+    assert_eq!(accepted, json!({"id": accepted["id"].as_str().unwrap(), "status": "queued"}));
+
+    alter("ALTER TABLE away RENAME TO callbacks");
+    server.start_again().await;
+    server.put("/queue", json!({"enabled": true})).await.expect(204);
+    assert_eq!(finished(&judge0(&server), &created["token"]).await["stdout"], "kept\n");
+    let run = server.get(&format!("/runs/{}?wait=true", accepted["id"].as_str().unwrap())).await.expect(200);
+    assert_eq!(run["cases"][0]["stdout"], "too\n");
+}
+
+#[tokio::test]
 async fn a_waiting_submission_has_no_results_survives_a_crash_and_tells_of_its_cancellation() {
     let mut server = serving(patient().env("TIDEPOOL_JUDGE0_ENABLE_SUBMISSION_DELETE", "true"), &["bash"]).await;
     server.put("/queue", json!({"enabled": false})).await.expect(204);

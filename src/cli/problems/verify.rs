@@ -19,7 +19,7 @@ use crate::{
         package::{Archive, Solutions, TIME_LIMIT_FILE},
     },
     runs::{
-        LanguageList, Run, RunRequest, RunSummary, Verdict,
+        LanguageList, Run, RunRequest, Verdict,
         verification::{Grading, SolutionResult, TEMPORARY_PREFIX, Trial, Verification, temporary_id, verify},
     },
 };
@@ -122,7 +122,11 @@ impl Grading for Client {
     }
 
     async fn grade(&self, request: RunRequest) -> anyhow::Result<Run> {
-        let RunSummary { id, .. } = Self::fetch(self.request(Method::POST, "/runs?wait=true").json(&request)).await?;
+        #[derive(serde::Deserialize)]
+        struct Accepted {
+            id: String,
+        }
+        let Accepted { id } = Self::fetch(self.request(Method::POST, "/runs?wait=true").json(&request)).await?;
         loop {
             let run: Run = self.get(&format!("/runs/{id}?wait=true&reveal=true")).await?;
             if run.summary.status.has_ended() {

@@ -6,6 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use uuid::Uuid;
 
 use super::limits::decimal;
 use crate::{
@@ -150,6 +151,21 @@ impl View {
             shown.insert(field.into(), value);
         }
         Ok(shown.into())
+    }
+
+    /// Shows a submission of which nothing is known but that it was queued. The token is there in every view.
+    pub fn show_accepted(&self, token: Uuid) -> Value {
+        let status = Status::of(RunStatus::Queued, None);
+        let mut shown = json!({"token": token});
+        for &field in &self.fields {
+            shown[field] = match field {
+                "token" => continue,
+                "status" => status.json(),
+                "status_id" => status.0.into(),
+                _ => Value::Null,
+            };
+        }
+        shown
     }
 
     fn text(&self, bytes: &[u8]) -> Result<Value, NotUtf8> {

@@ -92,10 +92,19 @@ async fn create(client: Client, state: web::Data<State>, request: HttpRequest, q
         Err(problems) => return Ok(HttpResponse::UnprocessableEntity().json(problems)),
     };
     let Some(view) = view else { return Ok(HttpResponse::Created().json(json!({"token": token}))) };
-    match show(&client, &state, token, &view, true).await?.json {
-        Ok(json) => answer(&client, &state, StatusCode::CREATED, json).await,
-        Err(NotUtf8) => Ok(HttpResponse::Created().json(json!({"token": token, "error": not_utf8("this submission")}))),
-    }
+    let answered = match show(&client, &state, token, &view, true).await.map(|shown| shown.json) {
+        Ok(Ok(json)) => answer(&client, &state, StatusCode::CREATED, json).await,
+        Ok(Err(NotUtf8)) => {
+            Ok(HttpResponse::Created().json(json!({"token": token, "error": not_utf8("this submission")})))
+        }
+        Err(RunError::UnknownRun) => return Err(RunError::UnknownRun.into()),
+        Err(error) => Err(ApiError::from(error)),
+    };
+    // The run exists. After an error, the client could not ask for it, and would submit it again.
+    Ok(answered.unwrap_or_else(|error| {
+        tracing::warn!(run = %token, %error, "an accepted run cannot be shown, so its client gets only the token");
+        HttpResponse::Created().json(view.show_accepted(token))
+    }))
 }
 
 async fn create_batch(
