@@ -14,6 +14,8 @@ settings! {
         archive_size: Limit = "limits.archive_size", default "4GiB";
         /// Bytes of each output stream that `execute?wait=true` answers with. The rest is dropped.
         wait_output: Limit = "limits.wait_output", default "1MiB", range 1..=67_108_864;
+        /// Bytes of memory for all such requests with a stream over 64 KiB, and half as many for each token. Further ones wait their turn.
+        wait_memory: Limit = "limits.wait_memory", default "1GiB";
         /// Bytes of all large request bodies in memory at once, and half as many for each token. Further ones wait their turn.
         upload_memory: Limit = "limits.upload_memory", default "512MiB";
         /// Bytes in any other JSON body, except a graded run's.

@@ -23,7 +23,7 @@ mod tracked;
 mod viewer;
 mod window;
 
-pub use collector::{Collected, Collector};
+pub use collector::{Collected, Collector, WaitBudget};
 pub use error::ExecutionError;
 pub use grant::Grant;
 pub use joining::ExecutionView;

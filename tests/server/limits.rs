@@ -185,3 +185,35 @@ async fn entries_and_commands_are_bounded_exactly() {
     assert_eq!(runner.run(&padded(131_071)).await.end, End::Exit(7));
     runner.try_execute(json!({"command": padded(131_072)})).await.expect_error(400, "command: ");
 }
+
+#[tokio::test]
+async fn commands_that_are_waited_for_share_a_budget_of_which_a_token_gets_half() {
+    let options = Server::with().env("TIDEPOOL_LIMITS_WAIT_MEMORY", "5MiB").env("TIDEPOOL_LIMITS_REQUEST_TIME", "2s");
+    let (server, runner) = leased(options).await;
+    let other = client(&server, json!({"name": "other"})).await.claim(0).await;
+    let wait = async |runner: &Runner, body: serde_json::Value| {
+        Reply::of(runner.request(Method::POST, "/execute?wait=true").json(&body)).await
+    };
+    let write = async |runner: &Runner, bytes: usize| {
+        let command = format!("head -c {bytes} /dev/zero; echo end >&2");
+        let done = wait(runner, json!({"command": command})).await.expect(200);
+        assert_eq!((&done["stderr"], &done["exitCode"]), (&json!("end\n"), &json!(0)));
+        (done["stdout"].as_str().unwrap().len(), done["truncated"].as_bool().unwrap())
+    };
+    let meanwhile = async {
+        eventually("the first command has its memory", async || runner.download("up").await.status == 200).await;
+        assert_eq!(write(&runner, 65_536).await, (65_536, false));
+        assert_eq!(write(&runner, 500_000).await, (65_536, true));
+        let refused = wait(&runner, json!({"command": "touch ran", "stdin": "a".repeat(100_000)})).await;
+        refused.expect_error(429, "its half of the limit of 5242880 (TIDEPOOL_LIMITS_WAIT_MEMORY)");
+        runner.sh("test ! -e ran").await;
+        assert_eq!(write(&other, 500_000).await, (500_000, false));
+    };
+    // No buffer on the way holds so much, so the file appears only after the server has gone on reading.
+    let endless = json!({"command": "head -c 16M /dev/zero; touch up; sleep 600"});
+    tokio::select! {
+        reply = wait(&runner, endless) => panic!("it ended with {}", reply.status),
+        () = meanwhile => {}
+    }
+    eventually("hanging up frees the memory", async || write(&runner, 500_000).await == (500_000, false)).await;
+}
