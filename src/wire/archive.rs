@@ -44,6 +44,8 @@ pub enum Packing {
     Live,
     /// Kills every execution's tree first, so that no file changes meanwhile.
     Final,
+    /// Like `Live`, but an entry that is nested too deeply fails it, where the others leave that out.
+    Complete,
 }
 
 /// Whether `path` consists of plain names, so that it cannot leave the folder that it is relative to.

@@ -1,7 +1,10 @@
 //! Uploads, deletes, listings and downloads.
 
 use futures_util::StreamExt;
-use tidepool::link::{FileError, Upload};
+use tidepool::{
+    link::{ArchiveError, FileError, Upload},
+    wire::Packing,
+};
 
 use crate::{
     jail::{DISK_MB, two_users},
@@ -47,6 +50,22 @@ async fn directories_nested_beyond_any_path_are_listed_in_part_and_deleted_whole
     assert!((1000..3000).contains(&runner.names("./", true).await.len()));
     runner.delete(&["./*"]).await;
     assert_eq!(runner.sh("ls").await, "");
+}
+
+#[tokio::test]
+async fn only_a_complete_packing_fails_at_an_entry_that_is_nested_too_deeply() {
+    let runner = Runner::start().await;
+    runner.sh(&format!("mkdir -p {}", "d/".repeat(300))).await;
+    let pack = async |packing: Packing| -> Result<(), ArchiveError> {
+        let mut archive = runner.link.pack_workspace(packing, u64::MAX).await?;
+        while archive.next().await?.is_some() {}
+        Ok(())
+    };
+    for packing in [Packing::Fingerprint, Packing::Live, Packing::Final] {
+        pack(packing).await.unwrap();
+    }
+    let error = pack(Packing::Complete).await.unwrap_err().to_string();
+    assert!(error.contains("It is nested too deeply"), "{error}");
 }
 
 #[tokio::test]

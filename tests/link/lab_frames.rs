@@ -76,7 +76,10 @@ fn request(random: &mut Rng, execution: u128) -> Request {
             Request::Attach(Attach { id, role, offset: random.bool().then(|| offset(random)) })
         }
         4 => unpack(),
-        5 => Request::PackWorkspace(pick(random, &[Packing::Fingerprint, Packing::Live, Packing::Final])),
+        5 => Request::PackWorkspace(pick(
+            random,
+            &[Packing::Fingerprint, Packing::Live, Packing::Final, Packing::Complete],
+        )),
         6 => Request::Query { query: Query::Pack, path: "a".into(), privileged: random.bool() },
         // Nothing listens on port 0.
         _ => pick(random, &[Request::ListKept, Request::Connect { port: 0 }]),

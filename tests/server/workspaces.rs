@@ -121,13 +121,14 @@ async fn a_periodic_save_tells_of_its_failure_in_time_and_stores_nothing_unchang
 }
 
 #[tokio::test]
-async fn entries_nested_too_deeply_fail_a_periodic_save_and_are_left_out_of_the_last() {
+async fn entries_nested_too_deeply_are_left_out_of_every_save() {
     let server = started(Server::with().env("TIDEPOOL_WORKSPACES_SAVE_INTERVAL", "1s")).await;
-    let mut events = server.events(None).await;
     let runner = claim(&server, "a").await;
     runner.sh(&format!("mkdir -p {}; echo essay >essay", "d/".repeat(300))).await;
-    let is_too_deep = |cause: &str| cause.contains("It is nested too deeply");
-    events.find("the failure", |event| event["cause"].as_str().is_some_and(is_too_deep)).await;
+    eventually("the essay is saved during the lease", async || {
+        server.get("/workspaces/a/archive").await.body.windows(6).any(|bytes| bytes == b"essay\n")
+    })
+    .await;
     runner.delete().await.expect(204);
     let saved = server.get("/workspaces/a").await.expect(200);
     assert!(saved["saveError"].is_null(), "{saved}");

@@ -127,8 +127,8 @@ impl Packer {
     /// Sends one entry's member. Returns the level to visit next, if the entry is a directory.
     fn visit(&mut self, parent: &OwnedFd, name: &CStr, path: &[u8], out: &mut Vec<u8>) -> io::Result<Option<Level>> {
         if path.len() > wire::MAX_PATH || self.levels.len() >= MAX_DEPTH {
-            // After the last save nobody can remove the entry, and a failure would lose every other change.
-            if self.workspace == Some(Packing::Final) {
+            // A save that failed for this entry would lose every other change.
+            if matches!(self.workspace, Some(Packing::Fingerprint | Packing::Live | Packing::Final)) {
                 return Ok(None);
             }
             return Err(io::Error::other("It is nested too deeply"));

@@ -36,7 +36,7 @@ pub(super) struct Build {
 impl Build {
     /// Reads the workspace. Gives `None` if it is too large, or the runner fails, which its next step notices.
     pub async fn pack(link: &Link, outcome: &StepOutcome) -> Option<Self> {
-        let mut archive = link.pack_workspace(Packing::Live, MAX_BUILD_BYTES).await.ok()?;
+        let mut archive = link.pack_workspace(Packing::Complete, MAX_BUILD_BYTES).await.ok()?;
         let chunks: Vec<Bytes> = archive.chunks().try_collect().await.ok()?;
         Some(Self { workspace: chunks.concat().into(), outcome: outcome.clone().into() })
     }
