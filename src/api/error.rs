@@ -191,7 +191,9 @@ impl From<WorkspaceError> for ApiError {
         match error {
             WorkspaceError::Unknown => Self::not_found(message),
             WorkspaceError::InUse(runner) => Self { runner_id: Some(runner), ..Self::conflict(message) },
-            WorkspaceError::StillSaving => Self::too_many(message, Duration::from_secs(5)),
+            WorkspaceError::StillSaving | WorkspaceError::BeingClaimed => {
+                Self::too_many(message, Duration::from_secs(5))
+            }
             WorkspaceError::TooMany(_) => Self::forbidden(message),
             WorkspaceError::TooLarge { .. } | WorkspaceError::OverQuota(_) | WorkspaceError::DoesNotFit(_) => {
                 Self::does_not_fit(message)

@@ -19,6 +19,8 @@ pub enum WorkspaceError {
     InUse(RunnerId),
     #[error("workspace: its last lease is still being saved")]
     StillSaving,
+    #[error("workspace: another claim of it is still waiting for a runner or for its files")]
+    BeingClaimed,
     #[error("workspace: this token's workspaces are at their limit of {0}; delete one")]
     TooMany(Limit),
     #[error("{member}: with it the workspace has more bytes than the limit of {limit}")]

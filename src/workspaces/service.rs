@@ -22,7 +22,7 @@ use crate::{
     events::Events,
     link::{Owners, UnpackOptions},
     model::{RunnerId, WorkspaceName, blob::Blob},
-    pool::{Access, AccessKind, Claim, Claimed, Pool},
+    pool::{Access, AccessKind, Claim, Claimed, LeaseState, Pool},
     store::{
         Stores,
         workspaces::{WorkspaceEntry, WorkspaceKey},
@@ -77,7 +77,16 @@ impl Workspaces {
     }
 
     async fn free_turn(&self, key: &WorkspaceKey) -> Result<(Turn, Option<WorkspaceEntry>), WorkspaceError> {
-        timeout(self.0.settings.save_time, self.0.free_turn(key)).await.unwrap_or(Err(WorkspaceError::StillSaving))
+        if let Ok(free) = timeout(self.0.settings.save_time, self.0.free_turn(key)).await {
+            return free;
+        }
+        // Saves are not alone in keeping the turn. A claim has it until its runner is the holder.
+        let entry = self.0.index().await?.get(key).await?;
+        let Some(holder) = entry.and_then(|entry| entry.holder) else { return Err(WorkspaceError::BeingClaimed) };
+        Err(match self.0.pool.lease_state(&holder).await? {
+            LeaseState::Leased => WorkspaceError::InUse(holder),
+            LeaseState::Saving | LeaseState::Over => WorkspaceError::StillSaving,
+        })
     }
 
     /// Leases a runner with the files of the workspace `name`, which is made if it is new.
@@ -159,7 +168,7 @@ impl Workspaces {
     /// The kept copy. After a lease's end it waits for the last save, and during a lease it gives the latest.
     pub async fn archive(&self, owner: &str, name: &WorkspaceName) -> Result<WorkspaceArchive, WorkspaceError> {
         let entry = match self.free_turn(&key(owner, name)).await {
-            Err(WorkspaceError::InUse(_)) => self.entry(owner, name).await?,
+            Err(WorkspaceError::InUse(_) | WorkspaceError::BeingClaimed) => self.entry(owner, name).await?,
             free => free?.1.ok_or(WorkspaceError::Unknown)?,
         };
         Ok(self.read(entry.content).await?)

@@ -136,6 +136,23 @@ async fn entries_nested_too_deeply_are_left_out_of_every_save() {
 }
 
 #[tokio::test]
+async fn a_request_behind_a_claim_that_waits_for_a_runner_is_told_so() {
+    let options = Server::with().env("TIDEPOOL_POOL_MAX_RUNNERS", "2").env("TIDEPOOL_POOL_CLAIM_TIMEOUT", "300s");
+    let server = started(options.env("TIDEPOOL_WORKSPACES_SAVE_TIME", "1s")).await;
+    let _all_runners = (server.claim(0).await, server.claim(0).await);
+    let behind = async {
+        eventually("the first claim waits", async || server.status(0).await["waitingClaims"] == 1).await;
+        server.post("/runners", claim_of("a")).await.expect_error(429, "another claim of it is still waiting");
+        server.delete("/workspaces/a").await.expect_error(429, "another claim of it is still waiting");
+        server.get("/workspaces/a/archive").await.expect_error(404, "no such workspace");
+    };
+    tokio::select! {
+        reply = server.post("/runners", claim_of("a")) => panic!("{}", reply.text()),
+        () = behind => {}
+    }
+}
+
+#[tokio::test]
 async fn saving_needs_no_disk_space_and_no_process_in_the_runner() {
     let server = started(Server::with().env("TIDEPOOL_WORKSPACES_SAVE_INTERVAL", "1s")).await;
     server.put_environment(0, json!({"diskLimit": 8, "pidsLimit": 16})).await;
