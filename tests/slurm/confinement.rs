@@ -147,3 +147,24 @@ async fn a_mount_shows_an_allowed_directory_of_the_cluster_read_only() {
     server.put_environment(0, mounting("algebra")).await;
     assert_eq!(server.claim(0).await.sudo("cat /data/set.csv; ! touch /data/new 2>&-").await, "1,2\n");
 }
+
+#[tokio::test]
+async fn a_mounts_links_are_checked_again_when_a_runner_starts() {
+    let _shared = CLUSTER.read().await;
+    let allowed = engine_path("changing sets");
+    let link = |target: &str| {
+        on_node(&format!("umask 022; mkdir -p '{0}/set' && ln -sfn {target} '{0}/current'", allowed.display()))
+    };
+    link("set");
+    let server = Server::with().env("TIDEPOOL_POOL_MOUNT_SOURCES", &allowed).start().await;
+    server.put_environment(0, json!({"mounts": [{"source": allowed.join("current"), "target": "/data"}]})).await;
+    link("..");
+    let cause = "mounts[0].source: it is not below";
+    let is_refused = async || server.status(0).await["reason"].as_str().is_some_and(|why| why.contains(cause));
+    tokio::select! {
+        reply = server.post("/runners", json!({"executionEnvironmentId": 0})) => {
+            reply.expect_error(500, cause);
+        }
+        _ = eventually("the reason shows", is_refused) => {}
+    }
+}

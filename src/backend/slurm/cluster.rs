@@ -178,6 +178,7 @@ impl Cluster {
             job::order(spec, &self.settings, image, Path::new(&paths.runners).join("scratch"), socket.into());
         order.job.spec.binds.extend(self.mounts(spec).map_err(BackendError::Rejected)?);
         let order = order.encode().map_err(|error| BackendError::Rejected(error.to_string()))?;
+        let mount_check = job::mount_check(spec.mounts(), &self.mount_sources, &paths.runners);
         // Later options win, so the operator's cannot change what tells our jobs from others.
         let mut options = self.settings.sbatch_options.clone();
         options.extend(job::resources(spec, &self.settings).map_err(BackendError::Rejected)?);
@@ -186,7 +187,7 @@ impl Cluster {
             format!("--comment={id}"),
             format!("--output={log}"),
             format!("--error={log}"),
-            format!("--wrap=exec {} sandbox allocation {order}", quote(&paths.agent)),
+            format!("--wrap={mount_check}exec {} sandbox allocation {order}", quote(&paths.agent)),
         ]);
         // By default a job gets the login node's limits on CPU time, address space and processes.
         let script = format!(

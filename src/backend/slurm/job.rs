@@ -4,8 +4,9 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::{
     config::SlurmSettings,
-    model::{EnvironmentSpec, Placement},
+    model::{EnvironmentSpec, Mount, Placement},
     sandbox::{Bind, Cgroup, Ids, Job, Root, Setup, Spec, allocation::Order},
+    shell::{quote, quote_all},
 };
 
 const ENV: [(&str, &str); 2] =
@@ -70,6 +71,36 @@ pub fn resources(spec: &EnvironmentSpec, settings: &SlurmSettings) -> Result<Vec
     Ok(options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect())
 }
 
+/// Shell functions for `mount_check`. `resolve` sets `real` to a real path with a slash at its end. The dot keeps the
+/// shell from dropping line ends that are part of a name. Like `binds::for_mounts`, a refusal names no path.
+const MOUNT_FUNCTIONS: [&str; 5] = [
+    r#"resolve() { real=$(realpath -e -- "$1" 2>/dev/null && echo .) && real=${real%??} && real=${real%/}/; }"#,
+    r#"within() { case "$1" in "$2"*) return 0;; esac; return 1; }"#,
+    r#"allowed() { for directory in "$@"; do resolve "$directory" && within "$found" "$real" && return 0; done; return 1; }"#,
+    r#"shows() { resolve "$1" && { within "$found" "$real" || within "$real" "$found"; }; }"#,
+    r#"refuse() { echo "mounts[$1].source: it $2"; exit 1; }"#,
+];
+
+/// The start of a job's script, which ends the job if a link leads a mount out of `allowed` or to `runners`.
+///
+/// It runs on the node, since links may change while the job is queued and may differ from the login node's.
+pub fn mount_check(mounts: &[Mount], allowed: &[String], runners: &str) -> String {
+    if mounts.is_empty() {
+        return String::new();
+    }
+    let allowed = quote_all(allowed.iter().filter(|path| Path::new(path).is_absolute()));
+    let mut lines = MOUNT_FUNCTIONS.map(String::from).to_vec();
+    for (index, mount) in mounts.iter().enumerate() {
+        lines.extend([
+            format!("resolve {} || refuse {index} 'cannot be found on the node'", quote(&mount.source)),
+            "found=$real".to_owned(),
+            format!("allowed {allowed} || refuse {index} 'is not below a directory in TIDEPOOL_POOL_MOUNT_SOURCES'"),
+            format!("! shows {} || refuse {index} 'would show TIDEPOOL_SLURM_DIRECTORY to learners'", quote(runners)),
+        ]);
+    }
+    format!("({}) || exit 1; ", lines.join("; "))
+}
+
 /// What the job is told about the sandbox that it is to hold.
 pub fn order(
     spec: &EnvironmentSpec,
@@ -103,5 +134,43 @@ pub fn order(
         gpu_device: settings.gpu_device.clone(),
         gpu_control_devices: settings.gpu_control_devices.clone(),
         gpu_libraries: settings.gpu_libraries.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink, process::Command};
+
+    use super::*;
+
+    #[test]
+    fn a_job_ends_if_a_link_leads_a_mount_out_of_the_allowed_directories() {
+        let top = tempfile::tempdir().unwrap();
+        let path = |name: &str| format!("{}/{name}", top.path().display());
+        for name in ["it's [a]/set", "it's [a]/own/runners", "it's [a]2", "it's [a]\n"] {
+            fs::create_dir_all(path(name)).unwrap();
+        }
+        symlink("it's [a]", path("data")).unwrap();
+        for (name, target) in [("in", "set"), ("up", ".."), ("beside", "../it's [a]2"), ("line", "../it's [a]\n")] {
+            symlink(target, path(&format!("data/{name}"))).unwrap();
+        }
+        let run = |name: &str| {
+            let mounts = ["set", name].map(|name| Mount { source: path(&format!("data/{name}")), target: "/a".into() });
+            let allowed = [path("absent"), ".".to_owned(), path("data")];
+            let script = format!("{}echo started", mount_check(&mounts, &allowed, &path("data/own/runners")));
+            let output = Command::new("/bin/sh").args(["-c", script.as_str()]).current_dir("/").output().unwrap();
+            String::from_utf8(output.stdout).unwrap()
+        };
+        assert_eq!(run("in"), "started\n");
+        let outside = "is not below a directory in TIDEPOOL_POOL_MOUNT_SOURCES";
+        for (name, problem) in [
+            ("up", outside),
+            ("beside", outside),
+            ("line", outside),
+            ("absent", "cannot be found on the node"),
+            ("own", "would show TIDEPOOL_SLURM_DIRECTORY to learners"),
+        ] {
+            assert_eq!(run(name), format!("mounts[1].source: it {problem}\n"), "{name}");
+        }
     }
 }
