@@ -1,10 +1,8 @@
 //! Routes that prepare, list, attach to and stop executions. `socket` runs them.
 
-use std::{collections::BTreeMap, convert::Infallible, iter, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use actix_web::{HttpRequest, HttpResponse, delete, get, http::header::ContentType, post, rt};
-use bytes::Bytes;
-use futures_util::stream;
+use actix_web::{HttpRequest, HttpResponse, delete, get, post, rt};
 use serde::{Deserialize, Serialize};
 use utoipa::{
     IntoParams, ToSchema,
@@ -15,11 +13,12 @@ use uuid::Uuid;
 
 use super::{
     ApiError, Body, Query,
+    finished::{self, FinishedExecution},
     runners::{Inspection, RunnerPath, Target},
     socket::{self, Mode},
 };
 use crate::{
-    executions::{Collected, Collector, ExecutionError, ExecutionOptions, ExecutionView, Report},
+    executions::{Collector, ExecutionError, ExecutionOptions, ExecutionView},
     link::{Command, TerminalSize},
     model::InvalidField,
     pool::AccessKind,
@@ -28,8 +27,6 @@ use crate::{
 /// The longest argument or variable that Linux accepts.
 const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 const MAX_TIME_LIMIT_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
-/// The output that is turned into JSON at a time. A control character then takes six bytes.
-const PIECE_BYTES: usize = 8 << 10;
 
 pub fn configure(config: &mut ServiceConfig) {
     config.service(execute).service(stop_execution).service(list_executions).service(attach);
@@ -144,61 +141,12 @@ struct PreparedExecution {
     execution_id: Uuid,
 }
 
-/// What a command wrote, and how it ended. Bytes that are not UTF-8 become U+FFFD.
-#[derive(Serialize, ToSchema)]
-struct FinishedExecution {
-    stdout: String,
-    stderr: String,
-    /// Whether a stream was cut at `TIDEPOOL_LIMITS_WAIT_OUTPUT`, or at 64 KiB for lack of `TIDEPOOL_LIMITS_WAIT_MEMORY`.
-    truncated: bool,
-    #[serde(flatten)]
-    end: Report,
-}
-
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
 enum ExecutionAnswer {
     Prepared(PreparedExecution),
+    #[expect(dead_code, reason = "it describes what `finished::respond` sends")]
     Finished(FinishedExecution),
-}
-
-/// Answers with a finished execution. Long output becomes JSON only as fast as the client takes it.
-fn respond(Collected { stdout, stderr, truncated, report, memory }: Collected) -> HttpResponse {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let mut answer = FinishedExecution { stdout: String::new(), stderr: String::new(), truncated, end: report };
-    if stdout.len() + stderr.len() <= PIECE_BYTES {
-        (answer.stdout, answer.stderr) = (text(&stdout), text(&stderr));
-        return HttpResponse::Ok().json(ExecutionAnswer::Finished(answer));
-    }
-    let (start, middle) = (r#"{"stdout":""#, r#"","stderr":""#);
-    let empty = serde_json::to_string(&answer).expect("an answer is valid JSON");
-    let end = empty.strip_prefix(start).and_then(|rest| rest.strip_prefix(middle)).expect("the streams come first");
-    let pieces = iter::once(Bytes::from(start))
-        .chain(escape(stdout.into()))
-        .chain([Bytes::from(middle)])
-        .chain(escape(stderr.into()))
-        .chain([Bytes::from(end.to_owned())])
-        .map(move |piece| {
-            let _kept_until_sent = &memory;
-            Ok::<_, Infallible>(piece)
-        });
-    HttpResponse::Ok().content_type(ContentType::json()).streaming(stream::iter(pieces))
-}
-
-/// The pieces of `output` as a JSON string, without its quotes.
-fn escape(mut output: Bytes) -> impl Iterator<Item = Bytes> {
-    iter::from_fn(move || {
-        if output.is_empty() {
-            return None;
-        }
-        // A piece ends between two characters. One has at most three bytes after its first.
-        let most = output.len().min(PIECE_BYTES);
-        let is_boundary = |at: &usize| !matches!(output.get(*at).copied(), Some(0x80..=0xbf));
-        let length = (most.saturating_sub(3)..=most).rfind(is_boundary).unwrap_or(most);
-        let piece = output.split_to(length);
-        let quoted = Bytes::from(serde_json::to_vec(&String::from_utf8_lossy(&piece)).expect("text is valid JSON"));
-        Some(quoted.slice(1..quoted.len() - 1))
-    })
 }
 
 /// Prepare an execution
@@ -237,7 +185,7 @@ async fn execute(target: Target, request: HttpRequest, query: Query, body: Body)
     };
     drop(body);
     rt::spawn(executions.start(runner_id, prepared.ticket).await?.session.serve(collector));
-    Ok(respond(collected.await.map_err(|_| ExecutionError::Stopping)?))
+    Ok(finished::respond(collected.await.map_err(|_| ExecutionError::Stopping)?))
 }
 
 /// The execution's id in a request's path.
@@ -316,21 +264,4 @@ async fn attach(target: Target, request: HttpRequest, body: Body) -> Result<Http
     let id = ExecutionPath::of(&request)?.execution_id;
     let ticket = target.state.executions.attachment(&runner, id, may_write).await?;
     Ok(HttpResponse::Ok().json(Attachment { websocket_url: socket::url(&request, runner.id(), ticket) }))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn output_that_is_escaped_in_pieces_reads_as_it_would_whole() {
-        let awkward = ["é€😀\"\\\0".as_bytes(), &b"\xf0\x9f\x98\x80\x80\x80\x80\x80\xe2\x82a\xff"[..]].concat();
-        for shift in 0..=awkward.len() {
-            let mut output = vec![b'a'; PIECE_BYTES - shift];
-            output.extend_from_slice(&awkward);
-            let whole = serde_json::to_vec(&String::from_utf8_lossy(&output)).unwrap();
-            let pieces: Vec<Bytes> = escape(output.into()).collect();
-            assert!(pieces.concat() == whole[1..whole.len() - 1], "shifted by {shift}");
-        }
-    }
 }

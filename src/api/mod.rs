@@ -16,6 +16,7 @@ mod executions;
 mod fallback;
 mod file_metrics;
 mod files;
+mod finished;
 mod languages;
 mod linger;
 mod listener;

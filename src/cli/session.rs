@@ -5,7 +5,7 @@ use std::{collections::VecDeque, io, pin::pin, sync::Arc, time::Duration};
 use anyhow::{Context, bail};
 use futures_util::{SinkExt, StreamExt};
 use rustix::termios::{self, OptionalActions, Termios};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, RootCertStore, crypto::aws_lc_rs};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, Stdin},
@@ -78,7 +78,9 @@ fn tls_connector() -> Connector {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     roots.add_parsable_certificates(named_authorities());
-    Connector::Rustls(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()))
+    let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().expect("the provider has the default versions");
+    Connector::Rustls(Arc::new(config.with_root_certificates(roots).with_no_client_auth()))
 }
 
 /// How this process stands to the program.
