@@ -29,6 +29,8 @@ use crate::{
 const RETRY_DELAY: Duration = Duration::from_secs(600);
 /// Holds the files of the preparation under way, out of every runner's sight.
 const STAGING: &str = "staging";
+/// What outdated files are called while they are removed.
+const WITHDRAWN: &str = ".withdrawn";
 
 /// One language's preparation for one environment.
 #[derive(Clone)]
@@ -78,6 +80,12 @@ fn entries(directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
 
 fn has_prefix(entry: &fs::DirEntry, prefix: &str) -> bool {
     entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
+}
+
+/// Removes files that runners see. Their path goes first, so that a compiler which missed one of them runs again.
+fn withdraw(path: &Path) {
+    let aside = path.with_file_name(WITHDRAWN);
+    remove(if fs::rename(path, &aside).is_ok() { &aside } else { path });
 }
 
 fn remove(directory: &Path) {
@@ -210,7 +218,7 @@ impl PreparedStore {
         let (staging, prefix) = (self.root.join(STAGING), format!("{}@", order.language));
         remove(&staging);
         let earlier = entries(&self.directory_of(&order.environment)).filter(|entry| has_prefix(entry, &prefix));
-        earlier.for_each(|entry| remove(&entry.path()));
+        earlier.for_each(|entry| withdraw(&entry.path()));
         make_readable_directory(&staging)?;
         Ok((staging, self.max_size.max.saturating_sub(size(&self.root))))
     }
@@ -249,7 +257,7 @@ impl PreparedStore {
         for directory in entries(&self.root).map(|entry| entry.path()) {
             if wanted.contains_key(&directory) || mounted.contains(&directory) {
                 let files = entries(&directory).map(|entry| entry.path());
-                files.filter(|path| is_wanted(path).is_none()).for_each(|path| remove(&path));
+                files.filter(|path| is_wanted(path).is_none()).for_each(|path| withdraw(&path));
             } else if !(directory.ends_with(STAGING) && self.is_preparing()) {
                 remove(&directory);
             }

@@ -116,7 +116,11 @@ impl Compiler<'_> {
             prepared.line = format!("{}\n{}", preparation.before_compile.trim_end(), prepared.line);
             prepared.env.push((PREPARED_VARIABLE.into(), directory.clone()));
             let (exit, output) = runner.execute(&prepared, &step.stdin).await?;
-            if runner.out_of_memory || !needs_repeat(preparation, &directory, &exit, &output) {
+            // An update of the environment may have taken the files from under the compiler.
+            let lost_files = exit.end == StepEnd::Exited
+                && exit.code != 0
+                && self.find_prepared(language, preparation, runner).await.is_none();
+            if runner.out_of_memory || !(lost_files || needs_repeat(preparation, &directory, &exit, &output)) {
                 return Ok((exit, output, Some(Shortcut::Prepared)));
             }
         }

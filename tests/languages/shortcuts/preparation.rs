@@ -1,6 +1,6 @@
 //! The life of prepared files, with a language of the test's own.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use serde_json::{Value, json};
 
@@ -93,6 +93,29 @@ async fn files_outlast_a_restart_follow_what_they_depend_on_and_go_with_their_en
     server.delete("/execution-environments/0").await.expect(204);
     server.restart().await;
     assert_eq!(stored(&server), 0);
+}
+
+#[tokio::test]
+async fn a_compiler_that_fails_because_its_files_are_removed_meanwhile_runs_again() {
+    let mut language = stamped("stamped", MAKE_STAMP);
+    language["prepare"]["beforeCompile"] =
+        json!(r#"stamp=$(cat "$TIDEPOOL_PREPARED/in/stamp"); test -e "$TIDEPOOL_PREPARED" || exit 1"#);
+    let server = options(&json!([language])).start().await;
+    server.put_environment(0, json!({"languages": ["stamped"]})).await;
+    prepare(&server).await;
+
+    // A pipe in the stamp's place holds the compiler until the files have gone.
+    let only_entry = |directory| fs::read_dir(directory).unwrap().next().unwrap().unwrap().path();
+    let files = only_entry(only_entry(server.data_dir().join("local/prepared")));
+    let pipe = files.join("in/stamp");
+    fs::remove_file(&pipe).unwrap();
+    assert!(Command::new("mkfifo").args(["-m", "644"]).arg(&pipe).status().unwrap().success());
+    let remover = std::thread::spawn(move || {
+        let _holds_the_compiler = fs::File::options().write(true).open(pipe).unwrap();
+        fs::remove_dir_all(files).unwrap();
+    });
+    assert_eq!(stamp(&server).await, "plain");
+    assert!(remover.join().is_ok());
 }
 
 #[tokio::test]
