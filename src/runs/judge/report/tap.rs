@@ -1,5 +1,7 @@
 //! Reads the Test Anything Protocol, up to version 14 with its subtests.
 
+use std::collections::BTreeMap;
+
 use super::entry::{self, Entry, MAX_DEPTH};
 use crate::runs::outcome::TestStatus;
 
@@ -16,7 +18,7 @@ pub fn read(text: &str, entries: &mut Vec<Entry>) -> Result<(), String> {
         entries,
         depths: Vec::new(),
         planned: None,
-        skipped_depth: None,
+        inner_plans: BTreeMap::new(),
         takes_comments: false,
     };
     let mut lines = text.lines().peekable();
@@ -40,8 +42,9 @@ pub fn read(text: &str, entries: &mut Vec<Entry>) -> Result<(), String> {
             // cmocka prints a plan for each group.
             if indent == 0 {
                 stream.planned = Some(count.saturating_add(stream.planned.unwrap_or(0)));
-            } else if count == 0 && content.to_ascii_lowercase().contains("skip") {
-                stream.skipped_depth = Some(indent / INDENT);
+            } else {
+                let skips_all = count == 0 && content.to_ascii_lowercase().contains("skip");
+                stream.inner_plans.insert(indent / INDENT, InnerPlan { count, skips_all });
             }
             stream.takes_comments = false;
         } else if let Some(comment) = content.strip_prefix('#') {
@@ -51,6 +54,14 @@ pub fn read(text: &str, entries: &mut Vec<Entry>) -> Result<(), String> {
     stream.finish()
 }
 
+/// The plan of a suite's subtests.
+#[derive(Default)]
+struct InnerPlan {
+    count: usize,
+    /// It is `1..0 # SKIP`.
+    skips_all: bool,
+}
+
 struct Stream<'a> {
     entries: &'a mut Vec<Entry>,
     /// The first of the entries that come from this stream.
@@ -58,8 +69,8 @@ struct Stream<'a> {
     /// How deep each of those is nested.
     depths: Vec<usize>,
     planned: Option<usize>,
-    /// The depth of a plan since the last test that skips all subtests, as `1..0 # SKIP` does.
-    skipped_depth: Option<usize>,
+    /// The plans of the suites whose own line is still to come, by the depth of their subtests.
+    inner_plans: BTreeMap<usize, InnerPlan>,
     /// Comments explain the failure of the last test.
     takes_comments: bool,
 }
@@ -71,17 +82,27 @@ impl Stream<'_> {
         let subtests = &mut self.entries[self.first + self.depths.len() - count..];
         subtests.iter_mut().for_each(|subtest| subtest.add_outer_scope(&test.name));
         let has = |status: TestStatus| subtests.iter().any(|subtest| subtest.status == status);
-        let (has_failure, has_skip) = (has(TestStatus::Failed), has(TestStatus::Skipped));
+        let [has_failure, has_missing, has_skip] =
+            [TestStatus::Failed, TestStatus::Missing, TestStatus::Skipped].map(has);
         // A suite that fails although its tests pass has a failure of its own.
         test.is_suite = count > 0 && (test.status != TestStatus::Failed || has_failure);
         self.takes_comments = test.status == TestStatus::Failed;
         // Frameworks call a suite `ok` whose tests were skipped, and a case may list only the suite.
-        let skips_all = self.skipped_depth.take().is_some_and(|inner| inner > depth);
-        if test.status == TestStatus::Passed && has_failure {
-            test.status = TestStatus::Failed;
-        } else if test.status == TestStatus::Passed && (has_skip || skips_all) {
-            test.status = TestStatus::Skipped;
-            test.add_to_message("some or all of its subtests were skipped");
+        let plan = self.inner_plans.split_off(&(depth + 1)).remove(&(depth + 1)).unwrap_or_default();
+        let reported = self.depths.iter().rev().take(count).filter(|inner| **inner == depth + 1).count();
+        if test.status == TestStatus::Passed {
+            if has_failure {
+                test.status = TestStatus::Failed;
+            } else if count > 0 && reported < plan.count {
+                // No subtest stands for the missing ones, so the suite counts as a test.
+                (test.status, test.is_suite) = (TestStatus::Missing, false);
+                test.add_to_message(&format!("it has {reported} subtests, but its plan says {}", plan.count));
+            } else if has_missing {
+                test.status = TestStatus::Missing;
+            } else if has_skip || plan.skips_all {
+                test.status = TestStatus::Skipped;
+                test.add_to_message("some or all of its subtests were skipped");
+            }
         }
         self.depths.push(depth);
         entry::push(self.entries, test)?;

@@ -221,6 +221,9 @@ mod tests {
             ("        ok 1 - a # SKIP\n    ok 1 - inner\n    ok 2 - b", "~s"),
             ("    1..0 # SKIP no time", "~s"),
             ("    not ok 1 - a\n    1..1", "-s"),
+            ("    1..3\n    ok 1 - a", "?s"),
+            ("        1..2\n        ok 1 - a\n    ok 1 - inner\n    1..1", "?s"),
+            ("    1..2\n        ok 1 - a\n        1..1\n    ok 1 - inner\n    ok 2 - b", "+s"),
         ] {
             let case = judged(Tap, &format!("{subtests}\nok 1 - s\nok 2 - next\n1..2"), &["s", "next"]);
             assert_eq!(brief(&case), format!("{expected} +next"), "{subtests}");
