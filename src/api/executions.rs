@@ -170,7 +170,8 @@ async fn execute(target: Target, request: HttpRequest, query: Query, body: Body)
     target.caller.require_privilege(command.privileged)?;
     let collecting = match stdin {
         Some(stdin) => {
-            let made = Collector::new(stdin.into(), target.state.wait_budget.clone(), target.caller.name.clone()).await;
+            let (budget, token) = (target.state.wait_budget.clone(), target.caller.name.clone());
+            let made = Collector::new(stdin.into(), command.time_limit, budget, token).await;
             Some(made.map_err(|cause| ApiError::too_many(cause, Duration::from_secs(5)))?)
         }
         None => None,

@@ -1,6 +1,6 @@
 //! A viewer without a connection: it gives a program its whole input, and gathers its output.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::LocalBoxFuture};
@@ -31,10 +31,15 @@ impl WaitBudget {
     }
 
     /// Reserves all that a collector can come to hold, so that none waits for more while it has a part.
-    async fn reserve(self: Arc<Self>, token: String, input_bytes: u64) -> Result<Reservation, String> {
+    async fn reserve(
+        self: Arc<Self>,
+        token: String,
+        input_bytes: u64,
+        max_wait: Duration,
+    ) -> Result<Reservation, String> {
         let LimitSettings { wait_memory, wait_output, request_time, stall_time, .. } = &self.limits;
         // A session gives up on a viewer that takes nothing for the stall time.
-        let wait = (*request_time).min(*stall_time / 2);
+        let wait = (*request_time).min(*stall_time / 2).min(max_wait);
         let reserved = self.memory.reserve(&token, input_bytes + 2 * wait_output.max, wait).await;
         reserved.map_err(|exhausted| match exhausted {
             Exhausted::Share => format!("this token's other commands fill its half of the limit of {wait_memory}"),
@@ -73,13 +78,19 @@ impl Collector {
     /// A large `stdin` waits for its memory here, before anything has run. The error says why none came.
     pub async fn new(
         stdin: Bytes,
+        time_limit: Option<Duration>,
         budget: Arc<WaitBudget>,
         token: String,
     ) -> Result<(Self, oneshot::Receiver<Collected>), String> {
         let limit = budget.limits.wait_output.as_usize();
-        let request = budget.reserve(token, stdin.len() as u64).boxed_local();
-        let (request, memory) =
-            if stdin.len() > MAX_SMALL_BYTES { (None, Some(request.await?)) } else { (Some(request), None) };
+        let input_bytes = stdin.len() as u64;
+        let (request, memory) = if stdin.len() > MAX_SMALL_BYTES {
+            (None, Some(budget.reserve(token, input_bytes, Duration::MAX).await?))
+        } else {
+            // The program's time runs while its output waits, and the wait must not use it up.
+            let max_wait = time_limit.map_or(Duration::MAX, |limit| limit / 10);
+            (Some(budget.reserve(token, input_bytes, max_wait).boxed_local()), None)
+        };
         let (sender, receiver) = oneshot::channel();
         let collected = Collected { memory, ..Collected::default() };
         let collector =
