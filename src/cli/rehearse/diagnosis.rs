@@ -17,6 +17,8 @@ use super::{
 /// Programs that take this many times as long as alone, and at least `NOTICEABLE` longer, are short of CPU.
 const SLOWDOWN: f64 = 2.0;
 const NOTICEABLE: f64 = 0.1;
+const QUEUE_UNSEEN: &str = "This cause is uncertain, since the queue was not seen, which takes an admin's token. \
+    The runs may instead have waited for a worker, or in a paused or stalled queue.";
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,6 +39,19 @@ struct Symptom<'a> {
     action: &'a Action,
     reference: &'a Reference,
     at: f64,
+}
+
+impl Symptom<'_> {
+    /// Whether it is a graded run that the queue held up more than anything else did.
+    fn waited_in_queue(&self) -> bool {
+        match &self.action.result {
+            Err(failure) => matches!(failure.kind, FailureKind::StillQueued),
+            Ok(usage) => {
+                let (running, elsewhere) = growth(self.action, self.reference, usage);
+                self.action.step == Step::Verdict && usage.queued >= running.max(elsewhere)
+            }
+        }
+    }
 }
 
 pub struct Diagnosis<'a> {
@@ -94,8 +109,7 @@ impl Diagnosis<'_> {
             return self.of_claim(action);
         }
         let alone = &reference.usage;
-        let running = usage.wall - alone.wall;
-        let elsewhere = outside(action.time(), usage) - outside(reference.alone, alone);
+        let (running, elsewhere) = growth(action, reference, usage);
         if alone.wall > usage.queued.max(running).max(elsewhere) && reference.alone * 1.25 > reference.goal {
             Cause::Program
         } else if usage.queued >= running.max(elsewhere) {
@@ -173,6 +187,10 @@ impl Diagnosis<'_> {
             evidence.extend(describe_delays(&of_step));
         }
         evidence.extend(self.describe_server(cause));
+        let saw_queue = self.recording.samples.iter().any(|sample| sample.queue.is_some());
+        if !saw_queue && cause != Cause::Program && symptoms.iter().any(Symptom::waited_in_queue) {
+            evidence.push(QUEUE_UNSEEN.into());
+        }
         let failed = symptoms.iter().filter(|symptom| symptom.action.result.is_err()).count();
         let since = symptoms.iter().map(|symptom| symptom.at).fold(f64::INFINITY, f64::min);
         let remedy = cause.remedy(self.learners);
@@ -228,6 +246,12 @@ impl Diagnosis<'_> {
             }
         }
     }
+}
+
+/// How much longer than alone an action spent in its programs, and outside both them and the queue.
+fn growth(action: &Action, reference: &Reference, usage: &Usage) -> (f64, f64) {
+    let alone = &reference.usage;
+    (usage.wall - alone.wall, outside(action.time(), usage) - outside(reference.alone, alone))
 }
 
 /// The part of `time` that was spent neither in the queue nor in programs.
@@ -336,6 +360,29 @@ mod tests {
         ] {
             assert_eq!(causes(&recording(step, 3.0, usage, sample)), [cause], "{step:?} {usage:?}");
         }
+    }
+
+    #[test]
+    fn a_wait_in_a_queue_that_was_not_seen_has_an_uncertain_cause() {
+        let is_uncertain = |recording: &Recording| {
+            let found = Diagnosis { recording, learners: 20, max_lease_time: None }.bottlenecks();
+            found[0].evidence.iter().any(|line| line == QUEUE_UNSEEN)
+        };
+        let (calm, full) = (pool(5, 0, ""), pool(0, 3, "the environment is at its maxRunners of 4"));
+        for (step, usage, sample, expected) in [
+            (Step::Verdict, usage(2.8, 0.1), calm.clone(), true),
+            (Step::Verdict, usage(2.8, 0.1), full.clone(), true),
+            (Step::Verdict, usage(2.3, 0.6), calm.clone(), true),
+            (Step::Verdict, usage(2.8, 0.1), queue(true, 2, calm.clone()), false),
+            (Step::Verdict, usage(0.0, 2.9), calm.clone(), false),
+            (Step::Claim, Usage::default(), full, false),
+        ] {
+            assert_eq!(is_uncertain(&recording(step, 3.0, usage, sample)), expected, "{step:?} {usage:?}");
+        }
+
+        let mut given_up = recording(Step::Verdict, 0.2, usage(0.0, 0.1), calm);
+        given_up.actions[19].result = Err(Failure::new(FailureKind::StillQueued, "still queued"));
+        assert!(is_uncertain(&given_up));
     }
 
     #[test]
