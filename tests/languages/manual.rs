@@ -206,4 +206,13 @@ async fn an_operators_first_commands_serve_rehearse_and_restore() {
 
     reader.follow("docs/backups.md", "# Backups").await;
     assert!(fs::read_to_string(reader.place("restored/tokens.json")).unwrap().contains("\"lms\""));
+
+    // A test cannot install a unit, so only Tidepool's own commands run, with the unit's directory below the home.
+    reader.server.stop().await;
+    let mut moving = Section::read("docs/operations.md", "## As a service").commands;
+    moving.retain(|line| line.starts_with("tidepool "));
+    reader.shell(&[moving.join("\n").replace(" /", " ./")]).await;
+    let unit = fs::read_to_string(Path::new(ROOT).join("deploy/systemd/tidepool.service")).unwrap();
+    let data = unit.lines().find_map(|line| line.strip_prefix("Environment=TIDEPOOL_DATA_DIR=/")).unwrap();
+    assert!(fs::read_to_string(reader.home.join(data).join("tokens.json")).unwrap().contains("\"lms\""));
 }
