@@ -48,6 +48,7 @@ impl Section {
     fn add_command(&mut self, line: &str) {
         let line = line.replace("cargo run --release --", "tidepool").replace("cargo run --", "tidepool");
         if !line.starts_with("cargo ") {
+            let line = line.replace("--learners 300 --duration 5m", "--learners 3 --think 1s --duration 2s");
             self.commands.push(line.replace("--duration 20s", "--duration 3s"));
         }
     }
@@ -74,7 +75,10 @@ impl Reader {
         let reader = Self { home: server.directory().join("home"), server };
         fs::create_dir(reader.server.data_dir()).unwrap();
         symlink(reader.server.data_dir(), reader.place(".local/share/tidepool")).unwrap();
-        symlink(Path::new(ROOT).join("examples"), reader.place("examples")).unwrap();
+        // A copy, since `problems verify` writes into a package.
+        let mut copy = std::process::Command::new("cp");
+        copy.arg("-r").arg(Path::new(ROOT).join("examples")).arg(reader.place("examples"));
+        assert!(copy.status().unwrap().success());
         symlink(fs::canonicalize(binary()).unwrap(), reader.place("target/release/tidepool")).unwrap();
         reader
     }
@@ -160,7 +164,9 @@ async fn a_developers_first_commands_grade_open_a_socket_and_keep_a_lab() {
     assert!(session.contains(r#"{"type":"stdout","data":"hi\n"}"#), "{session}");
     assert_eq!(reader.server.status(0).await["runners"]["leased"], 0);
 
-    reader.follow("docs/tokens.md", "## Named tokens").await;
+    let tokens = reader.follow("docs/tokens.md", "## Named tokens").await;
+    let lms = tokens.lines().next().unwrap();
+    assert_eq!(reader.shell(&[format!("TIDEPOOL_TOKEN='{lms}' tidepool run -- echo hi")]).await, "hi\n");
     assert_eq!(reader.server.get("/tokens").await.expect(200)["tokens"].as_array().unwrap().len(), 2);
     for (page, heading) in [("docs/runs.md", "# Graded runs"), ("docs/problems.md", "# Problems")] {
         let answers = reader.follow(page, heading).await;
@@ -169,6 +175,9 @@ async fn a_developers_first_commands_grade_open_a_socket_and_keep_a_lab() {
     }
     let table = reader.follow("docs/runs.md", "## The command line").await;
     assert!(table.contains("ok, 3 of 3 passed"), "{table}");
+    let output = reader.follow("docs/languages.md", "# Languages").await;
+    let (_, answer) = output.split_once("ok, 3 of 3 passed\n").unwrap_or_else(|| panic!("{output}"));
+    assert_eq!(serde_json::from_str::<Value>(answer).unwrap()["verdict"], "ok", "{answer}");
 
     // The greeting comes once through the preview, and once from the workspace.
     let lab = reader.follow("docs/labs.md", "# Labs").await;
@@ -191,6 +200,10 @@ async fn a_teachers_first_commands_end_in_marks() {
     reader.follow("docs/teaching.md", "## When a mark is disputed").await;
     let regraded = reader.server.get("/runs?problem=sum&key=bob").await.expect(200);
     assert_eq!(regraded["runs"].as_array().unwrap().len(), 2, "{regraded}");
+
+    reader.follow("docs/packages.md", "# ICPC packages").await;
+    assert!(reader.place("examples/problems/triangle/.timelimit").exists());
+    reader.server.get("/problems/triangle").await.expect(200);
 }
 
 #[tokio::test]
@@ -199,6 +212,10 @@ async fn an_operators_first_commands_serve_rehearse_and_restore() {
     let output = reader.follow("docs/operations.md", "## A first server").await;
     assert!(output.contains("\n42\n") && output.contains("10 learners wrote python"), "{output}");
     assert!(reader.place("first.backup").exists());
+
+    let report = reader.follow("docs/rehearse.md", "# Rehearsing an exam").await;
+    assert!(report.contains("3 learners wrote python"), "{report}");
+    assert!(fs::read_to_string(reader.place("rehearsal.html")).unwrap().contains("python"));
 
     reader.follow("docs/operations.md", "## Running an exam").await;
     let environment = reader.server.get("/execution-environments/1").await.expect(200);
