@@ -25,7 +25,7 @@ settings! {
         boot_timeout: Option<Duration> = "pool.boot_timeout", default "", range 1..=86_400;
         /// Time between full listings of the backend's runners.
         relist_interval: Duration = "pool.relist_interval", default "30s", range 1..=3600;
-        /// Time without a claim after which a pool that grew with demand is back at its size.
+        /// How long demand must stay under half of a grown pool's size before the pool shrinks.
         quiet_time: Duration = "pool.quiet_time", default "2m", range 1..=86_400;
         /// How long a draining lease must be without a request before it ends.
         drain_quiet_time: Duration = "pool.drain_quiet_time", default "10s";
