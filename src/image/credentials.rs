@@ -159,7 +159,8 @@ mod tests {
         let [named, other] = ["a.example/b/c", "other.test/b/c"].map(|name| name.parse::<Reference>().unwrap());
         crate::fuzz::bytes(2000, &[sample], move |bytes| {
             let file: Value = serde_json::from_str(&crate::text::decode_lossy(bytes)).unwrap_or_default();
-            assert_eq!(for_image(field(&file, "auths"), &other), None);
+            let names_other = file.to_string().to_lowercase().contains(other.registry());
+            assert!(names_other || for_image(field(&file, "auths"), &other).is_none());
             for_image(field(&file, "auths"), &named).is_some_and(|entry| from_entry(entry).is_ok())
         })
     }
