@@ -165,8 +165,8 @@ async fn a_developers_first_commands_grade_open_a_socket_and_keep_a_lab() {
     assert_eq!(reader.server.status(0).await["runners"]["leased"], 0);
 
     let tokens = reader.follow("docs/tokens.md", "## Named tokens").await;
-    let lms = tokens.lines().next().unwrap();
-    assert_eq!(reader.shell(&[format!("TIDEPOOL_TOKEN='{lms}' tidepool run -- echo hi")]).await, "hi\n");
+    let moodle = tokens.lines().next().unwrap();
+    assert_eq!(reader.shell(&[format!("TIDEPOOL_TOKEN='{moodle}' tidepool run -- echo hi")]).await, "hi\n");
     assert_eq!(reader.server.get("/tokens").await.expect(200)["tokens"].as_array().unwrap().len(), 2);
     for (page, heading) in [("docs/runs.md", "# Graded runs"), ("docs/problems.md", "# Problems")] {
         let answers = reader.follow(page, heading).await;
