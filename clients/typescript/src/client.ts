@@ -5,9 +5,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Client as Api } from "openapi-fetch";
 import { NoGrade } from "./errors.js";
 import { Lease } from "./lease.js";
-import type { paths } from "./schema.js";
 import { type Abortable, byId, isTransient, type Options, Transport } from "./transport.js";
-import type { ClaimRequest, Run, RunRequest } from "./types.js";
+import type { ClaimRequest, Routes, Run, RunRequest } from "./types.js";
 
 /** A lease from `lease` ends by itself after this many missed heartbeats. */
 const MISSED_HEARTBEATS = 4;
@@ -22,7 +21,7 @@ export interface GradeOptions extends Abortable {
 /** A client of one server. */
 export class Client {
   /** Every route of the OpenAPI document, typed. It retries nothing, and returns a refusal instead of throwing it. */
-  readonly api: Api<paths>;
+  readonly api: Api<Routes>;
   readonly #transport: Transport;
 
   constructor(options: Options = {}) {

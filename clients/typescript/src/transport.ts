@@ -3,8 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import createClient, { type Client as Api } from "openapi-fetch";
 import { ApiError, Unreachable } from "./errors.js";
-import type { paths } from "./schema.js";
-import type { Schemas } from "./types.js";
+import type { Routes, Schemas } from "./types.js";
 
 const DEFAULT_URL = "http://127.0.0.1:7200";
 export const ANSWER_TIMEOUT_MS = 60_000;
@@ -56,7 +55,7 @@ export function byId(id: string) {
 }
 
 export class Transport {
-  readonly api: Api<paths>;
+  readonly api: Api<Routes>;
   readonly url: string;
   readonly heartbeatMs: number;
   readonly #retryMs: number;
@@ -73,7 +72,8 @@ export class Transport {
     this.heartbeatMs = heartbeat * 1000;
     this.#retryMs = retryFor * 1000;
     const headers = secret ? { authorization: `Bearer ${secret}` } : {};
-    this.api = createClient<paths>({ baseUrl: this.url, headers, redirect: "manual" });
+    const bodySerializer = (body: unknown) => (body instanceof Uint8Array ? body : JSON.stringify(body));
+    this.api = createClient<Routes>({ baseUrl: this.url, headers, bodySerializer, redirect: "manual" });
   }
 
   /** Makes a call until it succeeds, is refused for good, or has failed for `retryFor` seconds. */

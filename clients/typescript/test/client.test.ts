@@ -157,6 +157,53 @@ test("files keep their names and bytes", async () => {
   );
 });
 
+test("an archive is put as bytes", async () => {
+  const data = Buffer.from([...Array(256).keys()]);
+  await using lease = await client.lease(HOST);
+  await lease.upload({ "from/data": data });
+  const [route, path] = ["/api/v1/runners/{id}/files/archive", { id: lease.id }] as const;
+  const tar = await client.api.GET(route, { params: { path, query: { path: "from" } }, parseAs: "arrayBuffer" });
+  const { error } = await client.api.PUT(route, { params: { path }, body: Buffer.from(tar.data ?? assert.fail()) });
+  assert.equal(error, undefined);
+  assert.deepEqual(await lease.download("data"), data);
+});
+
+test("a package is put and verified", async () => {
+  await using lease = await client.lease(HOST);
+  await lease.upload({
+    "data/secret/1.in": "21",
+    "data/secret/1.ans": "42",
+    "submissions/accepted/double.py": "#!/usr/bin/env python3\nprint(int(input()) * 2)",
+  });
+  await lease.run({ command: "python3 -m zipfile -c package.zip data submissions" });
+  const zip = { body: await lease.download("package.zip"), headers: { "Content-Type": "application/zip" } };
+  const put = await client.api.PUT("/api/v1/problems/{id}", { ...zip, params: { path: { id: "double" } } });
+  assert.deepEqual([put.error, put.response.status], [undefined, 201]);
+  const { data } = await client.api.POST("/api/v1/verifications", { ...zip, parseAs: "text" });
+  assert.ok(JSON.parse(data?.trim().split("\n").at(-1) ?? "{}").verification, data);
+});
+
+test("an ETag is read and sent back", async () => {
+  const [route, path] = ["/api/v1/execution-environments/{id}", { id: 0 }] as const;
+  const put = async (tag: string | null) => {
+    const params = { path, query: { dryRun: true }, header: { "If-Match": tag } };
+    return (await client.api.PUT(route, { params, body: { image: "host", prewarmingPoolSize: 2 } })).response.status;
+  };
+  const { response } = await client.api.GET(route, { params: { path } });
+  assert.deepEqual([await put(response.headers.get("ETag") ?? assert.fail()), await put('"stale"')], [200, 412]);
+});
+
+test("events are read as a stream", async () => {
+  const { data } = await client.api.GET("/api/v1/events", { parseAs: "stream" });
+  await using lease = await client.lease(HOST);
+  let text = "";
+  for await (const piece of data ?? assert.fail()) {
+    text += Buffer.from(piece);
+    if (text.includes(lease.id)) break;
+  }
+  assert.match(text, /^event: runner$/m);
+});
+
 test("a lease is given back after an error, although the answer to that is lost", async () => {
   using proxy = await FaultyProxy.before(server);
   let id = "";

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, Self, TypeVar, Unpack
 
+import httpx
+
 from ._client import AsyncClient
 from ._lease import AsyncLease
 from ._protocol import Output
@@ -208,8 +210,29 @@ class Client:
         if started and started.pid == os.getpid():
             started.close()
 
-    def request(self, method: str, path: str, json: Any = None, params: dict[str, Any] | None = None) -> Any:
-        return self._wait(lambda client: client.request(method, path, json, params))
+    def request(
+        self,
+        method: str,
+        path: str,
+        json: Any = None,
+        params: dict[str, Any] | None = None,
+        *,
+        content: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Any:
+        return self._wait(lambda client: client.request(method, path, json, params, content=content, headers=headers))
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        json: Any = None,
+        params: dict[str, Any] | None = None,
+        *,
+        content: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> httpx.Response:
+        return self._wait(lambda client: client.send(method, path, json, params, content=content, headers=headers))
 
     def grade(
         self, *, idempotency_key: str | None = None, timeout: float | None = None, **request: Unpack[RunRequest]

@@ -3,9 +3,11 @@
 import asyncio
 import math
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, Unpack, cast
+
+import httpx
 
 from ._errors import ApiError, NoGrade, TidepoolError, Unreachable
 from ._lease import AsyncLease
@@ -39,15 +41,43 @@ class AsyncClient:
         await asyncio.gather(*self._releases, return_exceptions=True)
         await self._transport.close()
 
-    async def request(self, method: str, path: str, json: Any = None, params: dict[str, Any] | None = None) -> Any:
-        """Calls any route below `/api/v1`. Returns the answer's JSON, its bytes if it is no JSON, or None."""
-        if not path.startswith("/") or path.startswith("//"):
-            raise ValueError(f"the path must start with one slash: {path!r}")
-        reads = method.upper() == "GET"
-        timeout: dict[str, Any] = {} if reads else {"timeout": None}
-        response = await self._transport.send(method, path, repeatable=reads, json=json, params=params, **timeout)
+    async def request(
+        self,
+        method: str,
+        path: str,
+        json: Any = None,
+        params: dict[str, Any] | None = None,
+        *,
+        content: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Any:
+        """Calls a route below `/api/v1`. Returns the answer's JSON, its bytes if it is no JSON, or None."""
+        response = await self.send(method, path, json, params, content=content, headers=headers)
         is_json = response.headers.get("Content-Type", "").startswith("application/json")
         return response.json() if is_json else response.content or None
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        json: Any = None,
+        params: dict[str, Any] | None = None,
+        *,
+        content: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> httpx.Response:
+        """The same as `request`, but returns the whole answer, with its status and headers."""
+        if not path.startswith("/") or path.startswith("//"):
+            raise ValueError(f"the path must start with one slash: {path!r}")
+        if path.partition("?")[0] == "/events":
+            raise ValueError("the answer of /events never ends: read it with a client for server-sent events")
+        if json is not None and content is not None:
+            raise ValueError("give json or content, not both")
+        reads = method.upper() == "GET"
+        timeout: dict[str, Any] = {} if reads else {"timeout": None}
+        return await self._transport.send(
+            method, path, repeatable=reads, json=json, params=params, content=content, headers=headers, **timeout
+        )
 
     async def grade(
         self, *, idempotency_key: str | None = None, timeout: float | None = None, **request: Unpack[RunRequest]
