@@ -65,7 +65,10 @@ test_typescript() {
   echo '{"type": "module"}' >package.json
   npm install --silent --prefer-offline --ignore-scripts --no-audit "$source"/tidepool-client-*.tgz
   cp -r "$source/test" src
-  examples ts src/{start,webhook}_example.ts
+  # The first example is run as the manual says, with no compiler. Its copy is only there to have its types checked.
+  examples js start.mjs
+  cp start.mjs src/start_example.ts
+  examples ts src/webhook_example.ts
   examples text src/output.txt
 
   cp "$source/tsconfig.json" .

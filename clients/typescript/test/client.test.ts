@@ -37,9 +37,9 @@ async function read(terminal: Terminal, words?: string): Promise<string> {
 }
 
 test("the manual's example prints what it says, in ten lines", async () => {
-  const lines = readFileSync("src/start_example.ts", "utf8").split("\n");
+  const lines = readFileSync("start.mjs", "utf8").split("\n");
   assert.ok(lines.filter((line) => line.trim()).length <= 10);
-  const ran = await promisify(execFile)(process.execPath, ["dist/start_example.js"]);
+  const ran = await promisify(execFile)(process.execPath, ["start.mjs"]);
   assert.deepEqual({ ...ran }, { stdout: readFileSync("src/output.txt", "utf8"), stderr: "" });
 });
 
@@ -54,7 +54,7 @@ test("over TLS, a grade and a terminal work once NODE_EXTRA_CA_CERTS names the c
 
   // Node.js reads that variable only when it starts.
   const env = { ...process.env, TIDEPOOL_URL: secure.url, NODE_EXTRA_CA_CERTS: certificate };
-  const ran = await promisify(execFile)(process.execPath, ["dist/start_example.js"], { env });
+  const ran = await promisify(execFile)(process.execPath, ["start.mjs"], { env });
   assert.equal(ran.stdout, readFileSync("src/output.txt", "utf8"));
 });
 
