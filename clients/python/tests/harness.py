@@ -103,6 +103,10 @@ class Proxy:
 
     def __init__(self, server: Server) -> None:
         self.answers_to_lose = 0
+        self.starts_to_lose = 0
+        """So many WebSockets are dropped once the server has accepted them, before their first message."""
+        self.passes_handshake = False
+        """Whether the client gets the handshake's answer before such a drop."""
         self._target = server.address
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets: list[socket.socket] = []
@@ -140,6 +144,11 @@ class Proxy:
             while data := source.recv(1 << 16):
                 if is_answer and self.answers_to_lose:
                     self.answers_to_lose -= 1
+                    break
+                if self.starts_to_lose and data.startswith(b"HTTP/1.1 101"):
+                    self.starts_to_lose -= 1
+                    if self.passes_handshake:
+                        target.sendall(data[: data.index(b"\r\n\r\n") + 4])
                     break
                 if source not in self._silenced:
                     target.sendall(data)

@@ -69,6 +69,33 @@ def test_a_connection_that_falls_silent_is_replaced(proxy: Proxy, client: Client
         assert "".join(output.text for output in terminal) == "two"
 
 
+@pytest.mark.parametrize("passes_handshake", [False, True])
+def test_a_drop_before_the_start_runs_the_command_once(proxy: Proxy, passes_handshake: bool) -> None:
+    proxy.starts_to_lose, proxy.passes_handshake = 2, passes_handshake
+    with Client(proxy.url, retry_for=120) as client, client.lease(executionEnvironmentId=0) as lease:
+        with lease.terminal(command="echo once | tee -a log; cat", tty=False) as terminal:
+            terminal.write("typed")
+            terminal.end_input()
+            assert "".join(output.text for output in terminal) == "once\ntyped"
+        # This one is likely to end while there is no connection.
+        proxy.starts_to_lose += 2
+        with lease.terminal(command="echo quick | tee -a log", tty=False) as terminal:
+            assert "".join(output.text for output in terminal) == "quick\n"
+        assert (proxy.starts_to_lose, lease.download("log")) == (0, b"once\nquick\n")
+
+
+@pytest.mark.parametrize("passes_handshake", [False, True])
+def test_a_terminal_that_never_starts_is_given_up(proxy: Proxy, client: Client, passes_handshake: bool) -> None:
+    proxy.starts_to_lose, proxy.passes_handshake = 1 << 30, passes_handshake
+    with (
+        client.lease(executionEnvironmentId=0) as lease,
+        Client(proxy.url, retry_for=0.2) as proxied,
+        pytest.raises(Unreachable, match="cannot be opened"),
+        proxied.runner(lease.id).terminal(command="cat"),
+    ):
+        pass
+
+
 def test_streams_characters_sizes_and_signals_arrive(client: Client) -> None:
     command = r"""trap 'echo caught >&2; exit 9' INT
         printf '\303'; read -rs; printf '\274 '; stty size; while :; do sleep 0.05; done"""

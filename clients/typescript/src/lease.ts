@@ -72,7 +72,7 @@ export class Lease implements AsyncDisposable {
   /** Starts a command. Closing the terminal kills it, unless it has `detach`. */
   async terminal(request: ExecutionRequest): Promise<Terminal> {
     const { websocketUrl, executionId } = await this.prepare(request);
-    return Terminal.open(websocketUrl, executionId, this.#transport.heartbeatMs);
+    return Terminal.open(websocketUrl, executionId, this.#transport);
   }
 
   /** Lists what is running, the oldest first. */
@@ -88,7 +88,7 @@ export class Lease implements AsyncDisposable {
     const { websocketUrl } = await this.#transport.send((signal) =>
       this.#api.POST("/api/v1/runners/{id}/executions/{executionId}/attach", { params, body: { mode }, signal }),
     );
-    return Terminal.open(websocketUrl, executionId, this.#transport.heartbeatMs);
+    return Terminal.open(websocketUrl, executionId, this.#transport);
   }
 
   /** Ends the lease, after its workspace is saved. A lease that has ended already is no error. */

@@ -1,11 +1,12 @@
 // A running program's input and output, carried over as many connections as it takes.
 
+import { randomBytes } from "node:crypto";
 import { EventEmitter, once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import WebSocket from "ws";
 import { TidepoolError, Unreachable } from "./errors.js";
 import { type Output, Protocol } from "./protocol.js";
-import { ANSWER_TIMEOUT_MS, backoff, REFUSED_FOR_NOW } from "./transport.js";
+import { ANSWER_TIMEOUT_MS, backoff, REFUSED_FOR_NOW, type Transport } from "./transport.js";
 import type { ExecutionEnd } from "./types.js";
 
 /** After these close codes the execution is over. Any other end of a connection can be resumed. */
@@ -33,15 +34,15 @@ export class Terminal implements AsyncIterable<Output>, AsyncDisposable {
   /** Why no further message will come. */
   #failure?: Error;
 
-  private constructor(url: string, executionId: string, heartbeatMs: number) {
+  private constructor(url: string, executionId: string, { heartbeatMs, retryMs }: Transport) {
     this.executionId = executionId;
     this.#heartbeatMs = heartbeatMs;
-    this.#carried = this.#carry(url).catch((error) => this.#fail(error));
+    this.#carried = this.#carry(url, retryMs).catch((error) => this.#fail(error));
   }
 
   /** @internal Returns once the program has started. */
-  static async open(url: string, executionId: string, heartbeatMs: number): Promise<Terminal> {
-    const terminal = new Terminal(url, executionId, heartbeatMs);
+  static async open(url: string, executionId: string, transport: Transport): Promise<Terminal> {
+    const terminal = new Terminal(url, executionId, transport);
     while (!terminal.#protocol.resumeUrl && !terminal.exit) await terminal.#change();
     return terminal;
   }
@@ -130,18 +131,19 @@ export class Terminal implements AsyncIterable<Output>, AsyncDisposable {
     for (const message of this.#protocol.takeDue()) this.#socket.send(message);
   }
 
-  async #carry(url: string) {
-    let ending = await this.#serve(url);
-    let [failures, deadline] = [0, 0];
+  async #carry(url: string, retryMs: number) {
+    // With the key, the used ticket leads to the same execution again, until `start` has brought the `resumeUrl`.
+    const firstUrl = `${url}&retryKey=${randomBytes(16).toString("hex")}`;
+    let ending = await this.#serve(firstUrl);
+    let [failures, deadline] = [0, performance.now() + retryMs];
     while (!this.exit && !this.#failure) {
       const { resumeUrl, resumeSeconds, received } = this.#protocol;
-      if (!resumeUrl) throw new Unreachable(`the terminal cannot be opened: ${ending.reason}`);
       if (ending.hadStarted) [failures, deadline] = [0, performance.now() + resumeSeconds * 1000];
       if (ending.isFinal || performance.now() > deadline) {
-        throw new Unreachable(`the terminal cannot be resumed: ${ending.reason}`);
+        throw new Unreachable(`the terminal cannot be ${resumeUrl ? "resumed" : "opened"}: ${ending.reason}`);
       }
       await sleep(backoff(++failures));
-      if (!this.#failure) ending = await this.#serve(`${resumeUrl}&offset=${received}`);
+      if (!this.#failure) ending = await this.#serve(resumeUrl ? `${resumeUrl}&offset=${received}` : firstUrl);
     }
   }
 
@@ -151,7 +153,7 @@ export class Terminal implements AsyncIterable<Output>, AsyncDisposable {
     const socket = new WebSocket(`${url}&stdinAcks=true&resumes=true`, "tidepool.v1", options);
     const ending: Ending = { hadStarted: false, isFinal: false, reason: "" };
     this.#socket = socket;
-    // Before the first `start` there is nothing to resume, and that message may wait for the runner.
+    // The first `start` may wait for the runner.
     const startDeadline = performance.now() + ANSWER_TIMEOUT_MS;
     let silences = 0;
     const watch = setInterval(() => {

@@ -58,7 +58,7 @@ export class Transport {
   readonly api: Api<Routes>;
   readonly url: string;
   readonly heartbeatMs: number;
-  readonly #retryMs: number;
+  readonly retryMs: number;
 
   constructor({ url, token, retryFor = 30, heartbeat = 30 }: Options) {
     const given = (url || process.env.TIDEPOOL_URL)?.trim() || DEFAULT_URL;
@@ -70,7 +70,7 @@ export class Transport {
     if (secret && /[^ -~]/.test(secret)) throw new TypeError("the token must be one line of ASCII");
     this.url = given.replace(/(\/api\/v1)?\/*$/, "");
     this.heartbeatMs = heartbeat * 1000;
-    this.#retryMs = retryFor * 1000;
+    this.retryMs = retryFor * 1000;
     const headers = secret ? { authorization: `Bearer ${secret}` } : {};
     const bodySerializer = (body: unknown) => (body instanceof Uint8Array ? body : JSON.stringify(body));
     this.api = createClient<Routes>({ baseUrl: this.url, headers, bodySerializer, redirect: "manual" });
@@ -83,7 +83,7 @@ export class Transport {
       const attempt = await this.#attempt(call, repeatable, signal);
       if ("data" in attempt) return attempt.data;
       const delay = backoff(failures) + attempt.retryAfterMs;
-      deadline ??= performance.now() + this.#retryMs;
+      deadline ??= performance.now() + this.retryMs;
       const isSafe = attempt.hadNoEffect || (repeatable && isTransient(attempt.error));
       if (!retry || !isSafe || performance.now() + delay > deadline) throw attempt.error;
       await sleep(delay, undefined, { signal }).catch(() => signal?.throwIfAborted());

@@ -280,6 +280,30 @@ test("a connection that falls silent is replaced", async () => {
   assert.equal(await read(terminal), "two");
 });
 
+for (const passesHandshake of [false, true]) {
+  const when = passesHandshake ? "after" : "during";
+
+  test(`a drop before the start runs the command once, ${when} the handshake`, async () => {
+    using proxy = Object.assign(await FaultyProxy.before(server), { startsToLose: 2, passesHandshake });
+    await using lease = await new Client({ url: proxy.url, retryFor: 120 }).lease(HOST);
+    await using terminal = await lease.terminal({ command: "echo once | tee -a log; cat", tty: false });
+    terminal.write("typed");
+    terminal.endInput();
+    assert.equal(await read(terminal), "once\ntyped");
+    // This one is likely to end while there is no connection.
+    proxy.startsToLose += 2;
+    assert.equal(await read(await lease.terminal({ command: "echo quick | tee -a log", tty: false })), "quick\n");
+    assert.deepEqual([proxy.startsToLose, String(await lease.download("log"))], [0, "once\nquick\n"]);
+  });
+
+  test(`a terminal that is always dropped ${when} the handshake is given up`, async () => {
+    using proxy = Object.assign(await FaultyProxy.before(server), { startsToLose: 1 << 30, passesHandshake });
+    await using lease = await client.lease(HOST);
+    const proxied = new Client({ url: proxy.url, retryFor: 0.2 }).runner(lease.id);
+    await assert.rejects(proxied.terminal({ command: "cat" }), { name: "Unreachable", message: /cannot be opened/ });
+  });
+}
+
 test("streams, characters, sizes and signals arrive", async () => {
   const command = String.raw`stty -echo; trap 'echo caught >&2; exit 9' INT
     printf '\303'; read -r; printf '\274 '; stty size; while :; do sleep 0.05; done`;

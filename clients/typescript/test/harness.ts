@@ -109,6 +109,10 @@ export class Server {
 /** Passes TCP on to the server. */
 export class FaultyProxy implements Disposable {
   answersToLose = 0;
+  /** So many WebSockets are dropped once the server has accepted them, before their first message. */
+  startsToLose = 0;
+  /** Whether the client gets the handshake's answer before such a drop. */
+  passesHandshake = false;
   readonly #listener = createServer();
   readonly #sockets: Socket[] = [];
   #silenced = new Set<Socket>();
@@ -148,6 +152,10 @@ export class FaultyProxy implements Disposable {
     source.on("data", (data) => {
       if (isAnswer && this.answersToLose > 0) {
         this.answersToLose--;
+        source.destroy();
+      } else if (this.startsToLose > 0 && data.toString().startsWith("HTTP/1.1 101")) {
+        this.startsToLose--;
+        if (this.passesHandshake) target.write(data.subarray(0, data.indexOf("\r\n\r\n") + 4));
         source.destroy();
       } else if (!this.#silenced.has(source)) target.write(data);
     });

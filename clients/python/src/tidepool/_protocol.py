@@ -39,7 +39,8 @@ class Protocol:
         """The offset of the next byte of output."""
         self.skipped = 0
         self.wants_probe = False
-        self._is_live = False
+        self.is_live = False
+        """Whether the present connection has had its `start`."""
         self._unread: deque[tuple[Output, int]] = deque()
         self._read = 0
         self._acknowledged = 0
@@ -85,7 +86,7 @@ class Protocol:
         return output
 
     def disconnected(self) -> None:
-        self._is_live = False
+        self.is_live = False
 
     def receive(self, message: str | bytes) -> None:
         if isinstance(message, bytes):
@@ -107,7 +108,7 @@ class Protocol:
 
     def next_message(self) -> str | bytes | None:
         """Takes the next message that is due."""
-        if not self._is_live:
+        if not self.is_live:
             return None
         if self._signals:
             return json.dumps({"type": "signal", "signal": self._signals.popleft()})
@@ -143,7 +144,7 @@ class Protocol:
         self._sent = 0
         self._is_end_due = self._input_has_ended
         self._is_size_due = self._size is not None
-        self._is_live = True
+        self.is_live = True
 
     def _confirm(self, offset: int) -> None:
         count = max(offset - self._confirmed, 0)

@@ -1,6 +1,7 @@
 """A running program's input and output, carried over as many connections as it takes."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -25,13 +26,14 @@ Signal = Literal["SIGHUP", "SIGINT", "SIGQUIT", "SIGKILL", "SIGUSR1", "SIGUSR2",
 class AsyncTerminal:
     """Iterate over it for the output. After a dropped connection or a restart, no byte is lost or repeated."""
 
-    def __init__(self, socket: ClientConnection, execution_id: str, settings: Settings) -> None:
+    def __init__(self, url: str, execution_id: str, settings: Settings) -> None:
         self.execution_id = execution_id
-        self._socket = socket
+        # With the key, the used ticket leads to the same execution again, until `start` has brought the `resumeUrl`.
+        self._first_url = f"{url}&retryKey={secrets.token_hex(16)}"
+        self._socket: ClientConnection | None = None
         self._settings = settings
         self._protocol = Protocol()
         self._failure: Exception | None = None
-        self._start_deadline = time.monotonic() + ANSWER_TIMEOUT
         self._is_due = asyncio.Event()
         self._has_changed = asyncio.Event()
         self._task = asyncio.create_task(self._carry())
@@ -100,35 +102,62 @@ class AsyncTerminal:
         self._failure = self._failure or TidepoolError("the terminal is closed")
         self._has_changed.set()
         await asyncio.wait([self._task])
+        if self._socket is None:
+            return
         # What is due leaves first, since a detached program outlives this connection.
         with suppress(ConnectionClosed, TimeoutError):
             async with asyncio.timeout(CLOSE_TIMEOUT):
-                await self._flush()
+                await self._flush(self._socket)
         await self._socket.close()
 
     async def _carry(self) -> None:
         try:
-            await self._serve()
-            while self.exit is None:
-                self._protocol.disconnected()
-                # A close frame would kill the program.
-                self._socket.transport.abort()
-                self._socket = await self._resume()
-                await self._serve()
+            await self._connect_until_exit()
         except Exception as error:  # noqa: BLE001 (the reader raises it)
             self._failure = error
             self._has_changed.set()
 
-    async def _serve(self) -> None:
+    async def _connect_until_exit(self) -> None:
+        protocol = self._protocol
+        failures, deadline = 0, 0.0
+        while True:
+            url = f"{protocol.resume_url}&offset={protocol.received}" if protocol.resume_url else self._first_url
+            cause: Exception | None = None
+            try:
+                self._socket = await _connect(url, self._settings)
+            except (OSError, WebSocketException) as error:
+                cause = error
+            else:
+                await self._serve(self._socket)
+                if self.exit is not None:
+                    return
+                if protocol.is_live:
+                    failures = 0
+                protocol.disconnected()
+                # A close frame would kill the program.
+                self._socket.transport.abort()
+            if failures == 0:
+                deadline = time.monotonic() + (
+                    protocol.resume_time if protocol.resume_url else self._settings.retry_for
+                )
+            status = cause.response.status_code if isinstance(cause, InvalidStatus) else 0
+            is_over = 400 <= status < 500 and status not in REFUSED_FOR_NOW
+            if is_over or time.monotonic() >= deadline:
+                step = "resumed" if protocol.resume_url else "opened"
+                raise Unreachable(f"the terminal cannot be {step}: {cause or 'the connection was lost'}") from cause
+            failures += 1
+            await asyncio.sleep(backoff(failures))
+
+    async def _serve(self, socket: ClientConnection) -> None:
         """Serves one connection, until the program has ended or the connection is lost."""
-        sender = asyncio.create_task(self._send())
+        sender = asyncio.create_task(self._send(socket))
+        start_deadline = time.monotonic() + ANSWER_TIMEOUT
         silences = 0
         try:
-            # Before the first `start` there is nothing to resume, and that message may wait for the runner.
-            while self.exit is None and (silences < 2 or self._is_starting()):
+            while self.exit is None and (silences < 2 or self._is_starting(start_deadline)):
                 try:
                     async with asyncio.timeout(self._settings.heartbeat):
-                        self._protocol.receive(await self._socket.recv())
+                        self._protocol.receive(await socket.recv())
                     silences = 0
                 except TimeoutError:
                     silences += 1
@@ -141,36 +170,21 @@ class AsyncTerminal:
         finally:
             sender.cancel()
 
-    def _is_starting(self) -> bool:
-        return self._protocol.resume_url is None and time.monotonic() < self._start_deadline
+    def _is_starting(self, deadline: float) -> bool:
+        """Whether the first `start` may yet come. That message may wait for the runner."""
+        return self._protocol.resume_url is None and time.monotonic() < deadline
 
-    async def _send(self) -> None:
+    async def _send(self, socket: ClientConnection) -> None:
         # The receiver notices a closed connection too, after it has read what arrived before.
         with suppress(ConnectionClosed):
             while True:
                 self._is_due.clear()
-                await self._flush()
+                await self._flush(socket)
                 await self._is_due.wait()
 
-    async def _flush(self) -> None:
+    async def _flush(self, socket: ClientConnection) -> None:
         while self.exit is None and (message := self._protocol.next_message()) is not None:
-            await self._socket.send(message)
-
-    async def _resume(self) -> ClientConnection:
-        if self._protocol.resume_url is None:
-            raise Unreachable("the connection was lost before the program was known to have started")
-        deadline = time.monotonic() + self._protocol.resume_time
-        failures = 0
-        while True:
-            failures += 1
-            await asyncio.sleep(backoff(failures))
-            try:
-                return await _connect(f"{self._protocol.resume_url}&offset={self._protocol.received}", self._settings)
-            except (OSError, WebSocketException) as error:
-                status = error.response.status_code if isinstance(error, InvalidStatus) else 0
-                is_over = 400 <= status < 500 and status not in REFUSED_FOR_NOW
-                if is_over or time.monotonic() > deadline:
-                    raise Unreachable(f"the terminal cannot be resumed: {error}") from error
+            await socket.send(message)
 
 
 async def _connect(url: str, settings: Settings) -> ClientConnection:
@@ -191,11 +205,7 @@ async def _connect(url: str, settings: Settings) -> ClientConnection:
 
 @asynccontextmanager
 async def open_terminal(url: str, execution_id: str, settings: Settings) -> AsyncIterator[AsyncTerminal]:
-    try:
-        socket = await _connect(url, settings)
-    except (OSError, WebSocketException) as error:
-        raise Unreachable(f"the terminal cannot be opened: {error}") from error
-    terminal = AsyncTerminal(socket, execution_id, settings)
+    terminal = AsyncTerminal(url, execution_id, settings)
     try:
         while terminal._protocol.resume_url is None and terminal.exit is None:
             await terminal._change()
