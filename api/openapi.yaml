@@ -3172,7 +3172,7 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/AcceptedRun"
-          description: The run is on disk; with `wait`, it did not end in time
+          description: The run is on disk; with `wait`, it did not end in time or cannot be read now
         "400":
           content:
             application/json:
@@ -5823,7 +5823,9 @@ components:
           stdout:
             type: string
           truncated:
-            description: Whether a stream was cut at `TIDEPOOL_LIMITS_WAIT_OUTPUT`.
+            description: >-
+              Whether a stream was cut at `TIDEPOOL_LIMITS_WAIT_OUTPUT`, or at 64 KiB for
+              lack of `TIDEPOOL_LIMITS_WAIT_MEMORY`.
             type: boolean
         required:
         - stdout
