@@ -91,7 +91,8 @@ async fn files_outlast_a_restart_follow_what_they_depend_on_and_go_with_their_en
     assert_eq!(stored(&server), 1);
 
     server.delete("/execution-environments/0").await.expect(204);
-    server.restart().await;
+    server.kill();
+    server.start_again().await;
     assert_eq!(stored(&server), 0);
 }
 
