@@ -447,6 +447,7 @@
     - id: python3
       sourceName: prog.py
       compile: python3 -I -m py_compile {{main}}
+      onlyChecks: true
       command: python3 {{interpreterargs}} {{main}}
       defaults: {interpreterargs: -BE, memorylimit: 1000}
   judge0:

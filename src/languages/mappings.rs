@@ -24,6 +24,10 @@ pub struct JobeMapping {
     /// Requests limit neither its address space nor its threads, since the runtime cannot start within them.
     #[serde(default)]
     pub ignores_limits: bool,
+    /// `compile` only checks the source. Where it would fail or print something, `command` with the default
+    /// `interpreterargs` fails or prints on stderr.
+    #[serde(default)]
+    pub only_checks: bool,
 }
 
 /// The `parameters` that a request does not give.

@@ -80,6 +80,33 @@ async fn the_outcome_goes_by_stderr_and_never_by_an_exit_code() {
 }
 
 #[tokio::test]
+async fn a_clean_python_run_stands_in_for_its_check_and_changes_no_outcome() {
+    let user = user().await;
+    let api = jobe(&user);
+    put(&api, "0123withnul", "print(1)\n#\0\n").await;
+    let warned = "x = 1\nprint(x is 1)";
+    for (source, changes, outcome, is_implied) in [
+        ("print(1)", json!({}), 15, true),
+        ("print(1)", json!({"parameters": {"interpreterargs": ["-BE"], "runargs": []}}), 15, true),
+        ("1 / 0", json!({}), 12, false),
+        ("print(", json!({}), 11, false),
+        (warned, json!({}), 11, false),
+        (warned, json!({"parameters": {"interpreterargs": ["-W", "ignore"]}}), 11, false),
+        (warned, json!({"parameters": {"runargs": ["2>/dev/null"]}}), 11, false),
+        (warned, json!({"parameters": {"streamsize": 0.000_001}}), 11, false),
+        ("print(1)\n#\0\n", json!({}), 11, false),
+        ("print(1)", json!({"file_list": [["0123withnul", "prog.py"]]}), 11, false),
+    ] {
+        let result = api.run("python3", source, changes.clone()).await;
+        assert_eq!(result["outcome"], outcome, "{source} {changes}: {result}");
+        assert_eq!(result["stdout"], if outcome == 15 { "1\n" } else { "" }, "{source} {changes}");
+        let id = runs_of(&user).await[0]["id"].as_str().unwrap().to_owned();
+        let run = user.get(&format!("/runs/{id}")).await.expect(200);
+        assert_eq!(run["compile"]["shortcut"] == "implied", is_implied, "{source} {changes}");
+    }
+}
+
+#[tokio::test]
 async fn limits_make_calls_fail_and_the_program_goes_on() {
     let api = jobe(&user().await);
     let probe = c(r#"

@@ -14,6 +14,7 @@ use crate::{
     },
     config::Settings,
     languages::{JobeMapping, expand_mapped, quote},
+    model::CompileKind,
     runs::{
         InstalledLanguage,
         job::{self, File, Job, ProcessLimits, Step, StreamLimit, Streams, Success},
@@ -92,14 +93,21 @@ pub fn translate(body: &[u8], languages: &[InstalledLanguage], settings: &Settin
         ..common
     };
     let has_usual_flags = parameters.has_usual_flags();
+    let run_implies_check = parameters.run_implies_check();
     let job = submit::job(installed, vec![file], compile, run, scalar(&spec["input"]).unwrap_or_default().into());
-    let job = submit::allow_prepared_files(job, installed, has_usual_flags);
+    let mut job = submit::allow_prepared_files(job, installed, has_usual_flags);
     submit::check_commands(&job, "parameters")?;
+    let file_list = file_list(&spec["file_list"], settings)?;
+    // Some interpreters skip a NUL that their check refuses, and a cached file that replaces the source may hold one.
+    let may_have_nul = source.contains('\0') || file_list.iter().any(|(_, name)| *name == job.files[0].path);
+    if let Some(runtime) = job.runtime.as_mut().filter(|_| run_implies_check && !may_have_nul) {
+        runtime.compile_kind = Some(CompileKind::Check);
+    }
     Ok(Translated {
         installed: installed.clone(),
         language_id: mapping.id.clone(),
         job,
-        file_list: file_list(&spec["file_list"], settings)?,
+        file_list,
         asks_for_overload: source == OVERLOAD_SOURCE,
     })
 }
@@ -141,6 +149,15 @@ impl Parameters<'_> {
         let defaults = &self.mapping.defaults;
         let flags = [("compileargs", &defaults.compileargs), ("linkargs", &defaults.linkargs)];
         flags.iter().all(|(name, usual)| self.words(name, usual) == **usual)
+    }
+
+    /// Whether a clean run shows that the check of the syntax would pass. A request's own arguments could silence the run.
+    fn run_implies_check(&self) -> bool {
+        let usual = &self.mapping.defaults.interpreterargs;
+        self.mapping.only_checks
+            && self.has_usual_flags()
+            && self.words("interpreterargs", usual) == *usual
+            && self.words("runargs", "").is_empty()
     }
 
     fn cpu_time(&self, max: Duration) -> Result<Duration, ApiError> {
