@@ -40,11 +40,13 @@ impl<'a> WorkerJob<'a> {
 
 impl Drop for WorkerJob<'_> {
     fn drop(&mut self) {
-        nomad(&["job", "stop", "-detach", "-purge", JOB]);
+        // A quiet client can miss a purge for minutes, so that comes only after the stop.
+        nomad(&["job", "stop", "-detach", JOB]);
         let api = self.0.fresh();
         // One that was killed would stay in the list.
         let has_left = async || api.get("/workers").await.json()["workers"].as_array().is_some_and(Vec::is_empty);
         let left = block_on(async || eventually("the worker has left", has_left).await);
+        nomad(&["job", "stop", "-detach", "-purge", JOB]);
         assert!(left.is_ok() || std::thread::panicking(), "the worker did not drain");
     }
 }
