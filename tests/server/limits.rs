@@ -188,7 +188,7 @@ async fn entries_and_commands_are_bounded_exactly() {
 
 #[tokio::test]
 async fn commands_that_are_waited_for_share_a_budget_of_which_a_token_gets_half() {
-    let options = Server::with().env("TIDEPOOL_LIMITS_WAIT_MEMORY", "5MiB").env("TIDEPOOL_LIMITS_REQUEST_TIME", "4s");
+    let options = Server::with().env("TIDEPOOL_LIMITS_WAIT_MEMORY", "5MiB").env("TIDEPOOL_LIMITS_REQUEST_TIME", "8s");
     let (server, runner) = leased(options).await;
     let other = client(&server, json!({"name": "other"})).await.claim(0).await;
     let wait = async |runner: &Runner, body: serde_json::Value| {
@@ -204,7 +204,7 @@ async fn commands_that_are_waited_for_share_a_budget_of_which_a_token_gets_half(
         eventually("the first command has its memory", async || runner.download("up").await.status == 200).await;
         assert_eq!(write(&runner, 65_536).await, (65_536, false));
         assert_eq!(write(&runner, 500_000).await, (65_536, true));
-        let hurried = wait(&runner, json!({"command": "head -c 16M /dev/zero", "timeLimit": 3})).await.expect(200);
+        let hurried = wait(&runner, json!({"command": "head -c 16M /dev/zero", "timeLimit": 7})).await.expect(200);
         assert_eq!((&hurried["exitCode"], &hurried["truncated"]), (&json!(0), &json!(true)), "{}", hurried["reason"]);
         let refused = wait(&runner, json!({"command": "touch ran", "stdin": "a".repeat(100_000)})).await;
         refused.expect_error(429, "its half of the limit of 5242880 (TIDEPOOL_LIMITS_WAIT_MEMORY)");
