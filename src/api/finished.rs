@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::executions::{Collected, Report};
 
-/// The output that is turned into JSON at a time. A control character then takes six bytes.
+/// The bytes of output that are turned into JSON at a time. Escaping can make a piece six times as long.
 const PIECE_BYTES: usize = 8 << 10;
 
 /// What a command wrote, and how it ended. Bytes that are not UTF-8 become U+FFFD.
@@ -53,7 +53,7 @@ fn escape(mut output: Bytes) -> impl Iterator<Item = Bytes> {
         if output.is_empty() {
             return None;
         }
-        // A piece ends between two characters. One has at most three bytes after its first.
+        // A piece ends between two characters. A character has at most three continuation bytes.
         let most = output.len().min(PIECE_BYTES);
         let is_boundary = |at: &usize| !matches!(output.get(*at).copied(), Some(0x80..=0xbf));
         let length = (most.saturating_sub(3)..=most).rfind(is_boundary).unwrap_or(most);

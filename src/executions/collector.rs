@@ -56,7 +56,7 @@ pub struct Collected {
     /// Whether a stream was cut: at the limit, or earlier because no memory came.
     pub truncated: bool,
     pub report: Report,
-    /// Must be kept for as long as the streams are.
+    /// The streams' reservation in the budget. Keep it for as long as the streams.
     pub memory: Option<Reservation>,
 }
 

@@ -40,7 +40,7 @@ impl<'a> WorkerJob<'a> {
 
 impl Drop for WorkerJob<'_> {
     fn drop(&mut self) {
-        // A quiet client can miss a purge for minutes, so that comes only after the stop.
+        // A quiet Nomad client can miss a purge for minutes, so the job is stopped first and purged afterwards.
         nomad(&["job", "stop", "-detach", JOB]);
         let api = self.0.fresh();
         // One that was killed would stay in the list.

@@ -110,7 +110,7 @@ impl Backend for Local {
             needs_filler: false,
             // A pidfd and the link.
             descriptors_of_a_runner: Some(2),
-            // Making a sandbox slows the claim's upload and first command. A short script has ended by then.
+            // Making a sandbox slows the claim's upload and first command. A short script ends within this delay.
             refill_delay: Duration::from_millis(50),
         }
     }

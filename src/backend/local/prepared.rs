@@ -82,7 +82,8 @@ fn has_prefix(entry: &fs::DirEntry, prefix: &str) -> bool {
     entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
 }
 
-/// Removes files that runners see. Their path goes first, so that a compiler which missed one of them runs again.
+/// Removes a directory that runners see. It is renamed first, so that a compile which fails for a missing file finds
+/// the whole directory gone, and is repeated.
 fn withdraw(path: &Path) {
     let aside = path.with_file_name(WITHDRAWN);
     remove(if fs::rename(path, &aside).is_ok() { &aside } else { path });

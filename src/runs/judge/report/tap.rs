@@ -58,7 +58,7 @@ pub fn read(text: &str, entries: &mut Vec<Entry>) -> Result<(), String> {
 #[derive(Default)]
 struct InnerPlan {
     count: usize,
-    /// It is `1..0 # SKIP`.
+    /// Whether the plan is `1..0 # SKIP`.
     skips_all: bool,
 }
 
@@ -87,9 +87,10 @@ impl Stream<'_> {
         // A suite that fails although its tests pass has a failure of its own.
         test.is_suite = count > 0 && (test.status != TestStatus::Failed || has_failure);
         self.takes_comments = test.status == TestStatus::Failed;
-        // Frameworks call a suite `ok` whose tests were skipped, and a case may list only the suite.
+        // This test ends every deeper suite, so all their plans are dropped. Only its own is checked.
         let plan = self.inner_plans.split_off(&(depth + 1)).remove(&(depth + 1)).unwrap_or_default();
         let reported = self.depths.iter().rev().take(count).filter(|inner| **inner == depth + 1).count();
+        // Frameworks call a suite `ok` whose tests were skipped, and a case may list only the suite.
         if test.status == TestStatus::Passed {
             if has_failure {
                 test.status = TestStatus::Failed;
